@@ -1,0 +1,77 @@
+cmake_minimum_required(VERSION 3.21)
+project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
+
+option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
+option(SINKWELL_PYTHON "Build the Python binding" OFF)
+option(SINKWELL_DEVELOP "Build the tests, examples and benchmark probes; warnings are errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+if(SINKWELL_DEVELOP)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  add_compile_options(-Wall -Wextra -Wshadow -Werror)
+endif()
+
+include(GNUInstallDirs)
+
+add_library(sinkwell
+  src/attention/attention.cpp
+  src/attention/checks.cpp
+  src/attention/info.cpp
+  src/attention/plan.cpp
+  src/cache/cache_state.cpp
+  src/cache/handles.cpp
+  src/cache/page_list.cpp
+  src/cache/page_pool.cpp
+  src/cache/sequence_state.cpp
+  src/cache/step_state.cpp
+  src/core/layer.cpp
+  src/core/parallel.cpp
+  src/core/process.cpp
+  src/core/rotation.cpp
+  src/core/thread_count.cpp
+  src/core/thread_team.cpp
+  src/kernels/cpu/host_store.cpp
+  src/kernels/cpu/isa/avx2.cpp
+  src/kernels/cpu/isa/avx512.cpp
+  src/kernels/cpu/isa/avx512bf16.cpp
+  src/kernels/cpu/isa/portable.cpp
+  src/kernels/cpu/kernel.cpp
+  src/kernels/page_stores.cpp)
+add_library(sinkwell::sinkwell ALIAS sinkwell)
+target_compile_features(sinkwell PUBLIC cxx_std_20)
+target_include_directories(sinkwell
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_compile_definitions(sinkwell PRIVATE SINKWELL_VERSION="${PROJECT_VERSION}")
+# Equal bits need every rounding to be where the source puts it, whatever flags a parent sets.
+target_compile_options(sinkwell PRIVATE -fno-fast-math -ffp-contract=off)
+set_target_properties(sinkwell PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+find_package(Threads REQUIRED)
+target_link_libraries(sinkwell PRIVATE Threads::Threads)
+if(SINKWELL_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+set(SINKWELL_USES_OPENMP OFF)
+if(SINKWELL_OPENMP AND OpenMP_CXX_FOUND)
+  set(SINKWELL_USES_OPENMP ON)
+  target_link_libraries(sinkwell PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+if(SINKWELL_PYTHON)
+  add_subdirectory(python/binding)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
+if(SINKWELL_DEVELOP)
+  enable_testing()
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

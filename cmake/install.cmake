@@ -1,0 +1,14 @@
+# Installs the library, its headers and a package for find_package(sinkwell).
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/sinkwell)
+install(TARGETS sinkwell EXPORT sinkwell-targets)
+install(DIRECTORY include/sinkwell TYPE INCLUDE)
+install(EXPORT sinkwell-targets NAMESPACE sinkwell:: DESTINATION ${package_dir})
+
+configure_package_config_file(cmake/sinkwell-config.cmake.in sinkwell-config.cmake
+  INSTALL_DESTINATION ${package_dir})
+write_basic_package_version_file(sinkwell-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/sinkwell-config.cmake
+              ${PROJECT_BINARY_DIR}/sinkwell-config-version.cmake
+        DESTINATION ${package_dir})

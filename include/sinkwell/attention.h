@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "sinkwell/cache.h"
+#include "sinkwell/tensor.h"
+
+namespace sinkwell {
+
+/// Fill this with designated initialisers: fields are only ever appended. Tensors hold the step's
+/// sequences one after another.
+struct AttentionArgs {
+  Step& step;
+  std::int64_t layer = 0;
+  /// [tokens, query_heads, head_dim]. Head h reads KV head h / (query_heads / kv_heads).
+  ConstTensor query = {};
+  /// [tokens, kv_heads, head_dim]. Not for a layer that shares.
+  std::optional<ConstTensor> key = std::nullopt;
+  /// [tokens, kv_heads, value_dim]. Not for a layer that shares or has its values in its keys.
+  std::optional<ConstTensor> value = std::nullopt;
+  /// [tokens, query_heads, value_dim]. It may be `query` itself, but not overlap it otherwise.
+  Tensor out = {};
+  /// If given, receives the log of the softmax denominator as row-major [tokens, query_heads].
+  std::optional<std::span<float>> lse = std::nullopt;
+  /// head_dim ** -0.5 unless given.
+  std::optional<double> scale = std::nullopt;
+  /// Scaled scores become softcap * tanh(score / softcap).
+  std::optional<double> softcap = std::nullopt;
+  /// One logit per query head that joins the softmax denominator, neither scaled nor capped.
+  std::optional<std::span<const float>> sinks = std::nullopt;
+  /// One slope per query head; slope * distance is subtracted from each score.
+  std::optional<std::span<const float>> alibi_slopes = std::nullopt;
+  /// Called on the calling thread between pieces of work. Throw from it to cancel the call: the
+  /// exception passes through, and the layer counts as not attended.
+  std::function<void()> poll = nullptr;
+};
+
+/// Stores the step's keys and values for one layer, then attends over what each query sees.
+void attention(const AttentionArgs& args);
+
+}  // namespace sinkwell

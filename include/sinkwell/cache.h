@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "sinkwell/layer.h"
+
+namespace sinkwell {
+
+namespace detail {
+struct CacheState;
+class SequenceState;
+class StepState;
+}  // namespace detail
+
+struct AttentionArgs;
+
+enum class Device : std::uint8_t { cpu };
+
+struct CacheOptions {
+  /// The most tokens that one sequence may bring to a step.
+  std::optional<std::int64_t> max_forward = std::nullopt;
+  /// A sequence can go back to this many tokens short of its longest committed length.
+  std::int64_t rewind = 0;
+  /// The most bytes of pages, those of open steps included.
+  std::optional<std::int64_t> max_bytes = std::nullopt;
+  Device device = Device::cpu;
+};
+
+/// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may
+/// outlive its `Cache`. While it is in an open step it cannot be rewound, forked or freed.
+class Sequence {
+ public:
+  Sequence(Sequence&&) noexcept = default;
+  Sequence& operator=(Sequence&&) noexcept = default;
+  Sequence(const Sequence&) = delete;
+  Sequence& operator=(const Sequence&) = delete;
+  ~Sequence() = default;
+
+  /// Tokens committed so far, those that have left a window included.
+  [[nodiscard]] std::int64_t length() const;
+  /// The most that `rewind` accepts now.
+  [[nodiscard]] std::int64_t rewindable() const;
+  /// Forgets the last `tokens` tokens.
+  void rewind(std::int64_t tokens);
+  /// An independent sequence with the same history. Pages are shared until one side writes.
+  [[nodiscard]] Sequence fork() const;
+  void free();
+
+ private:
+  friend class Cache;
+  friend class detail::StepState;
+  explicit Sequence(std::shared_ptr<detail::SequenceState> state);
+  [[nodiscard]] const std::shared_ptr<detail::SequenceState>& state() const;
+
+  std::shared_ptr<detail::SequenceState> state_;
+};
+
+/// One sequence's part in a step.
+struct StepEntry {
+  Sequence& sequence;
+  std::int64_t tokens = 0;
+};
+
+/// One forward pass: begun by `Cache::step`, attended layer by layer, then committed.
+/// Destroying an open step aborts it.
+class Step {
+ public:
+  Step(Step&&) noexcept;
+  Step& operator=(Step&&) noexcept;
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  ~Step();
+
+  /// The position of each token: the step's sequences, one after another.
+  [[nodiscard]] std::vector<std::int64_t> positions() const;
+  /// A layer of the step's cache. Throws ArgumentError unless `index` names an attention layer.
+  [[nodiscard]] const Layer& layer(std::int64_t index) const;
+  /// False once committed or aborted.
+  [[nodiscard]] bool is_open() const noexcept;
+  /// Makes the tokens part of their sequences. Every layer that stores must have been attended.
+  void commit();
+  /// Leaves every sequence as it was before the step.
+  void abort();
+
+ private:
+  friend class Cache;
+  friend void attention(const AttentionArgs& args);
+  explicit Step(std::unique_ptr<detail::StepState> state);
+  [[nodiscard]] detail::StepState& state() const;
+
+  std::unique_ptr<detail::StepState> state_;
+};
+
+/// The layers of one model and a pool of pages for its sequences. Steps on different sequences
+/// may run from different threads.
+class Cache {
+ public:
+  /// An empty entry is a layer that is not attention, or is another shard's.
+  explicit Cache(const std::vector<std::optional<Layer>>& layers, const CacheOptions& options = {});
+  Cache(Cache&&) noexcept = default;
+  Cache& operator=(Cache&&) noexcept = default;
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+  ~Cache() = default;
+
+  [[nodiscard]] Sequence new_sequence();
+
+  /// Checks the limits and reserves every page, or throws with nothing changed.
+  [[nodiscard]] Step step(std::span<const StepEntry> entries);
+  [[nodiscard]] Step step(std::initializer_list<StepEntry> entries);
+
+  /// What a step with these entries would add to `bytes_in_use` while it is open.
+  [[nodiscard]] std::int64_t bytes_needed(std::span<const StepEntry> entries) const;
+  [[nodiscard]] std::int64_t bytes_needed(std::initializer_list<StepEntry> entries) const;
+  /// The pages of live sequences and open steps, shared ones once.
+  [[nodiscard]] std::int64_t bytes_in_use() const;
+  /// What `max_bytes` leaves; empty when there is no `max_bytes`.
+  [[nodiscard]] std::optional<std::int64_t> bytes_available() const;
+
+ private:
+  [[nodiscard]] const std::shared_ptr<detail::CacheState>& state() const;
+
+  std::shared_ptr<detail::CacheState> state_;
+};
+
+}  // namespace sinkwell

@@ -1,0 +1,9 @@
+#pragma once
+
+// The whole public interface.
+#include "sinkwell/attention.h"
+#include "sinkwell/cache.h"
+#include "sinkwell/error.h"
+#include "sinkwell/layer.h"
+#include "sinkwell/runtime.h"
+#include "sinkwell/tensor.h"

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/page_view.h"
+#include "kernels/cpu/problem.h"
+
+namespace sinkwell {
+
+/// One call's work, cut into tasks. The cuts decide the speed and never the bits.
+struct Plan {
+  /// The new tokens of one page, for each KV head in turn.
+  struct Store {
+    const SequenceView* sequence = nullptr;
+    Range positions;
+  };
+
+  /// A block too costly for one worker. Its segments' states are kept, and merged by whichever
+  /// worker finishes last.
+  struct Split {
+    /// Where its states start among the call's.
+    Index first_float = 0;
+    Index unfinished_tasks = 0;
+  };
+
+  struct Task {
+    cpu::RowBlock block;
+    Range segments;
+    /// An index into `splits`, or -1 for a whole block.
+    Index split = -1;
+    double cost = 0;
+  };
+
+  /// Replaces the contents, and keeps the vectors' memory.
+  void make(const cpu::Problem& problem, std::span<const SequenceView> sequences, int max_threads);
+
+  std::vector<Store> stores;
+  /// The costliest first, so that workers finish together.
+  std::vector<Task> tasks;
+  std::vector<Split> splits;
+  /// For all split blocks. They are fewer than a small multiple of the threads.
+  Index state_floats = 0;
+  int store_threads = 1;
+  int threads = 1;
+};
+
+}  // namespace sinkwell

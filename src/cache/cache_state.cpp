@@ -1,0 +1,73 @@
+#include "cache/cache_state.h"
+
+#include <iterator>
+#include <limits>
+#include <utility>
+
+#include "core/refusal.h"
+
+namespace sinkwell::detail {
+namespace {
+
+const CacheOptions& checked(const CacheOptions& options) {
+  if (options.max_forward) check_bounds("Cache: max_forward", *options.max_forward, 1, kMaxLength);
+  check_bounds("Cache: rewind", options.rewind, 0, kMaxLength);
+  if (options.max_bytes) {
+    check_bounds("Cache: max_bytes", *options.max_bytes, 0, std::numeric_limits<Index>::max());
+  }
+  return options;
+}
+
+/// The layer without the fields that two equal layers may spell differently.
+Layer comparable(Layer layer) {
+  layer.value_dim = value_dim(layer);
+  layer.rope.reset();
+  layer.shares.reset();
+  return layer;
+}
+
+std::size_t shared_list(const std::vector<std::optional<CacheLayer>>& earlier,
+                        const CheckedLayer& layer, Index shares) {
+  const auto refuse_because = [&](const auto&... reason) {
+    refuse("Cache: layer ", earlier.size(), " shares layer ", shares, ", ", reason...);
+  };
+  if (shares >= std::ssize(earlier)) refuse_because("but can only share an earlier layer.");
+  const auto& owner = earlier[static_cast<std::size_t>(shares)];
+  if (!owner) refuse_because("which is not an attention layer of this cache.");
+  if (owner->spec.shares) {
+    refuse_because("which stores nothing. Share layer ", *owner->spec.shares, " instead.");
+  }
+  if (comparable(owner->spec) != comparable(layer.spec) || owner->rotation != layer.rotation) {
+    refuse_because("but the two differ. Apart from shares, every field must be equal.");
+  }
+  return owner->list;
+}
+
+}  // namespace
+
+CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const CacheOptions& given)
+    : options(checked(given)), pool(open_page_store(options.device, options.max_bytes)) {
+  if (model.empty()) refuse("Cache: there are no layers. Give one for each layer of the model.");
+  for (const auto& spec : model) {
+    if (!spec) {
+      layers.emplace_back();
+      continue;
+    }
+    CacheLayer next{CheckedLayer(*spec), owners.size()};
+    if (spec->shares) {
+      next.list = shared_list(layers, next, *spec->shares);
+    } else {
+      owners.push_back(std::ssize(layers));
+    }
+    layers.emplace_back(std::move(next));
+  }
+}
+
+const CacheLayer& CacheState::layer(Index index) const {
+  check_bounds("attention: layer", index, 0, std::ssize(layers) - 1);
+  const auto& found = layers[static_cast<std::size_t>(index)];
+  if (!found) refuse("attention: layer ", index, " is not an attention layer of this cache.");
+  return *found;
+}
+
+}  // namespace sinkwell::detail

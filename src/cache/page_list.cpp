@@ -1,0 +1,77 @@
+#include "cache/page_list.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace sinkwell::detail {
+
+PageList::PageList(PagePool& pool, const CheckedLayer& layer)
+    : pool_(&pool),
+      layer_(&layer),
+      grid_(layer.rule),
+      page_bytes_(pool.store().page_bytes(layer.spec)) {}
+
+PageList::PageList(const PageList& other)
+    : pool_(other.pool_),
+      layer_(other.layer_),
+      grid_(other.grid_),
+      page_bytes_(other.page_bytes_),
+      pages_(other.pages_),
+      recycled_(other.recycled_) {
+  for (std::byte* page : pages_) pool_->retain(page);
+}
+
+PageList::~PageList() {
+  for (std::byte* page : pages_) pool_->release(page);
+}
+
+Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
+
+bool PageList::must_copy_last(Range positions) const {
+  return !positions.empty() && grid_.cell_of(positions.begin) < end_page() &&
+         pool_->is_shared(pages_.back());
+}
+
+Index PageList::pages_needed(Range positions) const {
+  if (positions.empty()) return 0;
+  return grid_.cells_of(positions).end - end_page() + (must_copy_last(positions) ? 1 : 0);
+}
+
+void PageList::reserve(Range positions) {
+  if (must_copy_last(positions)) {
+    std::byte* copy = pool_->take(page_bytes_);
+    const Index filled = positions.begin - grid_.positions_of(end_page() - 1).begin;
+    pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, filled);
+    replaced_ = std::exchange(pages_.back(), copy);
+  }
+  const Index end = grid_.cells_of(positions).end;
+  while (end_page() < end) {
+    // Room first, so that no page is ever taken without a place in the list.
+    if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
+    pages_.push_back(pool_->take(page_bytes_));
+  }
+}
+
+void PageList::commit(Index oldest_key) noexcept {
+  if (replaced_ != nullptr) pool_->release(std::exchange(replaced_, nullptr));
+  const Index stale = grid_.cell_of(oldest_key) - grid_.sink_cells() - recycled_;
+  if (stale <= 0) return;
+  const auto first = pages_.begin() + grid_.sink_cells();
+  std::for_each(first, first + stale, [this](std::byte* page) { pool_->release(page); });
+  pages_.erase(first, first + stale);
+  recycled_ += stale;
+}
+
+void PageList::roll_back(Index length) noexcept {
+  const Index end = grid_.cells_of({0, length}).end;
+  while (end_page() > end) {
+    pool_->release(pages_.back());
+    pages_.pop_back();
+  }
+  if (replaced_ != nullptr) {
+    pool_->release(std::exchange(pages_.back(), std::exchange(replaced_, nullptr)));
+  }
+}
+
+}  // namespace sinkwell::detail

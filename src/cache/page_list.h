@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "cache/page_pool.h"
+#include "core/grid.h"
+#include "core/layer.h"
+#include "core/page_view.h"
+
+namespace sinkwell::detail {
+
+/// One sequence's pages for one layer. Full attention, rings, sink tokens and forks are all this
+/// one list: it grows at the end, and loses pages that follow the sink pages.
+class PageList {
+ public:
+  PageList(PagePool& pool, const CheckedLayer& layer);
+  /// Shares every page.
+  PageList(const PageList& other);
+  PageList(PageList&& other) noexcept = default;
+  PageList& operator=(const PageList&) = delete;
+  PageList& operator=(PageList&&) = delete;
+  ~PageList();
+
+  [[nodiscard]] PageView view() const { return {pages_, grid_.sink_cells(), recycled_}; }
+  [[nodiscard]] Index page_bytes() const { return page_bytes_; }
+  [[nodiscard]] const Rule& rule() const { return layer_->rule; }
+
+  /// How many pages `reserve` would take. `positions` starts at the sequence's length.
+  [[nodiscard]] Index pages_needed(Range positions) const;
+  /// Gives `positions` pages that nobody else holds. Followed by `commit` or `roll_back`, also if
+  /// it throws.
+  void reserve(Range positions);
+  /// Keeps the reserved pages, and recycles those that only hold keys before `oldest_key`.
+  void commit(Index oldest_key) noexcept;
+  /// Undoes `reserve`, if there was one, and drops the pages that `length` tokens do not need.
+  void roll_back(Index length) noexcept;
+
+ private:
+  [[nodiscard]] Index end_page() const;
+  [[nodiscard]] bool must_copy_last(Range positions) const;
+
+  PagePool* pool_;
+  const CheckedLayer* layer_;
+  PageGrid grid_;
+  Index page_bytes_;
+  std::vector<std::byte*> pages_;
+  Index recycled_ = 0;
+  /// The shared last page that an open step has replaced with a copy.
+  std::byte* replaced_ = nullptr;
+};
+
+}  // namespace sinkwell::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "cache/cache_state.h"
+#include "cache/page_list.h"
+
+namespace sinkwell::detail {
+
+/// A sequence's length and pages. Callers hold the cache's mutex, except to construct or destroy.
+class SequenceState {
+ public:
+  explicit SequenceState(std::shared_ptr<CacheState> cache);
+  SequenceState(const SequenceState&) = delete;
+  SequenceState& operator=(const SequenceState&) = delete;
+  SequenceState(SequenceState&&) = delete;
+  SequenceState& operator=(SequenceState&&) = delete;
+  ~SequenceState();
+
+  [[nodiscard]] const std::shared_ptr<CacheState>& cache() const { return cache_; }
+  [[nodiscard]] Index length() const { return length_; }
+  [[nodiscard]] Index rewindable() const;
+  [[nodiscard]] const std::vector<PageList>& lists() const { return lists_; }
+
+  /// Throws StateError, in the name of `call`, if the sequence is freed.
+  void require_live(std::string_view call) const;
+  /// The same, and also if it is in an open step.
+  void require_idle(std::string_view call) const;
+
+  void rewind(Index tokens);
+  /// Makes this new, empty sequence a fork of `parent`.
+  void inherit(const SequenceState& parent);
+  void free() noexcept;
+
+  /// Enters a step. Followed by `commit` or `roll_back`, also if it throws.
+  void reserve(Index tokens);
+  void commit(Index tokens) noexcept;
+  void roll_back() noexcept;
+
+ private:
+  enum class Status : std::uint8_t { idle, in_step, freed };
+
+  /// The shortest length that the rewind reserve covers.
+  [[nodiscard]] Index reserve_floor() const;
+  /// The first key after the sink tokens that a page list must still hold.
+  [[nodiscard]] Index oldest_key(const Rule& rule) const;
+
+  std::shared_ptr<CacheState> cache_;
+  std::vector<PageList> lists_;
+  Index length_ = 0;
+  Index longest_ = 0;
+  Status status_ = Status::idle;
+};
+
+}  // namespace sinkwell::detail

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/range.h"
+#include "core/rule.h"
+
+namespace sinkwell {
+
+/// Cuts positions into numbered cells of `Tokens`. Sink tokens have cells of their own, and the
+/// others count from the last sink token. The cuts depend on nothing else, which is what makes
+/// results independent of chunking and threads.
+template <Index Tokens>
+class Grid {
+ public:
+  explicit Grid(const Rule& rule)
+      : sink_tokens_(rule.sink_tokens()), sink_cells_(ceil_div(sink_tokens_, Tokens)) {}
+
+  [[nodiscard]] Index sink_cells() const { return sink_cells_; }
+
+  [[nodiscard]] Index cell_of(Index position) const {
+    return position < sink_tokens_ ? position / Tokens
+                                   : sink_cells_ + (position - sink_tokens_) / Tokens;
+  }
+
+  /// The cells that hold any of `positions`.
+  [[nodiscard]] Range cells_of(Range positions) const {
+    if (positions.empty()) return {};
+    return {cell_of(positions.begin), cell_of(positions.end - 1) + 1};
+  }
+
+  [[nodiscard]] Range positions_of(Index cell) const {
+    if (cell < sink_cells_) return {cell * Tokens, std::min((cell + 1) * Tokens, sink_tokens_)};
+    const Index first = sink_tokens_ + (cell - sink_cells_) * Tokens;
+    return {first, first + Tokens};
+  }
+
+ private:
+  Index sink_tokens_;
+  Index sink_cells_;
+};
+
+/// A page is the unit of memory, and the kernel's tile.
+inline constexpr Index kPageTokens = 64;
+using PageGrid = Grid<kPageTokens>;
+
+/// A segment is the run of keys whose softmax is computed alone and then merged.
+inline constexpr Index kSegmentTokens = 16 * kPageTokens;
+using SegmentGrid = Grid<kSegmentTokens>;
+
+/// The keys that any of a run of queries sees, cut into segments, in order of position.
+class VisibleSegments {
+ public:
+  VisibleSegments(const Rule& rule, Range queries)
+      : grid_(rule),
+        sinks_(rule.sink_keys(queries.end - 1)),
+        recent_{rule.recent_keys(queries.begin).begin, rule.recent_keys(queries.end - 1).end},
+        sink_cells_(grid_.cells_of(sinks_)),
+        recent_cells_(grid_.cells_of(recent_)) {}
+
+  [[nodiscard]] Index size() const { return sink_cells_.size() + recent_cells_.size(); }
+  [[nodiscard]] Index keys() const { return sinks_.size() + recent_.size(); }
+
+  /// The visible positions of the i-th segment. Never empty.
+  [[nodiscard]] Range operator[](Index i) const {
+    if (i < sink_cells_.size()) return intersect(grid_.positions_of(i), sinks_);
+    return intersect(grid_.positions_of(recent_cells_.begin + i - sink_cells_.size()), recent_);
+  }
+
+ private:
+  SegmentGrid grid_;
+  Range sinks_;
+  Range recent_;
+  Range sink_cells_;
+  Range recent_cells_;
+};
+
+}  // namespace sinkwell

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "core/range.h"
+#include "sinkwell/cache.h"
+#include "sinkwell/layer.h"
+
+namespace sinkwell {
+
+/// The cache's only way to memory. Each device implements it, and alone knows what is in a page.
+/// The cache makes one call at a time.
+class PageStore {
+ public:
+  PageStore() = default;
+  PageStore(const PageStore&) = delete;
+  PageStore& operator=(const PageStore&) = delete;
+  PageStore(PageStore&&) = delete;
+  PageStore& operator=(PageStore&&) = delete;
+  virtual ~PageStore() = default;
+
+  /// All the memory that the device has. A step that needs more is refused without trying.
+  [[nodiscard]] virtual Index capacity() const = 0;
+  [[nodiscard]] virtual Index page_bytes(const Layer& layer) const = 0;
+
+  /// A page with arbitrary contents. Throws std::bad_alloc.
+  [[nodiscard]] virtual std::byte* allocate(Index bytes) = 0;
+  virtual void release(std::byte* page, Index bytes) noexcept = 0;
+
+  /// Copies the first `tokens` tokens of a page into another.
+  virtual void copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
+                           Index tokens) const noexcept = 0;
+};
+
+/// The device's store, which holds on to released pages only within `max_bytes`.
+/// Defined beside the devices, in src/kernels.
+std::unique_ptr<PageStore> open_page_store(Device device, std::optional<Index> max_bytes);
+
+}  // namespace sinkwell

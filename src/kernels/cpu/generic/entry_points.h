@@ -1,0 +1,60 @@
+#pragma once
+
+#include "kernels/cpu/generic/arithmetic.h"
+#include "kernels/cpu/generic/block_attention.h"
+
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+template <class Arithmetic>
+constexpr Routines kRoutines{&Arithmetic::pack_query, &multiply<Arithmetic>,
+                             &fold_rows<Arithmetic>};
+
+/// The `Kernel` of an instruction set whose arithmetic for bf16 is `Bf16`.
+template <class Bf16>
+struct EntryPoints {
+  static const Routines& routines_for(const Panel& panel) {
+    if (panel.storage() == Storage::f32) return kRoutines<Widened<Storage::f32>>;
+    return panel.storage() == Storage::f16 ? kRoutines<Widened<Storage::f16>> : kRoutines<Bf16>;
+  }
+
+  static BlockAttention open(const Problem& problem, const RowBlock& block,
+                             const Scratch& scratch) {
+    return {problem, block, scratch, routines_for(problem.format.keys),
+            routines_for(problem.format.values)};
+  }
+
+  static void attend(const Problem& problem, const RowBlock& block, const Scratch& scratch) {
+    BlockAttention attention = open(problem, block, scratch);
+    attention.start();
+    for (Index segment = 0; segment < attention.segments(); ++segment) {
+      attention.attend_segment(segment, scratch.segment);
+      attention.merge_segment(segment, scratch.segment);
+    }
+    attention.finish();
+  }
+
+  static void attend_segments(const Problem& problem, const RowBlock& block, Range segments,
+                              float* states, const Scratch& scratch) {
+    BlockAttention attention = open(problem, block, scratch);
+    for (Index segment = segments.begin; segment < segments.end; ++segment) {
+      attention.attend_segment(segment, states + segment * block.segment_floats(problem));
+    }
+  }
+
+  static void merge(const Problem& problem, const RowBlock& block, float* states,
+                    const Scratch& scratch) {
+    const BlockAttention attention = open(problem, block, scratch);
+    attention.start();
+    for (Index segment = 0; segment < attention.segments(); ++segment) {
+      attention.merge_segment(segment, states + segment * block.segment_floats(problem));
+    }
+    attention.finish();
+  }
+};
+
+/// Constant, so that no code of this instruction set runs before one is chosen.
+template <class Bf16>
+constexpr Kernel kKernelWith{&store_tokens, &EntryPoints<Bf16>::attend,
+                             &EntryPoints<Bf16>::attend_segments, &EntryPoints<Bf16>::merge};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,0 +1,121 @@
+#pragma once
+
+#include "kernels/cpu/generic/functions.h"
+
+// Logits are in base 2 here: they carry a factor of log2(e).
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+
+/// One row's logits for one tile.
+using TileLogits = std::array<Floats, kPageTokens / kLanes>;
+
+/// One row's softmax over some keys, with weights 2^(logit - reference), in `state_floats` of memory
+/// that it does not own. Two of them merge into the softmax over both sets of keys.
+class SoftmaxState {
+ public:
+  SoftmaxState(float* memory, Index floats) : values_(memory), channels_(floats - 2 * kStrip) {}
+
+  /// The sum of weight x value for each channel.
+  [[nodiscard]] float* values() const { return values_; }
+
+  /// The softmax over no keys.
+  void clear() const {
+    for (Index i = 0; i <= channels_; i += kLanes) store(values_ + i, Floats{});
+    store(reference(), splat(std::numeric_limits<float>::lowest()));
+  }
+
+  /// The softmax over one logit whose value is zero.
+  void clear_to_sink(float logit) const {
+    clear();
+    if (logit == -kInfinity) return;
+    weight_sums()[0] = 1;
+    store(reference(), splat(logit));
+  }
+
+  /// Takes in a tile's logits, and writes their weights for the product with its values.
+  template <class Arithmetic>
+  SINKWELL_INLINE void fold(const TileLogits& logits, float* weights) const {
+    // The reference lags the maximum by up to a factor of 2^8, so that rescaling is rare.
+    constexpr float kSlack = 8;
+    Floats largest = logits[0];
+    SINKWELL_UNROLL
+    for (std::size_t i = 1; i < logits.size(); ++i) largest = max(logits[i], largest);
+    if (any_greater(largest, load(reference()) + kSlack)) raise_reference(largest);
+
+    const Floats base = load(reference());
+    Floats sums = load(weight_sums());
+    SINKWELL_UNROLL
+    for (Index i = 0; i < kPageTokens / kLanes; i += 2) {
+      sums = Arithmetic::put_weights(weights, i * kLanes, exp2(logits[i] - base),
+                                     exp2(logits[i + 1] - base), sums);
+    }
+    store(weight_sums(), sums);
+  }
+
+  void merge(const SoftmaxState& later) const {
+    const Floats base = max(load(reference()), load(later.reference()));
+    const Floats own = exp2(load(reference()) - base);
+    const Floats other = exp2(load(later.reference()) - base);
+    for (Index i = 0; i <= channels_; i += kLanes) {
+      store(values_ + i, madd(load(later.values_ + i), other, load(values_ + i) * own));
+    }
+    store(reference(), base);
+  }
+
+  /// Turns `values` into the output. Every NaN comes out with the same bits, because which of two
+  /// NaNs an instruction passes on depends on the registers that the compiler picked.
+  void normalise() const {
+    const float total = total_weight();
+    const Floats divisor = splat(total == 0 ? 1 : total);
+    for (Index i = 0; i < channels_; i += kLanes) {
+      const Floats out = load(values_ + i) / divisor;
+      store(values_ + i, out <= kInfinity ? out : splat(kNotANumber));
+    }
+  }
+
+  [[nodiscard]] float log_sum_exp() const {
+    const double lse = *reference() * std::numbers::ln2 + std::log(double{total_weight()});
+    return std::isnan(lse) ? kNotANumber : static_cast<float>(lse);
+  }
+
+ private:
+  /// One vector of partial sums, right after the values so that one loop rescales both.
+  [[nodiscard]] float* weight_sums() const { return values_ + channels_; }
+  /// One vector, equal in every lane.
+  [[nodiscard]] float* reference() const { return values_ + channels_ + kStrip; }
+
+  [[nodiscard]] float total_weight() const {
+    float total = 0;
+    for (int lane = 0; lane < kLanes; ++lane) total += weight_sums()[lane];
+    return total;
+  }
+
+  SINKWELL_INLINE void raise_reference(Floats largest) const {
+    float base = *reference();
+    for (int lane = 0; lane < kLanes; ++lane) base = largest[lane] > base ? largest[lane] : base;
+    const Floats factor = exp2(load(reference()) - base);
+    for (Index i = 0; i <= channels_; i += kLanes) store(values_ + i, load(values_ + i) * factor);
+    store(reference(), splat(base));
+  }
+
+  float* values_;
+  Index channels_;
+};
+
+/// The states of a block's rows.
+class SoftmaxStates {
+ public:
+  SoftmaxStates(const Problem& problem, float* memory)
+      : memory_(memory), stride_(state_floats(problem)) {}
+
+  [[nodiscard]] Index stride() const { return stride_; }
+  SoftmaxState operator[](Index row) const { return {memory_ + row * stride_, stride_}; }
+
+ private:
+  float* memory_;
+  Index stride_;
+};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,0 +1,116 @@
+#include "kernels/cpu/host_store.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <memory>
+
+#include "kernels/cpu/page_format.h"
+
+namespace sinkwell::cpu {
+namespace {
+
+constexpr Index kHugePage = Index{2} << 20;
+constexpr Index kLargestSlab = Index{64} << 20;
+
+Index physical_memory() {
+  const Index pages = sysconf(_SC_PHYS_PAGES);
+  return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : std::numeric_limits<Index>::max();
+}
+
+AlignedBuffer make_slab(Index bytes) {
+  if (bytes < kHugePage) return {bytes, kCacheLine};
+  AlignedBuffer slab(round_up(bytes, kHugePage), kHugePage);
+#ifdef MADV_HUGEPAGE
+  // Decode reads each byte once, so with small pages it would also miss the TLB every 4 KiB.
+  madvise(slab.data(), static_cast<std::size_t>(slab.size()), MADV_HUGEPAGE);
+#endif
+  return slab;
+}
+
+void discard(void* memory, Index bytes) {
+  const auto unit = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  auto size = static_cast<std::size_t>(bytes);
+  if (std::align(unit, unit, memory, size) != nullptr) {
+    madvise(memory, size / unit * unit, MADV_DONTNEED);
+  }
+}
+
+/// Copies the first `rows` rows of the first `columns` columns, in whole groups and strips.
+void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
+                 std::byte* to) {
+  const Index bytes = round_up(rows, rows_per_group(panel.storage())) * panel.row_bytes();
+  for (Index column = 0; column < columns; column += kStrip) {
+    const Index offset = panel.offset(0, column);
+    std::memcpy(to + offset, from + offset, static_cast<std::size_t>(bytes));
+  }
+}
+
+}  // namespace
+
+HostStore::HostStore(std::optional<Index> max_bytes)
+    : capacity_(physical_memory()), budget_(max_bytes.value_or(capacity_)) {}
+
+Index HostStore::page_bytes(const Layer& layer) const { return PageFormat(layer).bytes; }
+
+std::byte* HostStore::allocate(Index bytes) {
+  Spares& spares = spares_[bytes];
+  if (spares.pages.empty()) {
+    // Room for every page of this size, so that `release` never allocates.
+    if (spares.pages.capacity() <= spares.ever_cut) spares.pages.reserve(2 * spares.ever_cut + 1);
+    spares.pages.push_back(cut(bytes));
+    ++spares.ever_cut;
+    spares.discarded = 1;
+  }
+  std::byte* page = spares.pages.back();
+  spares.pages.pop_back();
+  if (spares.discarded > spares.pages.size()) {
+    --spares.discarded;
+    resident_ += bytes;
+    discard_spares_beyond_budget();
+  }
+  return page;
+}
+
+void HostStore::release(std::byte* page, Index bytes) noexcept {
+  spares_.find(bytes)->second.pages.push_back(page);
+}
+
+std::byte* HostStore::cut(Index bytes) {
+  const Index last = slabs_.empty() ? 0 : slabs_.back().size();
+  if (last - cut_from_last_slab_ < bytes) {
+    // Doubling keeps small caches small. What is never cut from a slab is never touched.
+    slabs_.push_back(make_slab(std::max(bytes, std::min(2 * last, kLargestSlab))));
+    cut_from_last_slab_ = 0;
+  }
+  std::byte* page = slabs_.back().data() + cut_from_last_slab_;
+  cut_from_last_slab_ += bytes;
+  return page;
+}
+
+// Only layers with different page sizes get here: spares of one size are no use to another.
+void HostStore::discard_spares_beyond_budget() noexcept {
+  for (auto& [bytes, spares] : spares_) {
+    while (resident_ > budget_ && spares.discarded < spares.pages.size()) {
+      discard(spares.pages[spares.discarded++], bytes);
+      resident_ -= bytes;
+    }
+  }
+}
+
+void HostStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
+                            Index tokens) const noexcept {
+  const PageFormat format(layer);
+  for (Index head = 0; head < layer.kv_heads; ++head) {
+    const Index keys = format.keys_offset(head);
+    copy_corner(format.keys, layer.head_dim, tokens, from + keys, to + keys);
+    if (layer.values_in_keys) continue;
+    const Index values = format.values_offset(head);
+    copy_corner(format.values, tokens, value_dim(layer), from + values, to + values);
+  }
+}
+
+}  // namespace sinkwell::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+// The primitives of both AVX-512 kernels.
+#define SINKWELL_LANES 16
+#include "kernels/cpu/generic/vector.h"
+
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+// 6 rows x 4 vectors: 24 of the 32 registers hold sums, and each key vector is loaded once for six
+// products.
+constexpr int kMaxRows = 6;
+constexpr int kAccumulators = 24;
+
+// A full mask compiles to the plain instruction, whose own intrinsic GCC 12 warns about.
+constexpr __mmask16 kAllLanes = 0xffff;
+
+SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+SINKWELL_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
+
+SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+}
+
+SINKWELL_INLINE Floats widen_f16(Halves halves) {
+  return _mm512_maskz_cvtph_ps(kAllLanes, as<__m256i>(halves));
+}
+
+SINKWELL_INLINE Halves narrow_f16(Floats floats) {
+  return as<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, floats, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

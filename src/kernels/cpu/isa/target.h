@@ -1,0 +1,46 @@
+#pragma once
+
+// An instruction set's file includes this first, and then compiles the generic kernel between
+// SINKWELL_BEGIN_TARGET and SINKWELL_END_TARGET, in the namespace SINKWELL_ISA.
+//
+// Everything that the generic kernel uses from outside is included here, before the target
+// changes. The linker keeps any one copy of an inline function, so a std::min built with wide
+// instructions could otherwise end up running on a machine without them.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <limits>
+#include <numbers>
+#include <type_traits>
+#include <utility>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "core/grid.h"
+#include "core/range.h"
+#include "core/rotation.h"
+#include "kernels/cpu/isa/kernels.h"
+#include "kernels/cpu/page_format.h"
+#include "kernels/cpu/problem.h"
+
+#define SINKWELL_PRAGMA(text) _Pragma(#text)
+#ifdef __clang__
+#define SINKWELL_BEGIN_TARGET(features) \
+  SINKWELL_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define SINKWELL_END_TARGET SINKWELL_PRAGMA(clang attribute pop)
+#else
+#define SINKWELL_BEGIN_TARGET(features) \
+  SINKWELL_PRAGMA(GCC push_options) SINKWELL_PRAGMA(GCC target(features))
+#define SINKWELL_END_TARGET SINKWELL_PRAGMA(GCC pop_options)
+#endif
+
+// Arrays of vectors stay in registers only if every use of them is inlined and unrolled.
+#define SINKWELL_INLINE inline __attribute__((always_inline))
+#define SINKWELL_UNROLL SINKWELL_PRAGMA(GCC unroll 32)

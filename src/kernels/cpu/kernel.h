@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "kernels/cpu/problem.h"
+
+namespace sinkwell::cpu {
+
+/// The entry points of one instruction set. All run in the standard float mode.
+struct Kernel {
+  /// Rotates, converts and packs the keys and values of `positions`, which lie in one page.
+  void (*store)(const Problem&, const SequenceView&, Index kv_head, Range positions);
+
+  /// Attends a block over all its segments and writes its output.
+  void (*attend)(const Problem&, const RowBlock&, const Scratch&);
+
+  /// The same work in parts, with the same bits. `states` is [segments, rows, state_floats]:
+  /// `attend_segments` fills in some of the segments, and `merge` turns them all into output.
+  void (*attend_segments)(const Problem&, const RowBlock&, Range segments, float* states,
+                          const Scratch&);
+  void (*merge)(const Problem&, const RowBlock&, float* states, const Scratch&);
+};
+
+struct Isa {
+  std::string_view name;
+  const Kernel* kernel = nullptr;
+  /// Whether this machine can run it.
+  bool runs = false;
+  /// Whether it beats those listed before it on this processor.
+  bool pays = false;
+};
+
+/// The instruction sets of this build, from the plainest up.
+std::span<const Isa> all_isas();
+
+/// The one that SINKWELL_ISA names, or else the fastest, chosen once. Throws DeviceError.
+const Isa& chosen_isa();
+
+}  // namespace sinkwell::cpu
