@@ -40,15 +40,18 @@ Index rows_per_block(const cpu::Problem& problem, const SequenceView& sequence, 
 }
 
 void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, double share) {
-  const VisibleSegments segments = block.segments(problem);
+  const VisibleSegments segments(problem.layer.rule, block.queries(problem));
   const double cost = cost_of(problem, block.rows.size(), segments.keys());
   const Index parts = std::min(segments.size(), static_cast<Index>(std::ceil(cost / share)));
   if (parts <= 1) {
     plan.tasks.push_back({.block = block, .segments = {0, segments.size()}, .cost = cost});
     return;
   }
-  for (Index part = 0; part < parts; ++part) {
-    const Range own{segments.size() * part / parts, segments.size() * (part + 1) / parts};
+  // The parts halve towards the end, which leaves small tasks to even out the finish.
+  Plan::Split split{.first_float = plan.state_floats};
+  for (Range own; own.end < segments.size(); ++split.unfinished_tasks) {
+    const Index half = ceil_div(segments.size() - own.end, 2);
+    own = {own.end, own.end + std::min(half, ceil_div(segments.size(), parts))};
     Index keys = 0;
     for (Index segment = own.begin; segment < own.end; ++segment) keys += segments[segment].size();
     plan.tasks.push_back({.block = block,
@@ -56,7 +59,7 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
                           .split = std::ssize(plan.splits),
                           .cost = cost_of(problem, block.rows.size(), keys)});
   }
-  plan.splits.push_back({.first_float = plan.state_floats, .unfinished_tasks = parts});
+  plan.splits.push_back(split);
   plan.state_floats += segments.size() * block.segment_floats(problem);
 }
 

@@ -40,18 +40,11 @@ class Grid {
   Index sink_cells_;
 };
 
-/// A page is the unit of memory, and the kernel's tile.
-inline constexpr Index kPageTokens = 64;
-using PageGrid = Grid<kPageTokens>;
-
-/// A segment is the run of keys whose softmax is computed alone and then merged.
-inline constexpr Index kSegmentTokens = 16 * kPageTokens;
-using SegmentGrid = Grid<kSegmentTokens>;
-
-/// The keys that any of a run of queries sees, cut into segments, in order of position.
-class VisibleSegments {
+/// The keys that any of a run of queries sees, cut into cells, in order of position.
+template <Index Tokens>
+class VisibleCells {
  public:
-  VisibleSegments(const Rule& rule, Range queries)
+  VisibleCells(const Rule& rule, Range queries)
       : grid_(rule),
         sinks_(rule.sink_keys(queries.end - 1)),
         recent_{rule.recent_keys(queries.begin).begin, rule.recent_keys(queries.end - 1).end},
@@ -61,18 +54,37 @@ class VisibleSegments {
   [[nodiscard]] Index size() const { return sink_cells_.size() + recent_cells_.size(); }
   [[nodiscard]] Index keys() const { return sinks_.size() + recent_.size(); }
 
-  /// The visible positions of the i-th segment. Never empty.
+  /// The visible positions of the i-th cell. Never empty.
   [[nodiscard]] Range operator[](Index i) const {
     if (i < sink_cells_.size()) return intersect(grid_.positions_of(i), sinks_);
     return intersect(grid_.positions_of(recent_cells_.begin + i - sink_cells_.size()), recent_);
   }
 
+  /// The visible cell that comes `steps` after `cell`, or else the last one.
+  [[nodiscard]] Index after(Index cell, Index steps) const {
+    const bool among_sinks = cell < sink_cells_.end;
+    if (among_sinks && (cell + steps < sink_cells_.end || recent_cells_.empty())) {
+      return std::min(cell + steps, sink_cells_.end - 1);
+    }
+    const Index gap = among_sinks ? recent_cells_.begin - sink_cells_.end : 0;
+    return std::min(cell + steps + gap, recent_cells_.end - 1);
+  }
+
  private:
-  SegmentGrid grid_;
+  Grid<Tokens> grid_;
   Range sinks_;
   Range recent_;
   Range sink_cells_;
   Range recent_cells_;
 };
+
+/// A page is the unit of memory, and the kernel's tile.
+inline constexpr Index kPageTokens = 64;
+using PageGrid = Grid<kPageTokens>;
+using VisiblePages = VisibleCells<kPageTokens>;
+
+/// A segment is the run of keys whose softmax is computed alone and then merged.
+inline constexpr Index kSegmentTokens = 16 * kPageTokens;
+using VisibleSegments = VisibleCells<kSegmentTokens>;
 
 }  // namespace sinkwell

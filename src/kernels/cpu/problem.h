@@ -44,9 +44,10 @@ struct RowBlock {
   Index kv_head = 0;
   Range rows;
 
-  [[nodiscard]] VisibleSegments segments(const Problem& problem) const {
+  /// The positions of the rows' tokens.
+  [[nodiscard]] Range queries(const Problem& problem) const {
     const Range tokens{rows.begin / problem.group, (rows.end - 1) / problem.group + 1};
-    return {problem.layer.rule, tokens.shifted(sequence->positions.begin)};
+    return tokens.shifted(sequence->positions.begin);
   }
 
   /// The floats in the softmax states of one segment.

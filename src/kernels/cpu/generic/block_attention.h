@@ -27,7 +27,8 @@ class BlockAttention {
         for_keys_(for_keys),
         for_values_(for_values),
         scaling_(problem),
-        segments_(block.segments(problem)),
+        segments_(rule_, block.queries(problem)),
+ pages_(rule_, block.queries(problem)),
         count_(block.rows.size()),
         total_(problem, scratch.total) {
     Index token = block.rows.begin / problem.group;
@@ -45,15 +46,17 @@ class BlockAttention {
 
   [[nodiscard]] Index segments() const { return segments_.size(); }
 
-  /// Leaves in `memory` each row's softmax over one segment.
-  void attend_segment(Index segment, float* memory) {
+  /// Leaves in `memory` each row's softmax over one segment. Prefetching stops before `end_segment`,
+  /// which is another worker's.
+  void attend_segment(Index segment, Index end_segment, float* memory) {
+    const Index last_page = grid_.cell_of(segments_[end_segment - 1].end - 1);
     const Range keys = segments_[segment];
     const SoftmaxStates states(problem_, memory);
     for (Index row = 0; row < count_; ++row) states[row].clear();
     face(keys.begin);
     const Range pages = grid_.cells_of(keys);
     for (Index page = pages.begin; page < pages.end; ++page) {
-      const Tile tile = visible_tile(page, page + 1 < pages.end ? page + 1 : page_after(segment));
+      const Tile tile = visible_tile(page, last_page);
       score(tile);
       for_values_.fold(scaling_, in_tile_.data(), tile.rows, scratch_.scores, states);
       accumulate(tile, states);
@@ -99,9 +102,10 @@ class BlockAttention {
   };
 
   struct Tile {
-    /// This KV head's part of the page, and of the page that comes next.
+    /// This KV head's part of the page.
     const std::byte* head;
-    const std::byte* upcoming;
+    /// For the last rows to read it.
+    Lookahead lookahead;
     /// The rows that see any of it. They are consecutive, since rows are in order of position.
     Range rows;
   };
@@ -130,13 +134,7 @@ class BlockAttention {
     facing_ = wanted;
   }
 
-  /// The first page of the next segment, or the last page of the last.
-  [[nodiscard]] Index page_after(Index segment) const {
-    const bool last = segment + 1 == segments();
-    return grid_.cell_of(last ? segments_[segment].end - 1 : segments_[segment + 1].begin);
-  }
-
-  Tile visible_tile(Index page, Index next_page) {
+  Tile visible_tile(Index page, Index last_page) {
     const Range positions = grid_.positions_of(page);
     Range seeing{count_, 0};
     for (Index row = 0; row < count_; ++row) {
@@ -146,7 +144,10 @@ class BlockAttention {
     }
     const PageView& pages = block_.sequence->pages;
     const Index offset = problem_.format.keys_offset(block_.kv_head);
-    return {pages[page] + offset, pages[next_page] + offset, seeing};
+    const auto later = [&](Index steps) {
+      return pages[std::min(pages_.after(page, steps), last_page)] + offset;
+    };
+    return {later(0), Lookahead(later(1), later(2), problem_.format.head_bytes), seeing};
   }
 
   /// The slots that any of `rows` sees.
@@ -172,7 +173,8 @@ class BlockAttention {
                           .left_stride = floats,
                           .right = tile.head,
                           .strip_bytes = panel.strip_bytes(),
-                          .upcoming = rows.end == tile.rows.end ? tile.upcoming : tile.head,
+                          .lookahead = rows.end == tile.rows.end ? &tile.lookahead : nullptr,
+.offset_in_tile = 0,
                           .sums = scratch_.scores + rows.begin * kPageTokens,
                           .sums_stride = kPageTokens,
                           .depth = {0, panel.rows()},
@@ -186,14 +188,11 @@ class BlockAttention {
   /// those that its whole group sees together with the group, and the ragged ends alone.
   void accumulate(const Tile& tile, SoftmaxStates states) const {
     const PageFormat& format = problem_.format;
-    const std::byte* values = scratch_.values;
-    const std::byte* upcoming = values;
-    if (problem_.layer.spec.values_in_keys) {
+    const bool in_keys = problem_.layer.spec.values_in_keys;
+    const std::byte* values = in_keys ? scratch_.values : tile.head + format.keys.bytes();
+    if (in_keys) {
       packer_for(format.keys)
           .values_from_keys(format, tile.head, slots_of_any(tile.rows), scratch_.values);
-    } else {
-      values = tile.head + format.keys.bytes();
-      upcoming = tile.upcoming + format.keys.bytes();
     }
     const auto add = [&](Range rows, Range slots) {
       if (slots.empty()) return;
@@ -201,7 +200,8 @@ class BlockAttention {
                             .left_stride = kPageTokens,
                             .right = values,
                             .strip_bytes = format.values.strip_bytes(),
-                            .upcoming = rows.end == tile.rows.end ? upcoming : values,
+                            .lookahead = rows.end == tile.rows.end && !in_keys ? &tile.lookahead : nullptr,
+.offset_in_tile = in_keys ? 0 : format.keys.bytes(),
                             .sums = states[rows.begin].values(),
                             .sums_stride = states.stride(),
                             .depth = slots,
@@ -240,6 +240,7 @@ class BlockAttention {
   const Routines& for_values_;
   Scaling scaling_;
   VisibleSegments segments_;
+  VisiblePages pages_;
   Index count_;
   SoftmaxStates total_;
   Facing facing_ = Facing::nothing;

@@ -27,7 +27,7 @@ struct EntryPoints {
     BlockAttention attention = open(problem, block, scratch);
     attention.start();
     for (Index segment = 0; segment < attention.segments(); ++segment) {
-      attention.attend_segment(segment, scratch.segment);
+      attention.attend_segment(segment, attention.segments(), scratch.segment);
       attention.merge_segment(segment, scratch.segment);
     }
     attention.finish();
@@ -37,7 +37,7 @@ struct EntryPoints {
                               float* states, const Scratch& scratch) {
     BlockAttention attention = open(problem, block, scratch);
     for (Index segment = segments.begin; segment < segments.end; ++segment) {
-      attention.attend_segment(segment, states + segment * block.segment_floats(problem));
+      attention.attend_segment(segment, segments.end, states + segment * block.segment_floats(problem));
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/generic/lookahead.h"
 #include "kernels/cpu/generic/vector.h"
 
 // Both products of attention, queries x keys and weights x values, are this one loop. Each sum takes
@@ -12,8 +13,9 @@ struct Product {
   Index left_stride;
   const std::byte* right;
   Index strip_bytes;
-  /// The panel that will be needed next, fetched while this one is read.
-  const std::byte* upcoming;
+  /// What to fetch meanwhile, if anything, and where `right` lies in its tile.
+  const Lookahead* lookahead;
+  Index offset_in_tile;
   float* sums;
   Index sums_stride;
   /// Panel rows outside this range have no effect, whatever they hold.
@@ -59,11 +61,14 @@ class RegisterBlock {
 
   static SINKWELL_INLINE void add(Sums& block, const Product& product, Index first, Index group,
                                   Words keep) {
-    const Index at = first + group * kPerStrip * kVectorBytes;
-    SINKWELL_UNROLL
-    for (int strip = 0; strip < Strips; ++strip) {
-      __builtin_prefetch(product.upcoming + at + strip * product.strip_bytes, 0, 2);
+    if (product.lookahead != nullptr) {
+      const Index progress = product.offset_in_tile + first + group * kVectors * kVectorBytes;
+      SINKWELL_UNROLL
+      for (Index byte = 0; byte < kVectors * kVectorBytes; byte += kCacheLine) {
+        product.lookahead->fetch(progress + byte);
+      }
     }
+    const Index at = first + group * kPerStrip * kVectorBytes;
     SINKWELL_UNROLL
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
       // The shorter side of the block stays in registers while the longer one streams past it.
