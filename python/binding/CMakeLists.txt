@@ -1,0 +1,11 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  arguments.cpp attention.cpp cache.cpp errors.cpp layer.cpp module.cpp)
+target_link_libraries(_core PRIVATE sinkwell::sinkwell)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION sinkwell)
+endif()

@@ -1,0 +1,85 @@
+#include "sinkwell/layer.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "arguments.h"
+#include "bindings.h"
+
+namespace sinkwell::python {
+namespace {
+
+void require_class(std::string_view name, nb::handle object, const char* type) {
+  if (!nb::isinstance(object, nb::module_::import_("sinkwell._layer").attr(type))) {
+    refuse_object(name, object, std::string("a sinkwell.") + type);
+  }
+}
+
+Storage to_storage(nb::handle object) {
+  constexpr std::array<std::pair<std::string_view, Storage>, 3> kNames{
+      {{"f32", Storage::f32}, {"f16", Storage::f16}, {"bf16", Storage::bf16}}};
+  for (const auto& [name, storage] : kNames) {
+    if (text_of(object) == name) return storage;
+  }
+  refuse_object("Layer: storage", object, "'f32', 'f16', 'bf16', or a (key, value) pair of those");
+}
+
+StoragePair to_storage_pair(nb::handle object) {
+  if (!nb::isinstance<nb::tuple>(object) || nb::len(object) != 2) return to_storage(object);
+  return {to_storage(object[0]), to_storage(object[1])};
+}
+
+std::vector<double> to_numbers(std::string_view name, nb::handle object) {
+  std::vector<double> numbers;
+  for (const nb::handle item : object) numbers.push_back(to_number(name, item));
+  return numbers;
+}
+
+Rope to_rope(std::string_view name, nb::handle rope) {
+  require_class(name, rope, "Rope");
+  return {.theta = unless_none(to_number, "Rope: theta", rope.attr("theta")),
+          .dims = unless_none(to_integer, "Rope: dims", rope.attr("dims")),
+          .interleaved = to_flag("Rope: interleaved", rope.attr("interleaved")),
+          .frequencies = unless_none(to_numbers, "Rope: a frequency", rope.attr("frequencies")),
+          .magnitude = to_number("Rope: magnitude", rope.attr("magnitude"))};
+}
+
+using Positions = nb::ndarray<const std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Booleans = nb::ndarray<bool, nb::c_contig, nb::device::cpu>;
+
+void fill_mask(nb::handle layer, const Positions& queries, const Positions& keys,
+               const Booleans& visible) {
+  const Layer spec = to_layer(layer);
+  const nb::gil_scoped_release unlocked;
+  mask(spec, {queries.data(), queries.size()}, {keys.data(), keys.size()},
+       {visible.data(), visible.size()});
+}
+
+}  // namespace
+
+Layer to_layer(nb::handle layer) {
+  require_class("A layer", layer, "Layer");
+  return {.kv_heads = to_integer("Layer: kv_heads", layer.attr("kv_heads")),
+          .head_dim = to_integer("Layer: head_dim", layer.attr("head_dim")),
+          .value_dim = unless_none(to_integer, "Layer: value_dim", layer.attr("value_dim")),
+          .values_in_keys = to_flag("Layer: values_in_keys", layer.attr("values_in_keys")),
+          .window = unless_none(to_integer, "Layer: window", layer.attr("window")),
+          .sink_tokens = to_integer("Layer: sink_tokens", layer.attr("sink_tokens")),
+          .chunk = unless_none(to_integer, "Layer: chunk", layer.attr("chunk")),
+          .storage = to_storage_pair(layer.attr("storage")),
+          .rope = unless_none(to_rope, "Layer: rope", layer.attr("rope")),
+          .streaming = to_flag("Layer: streaming", layer.attr("streaming")),
+          .shares = unless_none(to_integer, "Layer: shares", layer.attr("shares"))};
+}
+
+void bind_layer(nb::module_& module) {
+  module.def("validate", [](nb::handle layer) { validate(to_layer(layer)); }, nb::arg("layer"));
+  module.def("fill_mask", fill_mask, nb::arg("layer").none(), nb::arg("queries"), nb::arg("keys"),
+             nb::arg("visible").noconvert());
+}
+
+}  // namespace sinkwell::python

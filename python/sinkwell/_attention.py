@@ -1,0 +1,102 @@
+"""The one `attention`."""
+
+from typing import Any, Literal, TypeVar, overload
+
+import numpy as np
+
+from . import _core
+from ._errors import ArgumentError
+from ._frameworks import empty_like, export, is_torch, to_numpy
+
+Tensor = TypeVar("Tensor")
+
+
+@overload
+def attention(
+    *,
+    step: _core.Step,
+    layer: int,
+    query: Tensor,
+    key: Tensor | None = None,
+    value: Tensor | None = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    alibi_slopes: Any = None,
+    out: Tensor | None = None,
+    return_lse: Literal[False] = False,
+) -> Tensor: ...
+@overload
+def attention(
+    *,
+    step: _core.Step,
+    layer: int,
+    query: Tensor,
+    return_lse: Literal[True],
+    **options: Any,
+) -> tuple[Tensor, Tensor]: ...
+def attention(  # type: ignore[misc]
+    *,
+    step: _core.Step,
+    layer: int,
+    query: Any,
+    key: Any = None,
+    value: Any = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    sinks: Any = None,
+    alibi_slopes: Any = None,
+    out: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """Store the step's keys and values for one layer, and attend over what each query sees.
+
+    Tensors are NumPy's or PyTorch's, with any strides, and hold the step's sequences one after
+    another. The GIL is released, and Ctrl-C cancels a long call.
+
+    Args:
+        step: The open step.
+        layer: The layer's index in the cache.
+        query: [tokens, query_heads, head_dim].
+        key: [tokens, kv_heads, head_dim]. Not for a layer that shares.
+        value: [tokens, kv_heads, value_dim]. Not for a layer that shares or has values in keys.
+        scale: head_dim ** -0.5 unless given.
+        softcap: Scaled scores become softcap * tanh(score / softcap).
+        sinks: One logit per query head that joins the softmax denominator.
+        alibi_slopes: One slope per query head; slope * distance is subtracted from each score.
+        out: Where to write the result.
+        return_lse: Also return the log of the softmax denominator.
+
+    Returns:
+        [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
+        of that and float32 [tokens, query_heads].
+    """
+    queries = export("query", query)
+    rows = query.shape[:2]
+    if out is None:
+        out = empty_like(query, (*rows, _core.value_dim(step, layer)))
+    elif is_torch(out) and out.requires_grad:
+        raise ArgumentError("attention: out requires a gradient. Pass out.detach(), or no out.")
+    lse = empty_like(query, rows, float32=True) if return_lse else None
+    _core.attend(
+        step,
+        layer,
+        queries,
+        None if key is None else export("key", key),
+        None if value is None else export("value", value),
+        export("out", out),
+        lse,
+        scale,
+        softcap,
+        None if sinks is None else to_numpy("attention: sinks", sinks, np.float32),
+        None
+        if alibi_slopes is None
+        else to_numpy("attention: alibi_slopes", alibi_slopes, np.float32),
+    )
+    if is_torch(out):
+        from ._autograd import forbid_backward
+
+        forbid_backward(out, (query, key, value, sinks, alibi_slopes))
+        if is_torch(lse):
+            forbid_backward(lse, (out,))
+    return (out, lse) if return_lse else out

@@ -1,0 +1,101 @@
+from collections.abc import Iterable, Mapping
+from types import TracebackType
+from typing import Self, SupportsIndex, TypedDict, type_check_only
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._layer import Layer
+
+class Sequence:
+    """One stream of tokens, from Cache.new_sequence or Sequence.fork."""
+
+    @property
+    def length(self) -> int:
+        """Tokens committed so far."""
+    @property
+    def rewindable(self) -> int:
+        """The most that rewind accepts now."""
+    def rewind(self, tokens: SupportsIndex) -> None:
+        """Forget the last tokens."""
+    def fork(self) -> Sequence:
+        """An independent sequence that shares this one's pages."""
+    def free(self) -> None:
+        """Give the pages back now, without waiting for collection."""
+
+class Step:
+    """One forward pass, from Cache.step."""
+
+    @property
+    def positions(self) -> NDArray[np.int64]:
+        """The position of each token, as int64."""
+    def commit(self) -> None:
+        """Make the tokens part of their sequences."""
+    def abort(self) -> None:
+        """Leave every sequence as it was before the step."""
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> None: ...
+
+class Cache:
+    """The layers of one model, and a pool of pages for its sequences."""
+
+    def __init__(
+        self,
+        layers: Iterable[Layer | None],
+        *,
+        max_forward: int | None = None,
+        rewind: int = 0,
+        max_bytes: int | None = None,
+        device: str = "cpu",
+    ) -> None: ...
+    def new_sequence(self) -> Sequence:
+        """An empty sequence."""
+    def step(self, tokens: Mapping[Sequence, SupportsIndex]) -> Step:
+        """Begin a step: check the limits and reserve every page."""
+    def bytes_needed(self, tokens: Mapping[Sequence, SupportsIndex]) -> int:
+        """What such a step would add to bytes_in_use while it is open."""
+    @property
+    def bytes_in_use(self) -> int:
+        """Live pages, shared ones once."""
+    @property
+    def bytes_available(self) -> int | None:
+        """What max_bytes leaves, or None without it."""
+
+@type_check_only
+class Info(TypedDict):
+    version: str
+    isa: str
+    isas: list[str]
+    threads: int
+    threading: str
+
+def info() -> Info:
+    """The version, the kernel in use, those available, and the threads."""
+
+def set_threads(threads: int | None) -> None:
+    """Set the process's thread count. None restores the default."""
+
+def validate(layer: Layer) -> None: ...
+def fill_mask(
+    layer: Layer, queries: NDArray[np.int64], keys: NDArray[np.int64], visible: NDArray[np.bool_]
+) -> None: ...
+def attend(
+    step: Step,
+    layer: int,
+    query: object,
+    key: object,
+    value: object,
+    out: object,
+    lse: object,
+    scale: float | None,
+    softcap: float | None,
+    sinks: object,
+    alibi_slopes: object,
+) -> None: ...
+def value_dim(step: Step, layer: int) -> int: ...
