@@ -1,0 +1,15 @@
+"""sinkwell as the cache and the attention of a transformers model.
+
+Importing this registers `attn_implementation="sinkwell"`.
+"""
+
+from .._extras import require_extra
+
+require_extra("sinkwell.transformers", "transformers", ["torch", "transformers"])
+
+from ._attention import register  # noqa: E402
+from ._cache import SinkwellCache  # noqa: E402
+
+register()
+
+__all__ = ["SinkwellCache"]

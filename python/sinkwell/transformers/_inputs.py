@@ -1,0 +1,111 @@
+"""Checks the arguments of a decoder's `forward` before anything is stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .._errors import ArgumentError
+from ._batch import Batch
+
+# Arguments with an entry for each token.
+PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
+# Arguments that go to each chunk as they are.
+PASSED_ON = ("output_hidden_states", "num_items_in_batch")
+# Arguments that are honoured at one value only.
+FIXED = {"use_cache": True, "is_causal": True, "output_attentions": False}
+
+
+@dataclass
+class Inputs:
+    # Each is [rows, columns, ...]. position_ids is among them.
+    per_token: dict[str, torch.Tensor]
+    # [rows, columns], False for padding.
+    is_token: torch.Tensor
+    passed_on: dict[str, Any]
+
+
+def checked_inputs(
+    arguments: dict[str, Any], config: Any, batch: Batch, max_positions: int | None
+) -> Inputs:
+    given = {name: value for name, value in arguments.items() if value is not None}
+    _check_options(given, config)
+    per_token = {name: given[name] for name in PER_TOKEN if name in given}
+    shape = _shape(per_token)
+    lengths = batch.lengths(shape[0])
+    is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
+    positions = lengths[:, None] + is_token.cumsum(1) - 1
+    if "position_ids" in given:
+        _check_positions(given["position_ids"], positions, is_token)
+    if max_positions is not None and positions.max() >= max_positions:
+        raise ArgumentError(
+            f"SinkwellCache: the text would reach {int(positions.max()) + 1} tokens, but "
+            f"{config.model_type} has learned only {max_positions} positions. "
+            "Use a shorter text, or a model with RoPE."
+        )
+    passed_on = {name: given[name] for name in PASSED_ON if name in given}
+    return Inputs({**per_token, "position_ids": positions}, is_token, passed_on)
+
+
+def _check_options(given: dict[str, Any], config: Any) -> None:
+    known = {*PER_TOKEN, *PASSED_ON, *FIXED, "attention_mask", "position_ids"}
+    for name in sorted(given.keys() - known):
+        raise ArgumentError(f"SinkwellCache: the argument {name} is not handled. Leave it out.")
+    for name, needed in FIXED.items():
+        # A config's use_cache only says whether to make a cache when none is passed.
+        default = needed if name == "use_cache" else getattr(config, name, needed)
+        if bool(given.get(name, default)) != needed:
+            raise ArgumentError(
+                f"SinkwellCache: {name}={not needed} is not handled. Pass {name}={needed}."
+            )
+
+
+def _shape(per_token: dict[str, torch.Tensor]) -> tuple[int, int]:
+    if ("input_ids" in per_token) == ("inputs_embeds" in per_token):
+        raise ArgumentError("SinkwellCache: give exactly one of input_ids and inputs_embeds.")
+    shape = next(iter(per_token.values())).shape[:2]
+    for name, tensor in per_token.items():
+        axes = 3 if name == "inputs_embeds" else 2
+        if tensor.ndim != axes or tensor.shape[:2] != shape or 0 in shape:
+            raise ArgumentError(
+                f"SinkwellCache: {name} has shape {list(tensor.shape)}, but must start with "
+                "[batch, tokens] and not be empty. After an unrelated text, use a new cache."
+            )
+    return shape[0], shape[1]
+
+
+def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tensor) -> torch.Tensor:
+    if mask is None:
+        return torch.ones(shape, dtype=torch.bool)
+    expected = [shape[0], seen + shape[1]]
+    found = list(mask.shape) if isinstance(mask, torch.Tensor) else type(mask).__name__
+    if found != expected:
+        raise ArgumentError(
+            f"SinkwellCache: attention_mask is {found}, but must be a padding mask of shape "
+            f"{expected}: {seen} columns that the cache has seen, and {shape[1]} new ones."
+        )
+    is_token: torch.Tensor = mask != 0
+    if not torch.equal(is_token[:, :seen].sum(1), lengths):
+        raise ArgumentError(
+            "SinkwellCache: attention_mask changes the padding of earlier columns. "
+            "Tokens cannot be hidden once they are cached."
+        )
+    if not is_token[:, seen:].any():
+        raise ArgumentError("SinkwellCache: attention_mask marks the whole input as padding.")
+    return is_token[:, seen:]
+
+
+def _check_positions(given: torch.Tensor, expected: torch.Tensor, is_token: torch.Tensor) -> None:
+    rows, columns = expected.shape
+    if given.shape not in ((columns,), (1, columns), (rows, columns)):
+        raise ArgumentError(
+            f"SinkwellCache: position_ids has shape {list(given.shape)}, "
+            f"but the input is {[rows, columns]}."
+        )
+    given = given.expand_as(expected)
+    for row, column in ((given != expected) & is_token).nonzero()[:1].tolist():
+        raise ArgumentError(
+            f"SinkwellCache: position_ids puts a token of row {row} at {int(given[row, column])}, "
+            f"but it comes at {int(expected[row, column])}. Each input must continue the cached "
+            "text by at least one token, padded on the left only. For another text, use a new cache."
+        )
