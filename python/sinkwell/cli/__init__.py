@@ -1,0 +1,34 @@
+"""The command line. Each command's module is imported only when it runs, to keep --help quick."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from .._errors import Error
+from .._extras import require_extra
+from .arguments import make_parser
+from .terminal import one_line
+
+EXTRA_MODULES = ("torch", "transformers", "rich")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
+    try:
+        if args.command != "info":
+            plots = ("matplotlib",) if getattr(args, "plot", None) else ()
+            require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + plots)
+        importlib.import_module(f"{__name__}.{args.command}").run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has seen enough. Python would otherwise complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (Error, ModuleNotFoundError, OSError) as error:
+        print(f"sinkwell: {one_line(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nsinkwell: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,116 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from .terminal import one_line
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_WINDOW = 1020
+# As a window: impose none, and follow the model's own layers.
+OWN_LAYERS = "none"
+TYPES = ("f32", "f16", "bf16")
+LONG_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+LARGEST_COUNT = 2**40
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {one_line(message)}\n")
+
+
+def _count(least: int, most: int = LARGEST_COUNT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to {most}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _window(text: str) -> int | str:
+    return OWN_LAYERS if text == OWN_LAYERS else _count(1)(text)
+
+
+def _number(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not least <= value <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
+        return value
+
+    return parse
+
+
+def _type_name(text: str) -> str:
+    return LONG_TYPE_NAMES.get(text, text)
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
+    add("--sink-tokens", type=_count(0), metavar="N", help="first tokens to keep (default: 4)")
+    add(
+        "--window",
+        type=_window,
+        metavar="N",
+        help=f"recent tokens to keep, or '{OWN_LAYERS}' for the model's own layers (default: "
+        f"{DEFAULT_WINDOW} if the model can stream, else {OWN_LAYERS})",
+    )
+    add("--no-streaming", action="store_true", help="use absolute positions with the window")
+    add("--storage", type=_type_name, choices=TYPES, help="the cache's type (default: --dtype)")
+    add(
+        "--dtype",
+        type=_type_name,
+        choices=TYPES,
+        help="the model's type (default: bf16 if this processor is fast at it, else f32)",
+    )
+    add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
+    add("--encoding", help="the text file's encoding (default: detected)")
+
+
+def _add_generate(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("prompt", nargs="?", metavar="PROMPT", help="the text to continue")
+    source.add_argument("--file", type=Path, help="read the prompt from a file, or '-' for stdin")
+    add = parser.add_argument
+    add("--chat", action="store_true", help="put the prompt in the model's chat template")
+    add("--max-new-tokens", type=_count(1), default=256, metavar="N", help="default: %(default)s")
+    add("--ignore-eos", action="store_true", help="never stop before --max-new-tokens")
+    add("--temperature", type=_number(0, 100), metavar="T", help="sample (default: greedy)")
+    add("--top-p", type=_number(0, 1), metavar="P", help="sample from this much probability")
+    add("--seed", type=_count(0), metavar="N", help="make sampling repeatable")
+    _add_shared_flags(parser)
+
+
+def _add_perplexity(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a text file of any length, or '-' for stdin")
+    add("--max-tokens", type=_count(2), metavar="N", help="stop after this many tokens")
+    add(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path("perplexity.png"),
+        metavar="IMAGE",
+        help="also run without sink tokens and without a window, and draw loss and cache memory "
+        "against position (default: %(const)s)",
+    )
+    _add_shared_flags(parser)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="sinkwell", description="Language models in fixed memory.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_generate(commands.add_parser("generate", help="continue a text"))
+    _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
+    commands.add_parser("info", help="show the version, the kernel and the threads")
+    return parser

@@ -1,0 +1,101 @@
+"""`sinkwell generate`."""
+
+import argparse
+import sys
+import time
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, TextStreamer
+
+from .._errors import ArgumentError
+from ..transformers import SinkwellCache
+from .model import Model, load_from_flags
+from .reading import read
+from .terminal import printable
+from .text_file import read_text
+from .tokens import tokenise
+
+
+class _Printer(TextStreamer):
+    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+        encoding = sys.stdout.encoding or "utf-8"
+        shown = printable(text.replace("\r\n", "\n")).encode(encoding, "replace").decode(encoding)
+        print(shown, end="\n" if stream_end else "", flush=True)
+
+
+def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
+    """Prints a continuation of `ids`, of which the cache has seen all but the last.
+
+    Returns how many tokens it wrote.
+    """
+    own = model.network.generation_config
+    # Only the model's special tokens are kept: its authors' sampling settings are not asked for.
+    model.network.generation_config = GenerationConfig(
+        bos_token_id=own.bos_token_id, eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id
+    )
+    with torch.inference_mode():
+        text = model.network.generate(
+            ids[None],
+            attention_mask=torch.ones_like(ids[None]),
+            streamer=_Printer(model.tokenizer, skip_prompt=True, skip_special_tokens=True),
+            **model.with_cache(cache),
+            **options,
+        )
+    return int(text.shape[1]) - len(ids)
+
+
+def _prompt(args: argparse.Namespace) -> str:
+    if args.file is not None:
+        return read_text(args.file, args.encoding)
+    if args.encoding:
+        raise ArgumentError("--encoding applies to --file, and there is none.")
+    if not args.prompt:
+        raise ArgumentError("the prompt is empty. Give some text to continue.")
+    if any("\ud800" <= character <= "\udfff" for character in args.prompt):
+        raise ArgumentError("the prompt is not valid in this locale. Use --file and --encoding.")
+    return str(args.prompt)
+
+
+def _prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
+    if not chat:
+        return tokenise(model.tokenizer, prompt)
+    if not model.tokenizer.chat_template:
+        raise ArgumentError("--chat needs a model with a chat template, and this one has none.")
+    turn = [{"role": "user", "content": prompt}]
+    encoded = model.tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)
+    return torch.tensor(encoded["input_ids"])
+
+
+def _sampling(args: argparse.Namespace) -> dict[str, Any]:
+    if args.temperature == 0 or (args.temperature is None and args.top_p is None):
+        if args.top_p is not None:
+            raise ArgumentError("--top-p needs a --temperature above 0.")
+        return {"do_sample": False}
+    if args.seed is None:
+        torch.seed()
+    else:
+        torch.manual_seed(args.seed)
+    top_p = 1.0 if args.top_p is None else args.top_p
+    temperature = max(args.temperature or 1.0, 1e-6)  # any lower, and the logits overflow
+    return {"do_sample": True, "temperature": temperature, "top_p": top_p, "top_k": 0}
+
+
+def run(args: argparse.Namespace) -> None:
+    prompt, options = _prompt(args), _sampling(args)
+    model, policy = load_from_flags(args)
+    ids = _prompt_ids(model, prompt, args.chat)
+    model.check_length(len(ids) + args.max_new_tokens - 1, "Lower --max-new-tokens")
+    cache = model.new_cache(policy)
+    for _ in read(model, cache, ids[:-1], "reading", logits=False):
+        pass
+    if args.ignore_eos:
+        options["min_new_tokens"] = args.max_new_tokens
+    start = time.perf_counter()
+    written = write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
+    print(
+        f"read {len(ids):,} tokens, wrote {written:,} at "
+        f"{written / (time.perf_counter() - start):.1f} per second; "
+        f"{policy}; cache {cache.bytes_in_use / 2**20:.1f} MiB",
+        file=sys.stderr,
+    )

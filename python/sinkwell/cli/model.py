@@ -1,0 +1,126 @@
+"""Loads the model that the flags name, and makes caches for it."""
+
+import argparse
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from .._core import info, set_threads
+from .._errors import ArgumentError, Error
+from .._layer import Storage
+from ..transformers import SinkwellCache
+from ..transformers._layout import (
+    DEFAULT_SINK_TOKENS,
+    STORAGE_OF,
+    check_config,
+    learned_positions,
+    own_windows,
+    why_not_streaming,
+)
+from ..transformers._takeover import cache_argument
+from .arguments import DEFAULT_WINDOW, OWN_LAYERS
+from .processor import fast_dtype
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the cache keeps. Without a window, it follows the model's own layers."""
+
+    sink_tokens: int = 0
+    window: int | None = None
+    streaming: bool = False
+
+    def __str__(self) -> str:
+        if self.window is None:
+            return "no imposed window"
+        positions = "" if self.streaming else ", absolute positions"
+        return f"{self.sink_tokens:,} sink tokens + window {self.window:,}{positions}"
+
+
+@dataclass
+class Model:
+    network: Any
+    tokenizer: Any
+    storage: Storage | None = None
+
+    @property
+    def context_length(self) -> int:
+        return int(self.network.config.max_position_embeddings)
+
+    def fit_window(self, window: int) -> int:
+        """`window`, or the widest of the model's own if they are all narrower."""
+        return min(window, max(own or window for own in own_windows(self.network.config)))
+
+    def new_cache(self, policy: Policy) -> SinkwellCache:
+        return SinkwellCache(
+            self.network,
+            sink_tokens=policy.sink_tokens,
+            window=policy.window,
+            streaming=policy.streaming,
+            storage=self.storage,
+        )
+
+    def with_cache(self, cache: SinkwellCache) -> dict[str, SinkwellCache]:
+        """The keyword argument that hands `cache` to the network."""
+        return {cache_argument(self.network): cache}
+
+    def check_length(self, tokens: int, advice: str) -> None:
+        limit = learned_positions(self.network.base_model)
+        if limit is not None and tokens > limit:
+            raise ArgumentError(
+                f"that takes {tokens:,} positions, but this model has learned only {limit:,}. "
+                f"{advice}, or use a model with RoPE."
+            )
+
+
+def load_model(name: str, dtype: str | None = None, storage: Storage | None = None) -> Model:
+    transformers.logging.set_verbosity_error()
+    if not os.isatty(2):
+        transformers.logging.disable_progress_bar()
+    dtypes = {label: torch_dtype for torch_dtype, label in STORAGE_OF.items()}
+    is_path = Path(name).exists() or name.startswith((".", "/", "~"))
+    if is_path and not (Path(name) / "config.json").is_file():
+        raise ArgumentError(f"cannot load the model {name}: it is not a folder with a config.json.")
+    try:
+        check_config(AutoConfig.from_pretrained(name, trust_remote_code=False))
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        network, report = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtypes[dtype or fast_dtype()], output_loading_info=True
+        )
+    except Error:
+        raise
+    except Exception as error:  # each layer of the loader has errors of its own
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise ArgumentError(
+            f"cannot load the model {name}: {cause}. --model takes a hub name or a folder."
+        ) from None
+    if report["missing_keys"]:
+        missing = min(report["missing_keys"])
+        raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
+    if not tokenizer("a", add_special_tokens=False).input_ids:
+        raise ArgumentError(f"cannot load the model {name}: it has no tokenizer files.")
+    return Model(network, tokenizer, storage)
+
+
+def load_from_flags(args: argparse.Namespace) -> tuple[Model, Policy]:
+    if args.window == OWN_LAYERS and args.sink_tokens:
+        raise ArgumentError(f"--sink-tokens needs a window, but --window is {OWN_LAYERS}.")
+    set_threads(args.threads)
+    torch.set_num_threads(info()["threads"])
+    model = load_model(args.model, args.dtype, args.storage)
+    return model, _policy(args, model)
+
+
+def _policy(args: argparse.Namespace, model: Model) -> Policy:
+    obstacle = None if args.no_streaming else why_not_streaming(model.network.base_model)
+    if args.window == OWN_LAYERS or (obstacle and args.window is None and not args.sink_tokens):
+        return Policy()
+    if obstacle:
+        raise ArgumentError(f"{obstacle}, so it cannot stream. Add --no-streaming to use a window.")
+    sink_tokens = DEFAULT_SINK_TOKENS if args.sink_tokens is None else args.sink_tokens
+    return Policy(sink_tokens, args.window or model.fit_window(DEFAULT_WINDOW), not args.no_streaming)

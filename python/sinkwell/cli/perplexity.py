@@ -1,0 +1,66 @@
+"""`sinkwell perplexity`."""
+
+import argparse
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from .._errors import ArgumentError
+from ..transformers._layout import DEFAULT_SINK_TOKENS
+from .model import Model, Policy, load_from_flags
+from .reading import Reading, score
+from .text_file import read_text
+from .tokens import tokenise
+
+# Without a window, time grows with the square of the length, so that comparison stops early.
+LONGEST_COMPARISON = 16384
+
+
+def print_table(readings: list[Reading]) -> None:
+    table = Table("policy", box=box.SIMPLE_HEAD, show_edge=False)
+    table.columns[0].no_wrap = True
+    for heading in ("tokens", "perplexity", "last quarter", "cache MiB"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for reading in readings:
+        count = len(reading.losses)
+        table.add_row(
+            reading.label,
+            f"{count + 1:,}",
+            f"{reading.perplexity():,.2f}",
+            f"{reading.perplexity(slice(count * 3 // 4, None)):,.2f}",
+            f"{reading.peak_bytes / 2**20:,.1f}",
+        )
+    Console(width=120, highlight=False).print(table)
+
+
+def _comparisons(model: Model, policy: Policy, tokens: int) -> dict[Policy, int]:
+    """Other policies of the same size, each with the number of tokens that it reads."""
+    if policy.window is None:
+        return {}
+    size = policy.sink_tokens + policy.window
+    sink_tokens = 0 if policy.sink_tokens else min(DEFAULT_SINK_TOKENS, size - 1)
+    other = Policy(sink_tokens, model.fit_window(size - sink_tokens), policy.streaming)
+    return {other: tokens, Policy(): min(tokens, model.context_length * 3 // 2, LONGEST_COMPARISON)}
+
+
+def run(args: argparse.Namespace) -> None:
+    text = read_text(args.file, args.encoding)
+    if args.plot:
+        from . import plot
+
+        plot.check_target(args.plot)
+    model, policy = load_from_flags(args)
+    ids = tokenise(model.tokenizer, text, args.max_tokens)
+    if len(ids) < 2:
+        raise ArgumentError(f"{args.file} is a single token, and perplexity needs at least two.")
+    model.check_length(len(ids) - 1, "Set --max-tokens")
+
+    runs = {policy: len(ids), **(_comparisons(model, policy, len(ids)) if args.plot else {})}
+    readings = [
+        score(model, model.new_cache(each), ids[:tokens], str(each))
+        for each, tokens in runs.items()
+    ]
+    print_table(readings)
+    if args.plot:
+        plot.draw(readings, f"{args.model} on {args.file.name}", model.context_length, args.plot)

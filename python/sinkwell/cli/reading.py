@@ -1,0 +1,59 @@
+"""Feeds a long text through the model a chunk at a time, with a progress bar."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from ..transformers import SinkwellCache
+from .model import Model
+
+CHUNK = 512
+
+
+def read(
+    model: Model, cache: SinkwellCache, ids: torch.Tensor, label: str, *, logits: bool
+) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Yields each chunk's place in `ids`, and its logits or else its hidden states."""
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    network = model.network if logits else model.network.base_model
+    with Progress(*columns, console=console, disable=len(ids) <= CHUNK) as progress:
+        task = progress.add_task(label, total=len(ids))
+        for start in range(0, len(ids), CHUNK):
+            chunk = slice(start, min(start + CHUNK, len(ids)))
+            with torch.inference_mode():
+                output = network(input_ids=ids[None, chunk], **model.with_cache(cache))
+            progress.update(task, completed=chunk.stop)
+            yield chunk, output[0][0]
+
+
+@dataclass
+class Reading:
+    """How well a text was predicted, and in how much memory."""
+
+    label: str
+    # For each token after the first, in nats.
+    losses: torch.Tensor
+    # After each chunk: the tokens read, and the cache's bytes.
+    memory: list[tuple[int, int]]
+
+    def perplexity(self, tokens: slice = slice(None)) -> float:
+        return float(self.losses[tokens].double().mean().exp())
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(size for _, size in self.memory)
+
+
+def score(model: Model, cache: SinkwellCache, ids: torch.Tensor, label: str) -> Reading:
+    """Reads all of `ids` but the last, which is only predicted."""
+    reading = Reading(label, torch.empty(len(ids) - 1), [])
+    for chunk, logits in read(model, cache, ids[:-1], label, logits=True):
+        reading.losses[chunk] = torch.nn.functional.cross_entropy(
+            logits.float(), ids[1:][chunk], reduction="none"
+        )
+        reading.memory.append((chunk.stop, cache.bytes_in_use))
+    return reading

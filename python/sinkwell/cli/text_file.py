@@ -1,0 +1,85 @@
+"""Reads text files as people save them."""
+
+import codecs
+import re
+import sys
+from pathlib import Path
+
+from .._errors import ArgumentError, FormatError
+from .terminal import one_line
+
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+SIGNATURES = {
+    b"%PDF-": "a PDF",
+    b"PK\x03\x04": "a zip archive (such as .docx or .epub)",
+    b"\x1f\x8b": "gzip data",
+    b"{\\rtf": "rich text (RTF)",
+}
+# Western languages have few letters beyond ASCII. Cyrillic, Greek or CJK text has little else.
+MOST_ACCENTS = 0.3
+# Windows-1252 is Latin-1 with printable characters, such as curly quotes, in place of controls.
+WESTERN = "cp1252"
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The file's text, with "\\n" for every line end and no byte-order mark."""
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}.") from None
+    chosen = encoding or _detect(path, data)
+    try:
+        text = data.decode(chosen)
+    except LookupError:
+        raise ArgumentError(f"--encoding {chosen} is not a text encoding known here.") from None
+    except UnicodeError as error:
+        raise FormatError(
+            f"{path} is not valid {chosen} at byte {getattr(error, 'start', 0)}. "
+            "Repair it, or name its encoding with --encoding."
+        ) from None
+    if "\0" in text:
+        raise FormatError(f"{path} holds NUL bytes, so it is not text, or needs --encoding.")
+    # The last of these is the end-of-file mark of DOS tools.
+    text = re.sub("\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    if not text.strip():
+        raise FormatError(f"{path} is empty: it holds no text.")
+    if chosen == WESTERN and not encoding:
+        note = f"{path} is not UTF-8; reading it as Latin-1 (Windows-1252). --encoding overrides."
+        print(one_line(note), file=sys.stderr)
+    return text
+
+
+def _detect(path: Path, data: bytes) -> str:
+    for signature, kind in SIGNATURES.items():
+        if data.startswith(signature):
+            raise FormatError(f"{path} is {kind}, not plain text. Convert it first.")
+    for mark, encoding in BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    if b"\0" in data:
+        return _wide_encoding(data) or "latin-1"  # which decodes anything, to be refused for NULs
+    readable = data.decode("utf-8", "ignore")
+    if len(readable.encode()) == len(data):
+        return "utf-8"
+    beyond_ascii = len(data) - len(data.decode("ascii", "ignore"))
+    unreadable = len(data) - len(readable.encode())
+    if beyond_ascii - unreadable >= unreadable:
+        return "utf-8"  # damaged, and decoding will say where
+    if beyond_ascii > max(8, MOST_ACCENTS * len(data)):
+        raise FormatError(f"{path} is neither UTF-8 nor Latin-1. Name its encoding with --encoding.")
+    return WESTERN
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    """UTF-16 without a mark shows in the zero high bytes of its ASCII characters."""
+    even, odd = data[0::2].count(0), data[1::2].count(0)
+    if max(even, odd) < 10 * min(even, odd) or max(even, odd) < len(data) / 20:
+        return None
+    return "utf-16-le" if odd > even else "utf-16-be"
