@@ -1,0 +1,38 @@
+find_package(GTest REQUIRED)
+
+add_executable(sinkwell_tests
+  cpp/attention/cases_test.cpp
+  cpp/attention/checks_test.cpp
+  cpp/attention/plan_test.cpp
+  cpp/attention/property_test.cpp
+  cpp/cache/memory_test.cpp
+  cpp/cache/sequence_test.cpp
+  cpp/cache/step_test.cpp
+  cpp/core/parallel_test.cpp
+  cpp/core/process_test.cpp
+  cpp/core/rule_test.cpp
+  cpp/driver.cpp
+  cpp/kernels/accuracy_test.cpp
+  cpp/kernels/host_store_test.cpp
+  cpp/main.cpp
+  cpp/reference.cpp)
+target_include_directories(sinkwell_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(sinkwell_tests PRIVATE sinkwell::sinkwell GTest::gtest)
+
+# Every test on every instruction set. Those that the processor lacks report themselves skipped.
+set(isas portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND isas avx2 avx512 avx512bf16)
+endif()
+foreach(isa IN LISTS isas)
+  add_test(NAME ${isa} COMMAND sinkwell_tests --gtest_brief=1)
+  set_tests_properties(${isa} PROPERTIES
+    ENVIRONMENT "SINKWELL_ISA=${isa};OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 TIMEOUT 900)
+endforeach()
+
+add_test(NAME installed_package COMMAND ${CMAKE_COMMAND}
+  -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLES=${PROJECT_SOURCE_DIR}/examples
+  -DCOMPILER=${CMAKE_CXX_COMPILER} "-DFLAGS=${CMAKE_CXX_FLAGS}"
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
+# (0 + 1 + 2 + 3 + 99,940 + ... + 99,999) / 64 = 93,721.5
+set_tests_properties(installed_package PROPERTIES PASS_REGULAR_EXPRESSION "position of 93721.5")

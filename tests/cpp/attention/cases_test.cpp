@@ -1,0 +1,177 @@
+// Small inputs that have broken other caches and kernels, with values worked out on paper.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "driver.h"
+#include "reference.h"
+
+namespace sinkwell::test {
+namespace {
+
+class EachStorage : public testing::TestWithParam<Storage> {
+ protected:
+  /// `rule` with one small head, in this test's storage.
+  static Layer small(Layer rule) {
+    rule.kv_heads = std::max<Index>(rule.kv_heads, 1);
+    rule.head_dim = 8;
+    rule.storage = GetParam();
+    return rule;
+  }
+
+  std::mt19937 random{1};
+};
+
+INSTANTIATE_TEST_SUITE_P(Cases, EachStorage, testing::ValuesIn(kStorages));
+
+TEST_P(EachStorage, AChunkKeepsTheKeysThatItsEarlierRowsNeed) {
+  const Layer layer = small({.window = 4, .sink_tokens = 2});
+  for (const Index chunk : {1, 3, 4, 5, 9, 21}) {
+    const Results results = run(layer, probe_tokens(layer, 0, 21), chunk);
+    EXPECT_FLOAT_EQ(results[10].out[0], 35.0F / 6) << chunk;
+    EXPECT_EQ(results[20].out[0], 12.5) << chunk;
+  }
+}
+
+TEST_P(EachStorage, TheWindowCountsTheQueryItself) {
+  for (const auto& [window, mean] : {std::pair{4, 7.5}, {5, 7.0}}) {
+    const Layer layer = small({.window = window});
+    EXPECT_EQ(run(layer, probe_tokens(layer, 0, 10))[9].out[0], mean);
+  }
+}
+
+TEST_P(EachStorage, AChunkedLayerSeesItsOwnChunkAndTheSinkTokens) {
+  const Layer layer = small({.sink_tokens = 1, .chunk = 8});
+  const Results results = run(layer, probe_tokens(layer, 0, 20), 3);
+  EXPECT_EQ(results[7].out[0], 3.5);
+  EXPECT_EQ(results[8].out[0], 4);
+  EXPECT_EQ(results[18].out[0], 12.75);
+}
+
+TEST_P(EachStorage, RejectedDraftsLeaveNoTraceAfterTheRingWraps) {
+  const Layer ring = small({.window = 8});
+  Cache cache({ring, small({})}, {.rewind = 3});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, probe_tokens(ring, 0, 20), 1, {}, 2);
+  Tokens drafts = constant_tokens(ring, 4, 0, 1000);
+  drafts[0] = probe_tokens(ring, 20, 1)[0];
+  feed(cache, sequence, drafts, 4, {}, 2);
+  sequence.rewind(3);
+
+  Step step = cache.step({{sequence, 1}});
+  EXPECT_EQ(attend(step, 0, probe_tokens(ring, 21, 1))[0].out[0], 17.5);
+  EXPECT_EQ(attend(step, 1, probe_tokens(ring, 21, 1))[0].out[0], 10.5);
+  step.commit();
+  EXPECT_EQ(sequence.length(), 22);
+}
+
+TEST_P(EachStorage, NoHeadSpillsIntoTheNext) {
+  const Layer layer = small({.kv_heads = 5, .value_dim = 3, .window = 100, .sink_tokens = 3});
+  Tokens tokens = random_tokens(layer, 10, 300, random);
+  for (Token& token : tokens) token.value = {0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4};
+  for (const auto& result : run(layer, tokens, 37)) {
+    for (int i = 0; i < 30; ++i) ASSERT_NEAR(result.out[i], std::floor(i / 6.0), 1e-5);
+  }
+}
+
+TEST_P(EachStorage, TheSoftcapComesBeforeTheMask) {
+  const Layer layer = small({});
+  Tokens tokens = constant_tokens(layer, 2, 0, 1000);
+  tokens[0] = constant_tokens(layer, 1, 0, 1)[0];
+  EXPECT_EQ(run(layer, tokens, 2, {.softcap = 1})[0].out[0], 1);
+}
+
+TEST_P(EachStorage, AlibiAppliesInDecode) {
+  const Layer layer = small({});
+  const Options options{.slopes = {std::numbers::ln2_v<float>}};
+  EXPECT_FLOAT_EQ(run(layer, probe_tokens(layer, 0, 3), 1, options)[2].out[0], 10.0F / 7);
+}
+
+TEST_P(EachStorage, StreamingShortensAlibiDistancesToSinkTokens) {
+  const Layer layer = small({.window = 2, .sink_tokens = 1, .streaming = true});
+  const Options options{.slopes = {std::numbers::ln2_v<float>}};
+  // Positions 0, 99 and 100 weigh 1, 2 and 4.
+  EXPECT_FLOAT_EQ(run(layer, probe_tokens(layer, 0, 101), 7, options)[100].out[0], 598.0F / 7);
+}
+
+TEST_P(EachStorage, NanAndInfinityReachOnlyTheRowsThatSeeThem) {
+  for (const bool in_keys : {false, true}) {
+    const Layer layer = small({.values_in_keys = in_keys, .window = 5, .sink_tokens = 1});
+    const Tokens clean = random_tokens(layer, 1, 80, random);
+    const Results expected = run(layer, clean);
+    for (const Index at : {10, 11, 63, 64, 65}) {
+      Tokens tokens = clean;
+      tokens[at] = constant_tokens(layer, 1, kNan, std::numeric_limits<float>::infinity())[0];
+      const Results found = run(layer, tokens);
+      EXPECT_TRUE(same_bits(std::span(found).first(at), std::span(expected).first(at)));
+      EXPECT_TRUE(same_bits(std::span(found).subspan(at + 5), std::span(expected).subspan(at + 5)));
+      EXPECT_TRUE(std::isnan(found[at + 4].out[0]));
+      EXPECT_TRUE(same_bits(found, run(layer, tokens, 1)));
+    }
+  }
+}
+
+TEST_P(EachStorage, NanLeftInARecycledPageIsUnfelt) {
+  const Layer layer = small({});
+  Cache cache({layer});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, constant_tokens(layer, 64, kNan, kNan));
+  sequence = cache.new_sequence();
+  EXPECT_EQ(feed(cache, sequence, probe_tokens(layer, 0, 3))[2].out[0], 1);
+}
+
+TEST_P(EachStorage, ASequenceMayBringNoTokens) {
+  const Layer layer = small({});
+  Cache cache({layer});
+  std::array sequences{cache.new_sequence(), cache.new_sequence(), cache.new_sequence()};
+  Step step = cache.step({{sequences[0], 0}, {sequences[1], 5}, {sequences[2], 0}});
+  EXPECT_EQ(attend(step, 0, probe_tokens(layer, 0, 5))[4].out[0], 2);
+  step.commit();
+  EXPECT_EQ(sequences[0].length() + sequences[2].length(), 0);
+}
+
+TEST_P(EachStorage, TheSinkLogitCountsOnceAndIsNeitherScaledNorCapped) {
+  const Layer layer = small({.window = 3});
+  const Tokens tokens = constant_tokens(layer, 4096, 0, 1);
+  const Options scaled{.scale = 9, .softcap = 0.1, .sinks = {std::log(3.0F)}};
+  for (const auto& [options, share] : {std::pair{Options{.sinks = {0}}, 0.75F}, {scaled, 0.5F}}) {
+    const Results results = run(layer, tokens, 1000, options);
+    for (Index p = 2; p < 4096; ++p) ASSERT_FLOAT_EQ(results[p].out[0], share) << p;
+    EXPECT_FLOAT_EQ(results.back().lse[0], std::log(3 / share));
+  }
+}
+
+TEST_P(EachStorage, ARowWhoseLogitsAreAllMinusInfinityGivesZero) {
+  const Layer layer = small({});
+  Tokens tokens = constant_tokens(layer, 2, 1, 1);
+  for (Token& token : tokens) token.key[0] = -std::numeric_limits<float>::infinity();
+  const Result<float> result = run(layer, tokens)[1];
+  EXPECT_EQ(result.out[0], 0);
+  EXPECT_EQ(result.lse[0], -std::numeric_limits<float>::infinity());
+}
+
+TEST_P(EachStorage, RotationUsesPositionsAndNotSlots) {
+  const Layer layer = small({.window = 8, .sink_tokens = 4, .rope = Rope{}});
+  const Tokens tokens = random_tokens(layer, 2, 23, random);
+  const Results results = run(layer, tokens, 18);
+  EXPECT_TRUE(same_bits(results, run(layer, tokens, 1)));
+  EXPECT_LT(relative_error(layer, {}, tokens, results, 18), accuracy(GetParam()));
+}
+
+TEST_P(EachStorage, BeamsReorderedByForkingStayApart) {
+  const Layer layer = small({});
+  Cache cache({layer});
+  std::array beams{cache.new_sequence(), cache.new_sequence(), cache.new_sequence()};
+  for (int i = 0; i < 3; ++i) {
+    feed(cache, beams[i], constant_tokens(layer, 40, 0, 10 * static_cast<float>(i + 1)));
+  }
+  beams = {beams[2].fork(), beams[0].fork(), beams[0].fork()};
+  EXPECT_EQ(feed(cache, beams[0], constant_tokens(layer, 1, 0, 30))[0].out[0], 30);
+  EXPECT_EQ(feed(cache, beams[1], constant_tokens(layer, 1, 0, 51))[0].out[0], 11);
+  EXPECT_EQ(feed(cache, beams[2], constant_tokens(layer, 1, 0, 10))[0].out[0], 10);
+  EXPECT_EQ(feed(cache, beams[1], constant_tokens(layer, 1, 0, 11))[0].out[0], 11);
+}
+
+}  // namespace
+}  // namespace sinkwell::test

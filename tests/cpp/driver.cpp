@@ -1,0 +1,118 @@
+#include "driver.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+
+namespace sinkwell::test {
+namespace {
+
+std::vector<float> gather(std::span<const Token> tokens, std::vector<float> Token::* part) {
+  std::vector<float> all;
+  for (const Token& token : tokens) all.insert(all.end(), (token.*part).begin(), (token.*part).end());
+  return all;
+}
+
+std::optional<std::span<const float>> if_any(const std::vector<float>& values) {
+  return values.empty() ? std::nullopt : std::optional(std::span(values));
+}
+
+bool same_floats(const std::vector<float>& a, const std::vector<float>& b) {
+  return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
+}
+
+}  // namespace
+
+double accuracy(Storage storage) {
+  if (storage == Storage::f32) return 1e-5;
+  return storage == Storage::f16 ? 1e-3 : 6e-3;
+}
+
+Tokens random_tokens(const Layer& layer, Index heads, Index count, std::mt19937& random) {
+  std::normal_distribution<float> normal;
+  Tokens tokens = constant_tokens(layer, count, 0, 0);
+  for (Token& token : tokens) {
+    token.query.resize(heads * layer.head_dim);
+    for (auto* part : {&token.query, &token.key, &token.value}) {
+      std::ranges::generate(*part, [&] { return normal(random); });
+    }
+  }
+  return tokens;
+}
+
+Tokens constant_tokens(const Layer& layer, Index count, float key, float value) {
+  const std::vector<float> keys(layer.kv_heads * layer.head_dim, key);
+  const std::vector<float> values(layer.kv_heads * value_size(layer), value);
+  Tokens tokens(count, {keys, keys, values});
+  return tokens;
+}
+
+Tokens probe_tokens(const Layer& layer, Index first, Index count) {
+  Tokens tokens = constant_tokens(layer, count, 0, 0);
+  for (Token& token : tokens) std::ranges::fill(token.value, static_cast<float>(first++));
+  return tokens;
+}
+
+Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options) {
+  const Layer& layer = step.layer(index);
+  const Index count = std::ssize(tokens);
+  const Index size = value_size(layer);
+  const Index heads = count > 0 ? std::ssize(tokens[0].query) / layer.head_dim
+                                : std::max({layer.kv_heads, std::ssize(options.sinks),
+                                            std::ssize(options.slopes)});
+  const std::vector<float> queries = gather(tokens, &Token::query);
+  const std::vector<float> keys = gather(tokens, &Token::key);
+  const std::vector<float> values = gather(tokens, &Token::value);
+  std::vector<float> out(count * heads * size, kNan);
+  std::vector<float> lse(count * heads, kNan);
+
+  AttentionArgs args{
+      .step = step,
+      .layer = index,
+      .query = ConstTensor::dense(queries.data(), DType::f32, {count, heads, layer.head_dim}),
+      .key = ConstTensor::dense(keys.data(), DType::f32, {count, layer.kv_heads, layer.head_dim}),
+      .value = ConstTensor::dense(values.data(), DType::f32, {count, layer.kv_heads, size}),
+      .out = Tensor::dense(out.data(), DType::f32, {count, heads, size}),
+      .lse = lse,
+      .scale = options.scale,
+      .softcap = options.softcap,
+      .sinks = if_any(options.sinks),
+      .alibi_slopes = if_any(options.slopes)};
+  if (layer.shares) args.key.reset();
+  if (layer.shares || layer.values_in_keys) args.value.reset();
+  attention(args);
+
+  Results results;
+  for (Index i = 0; i < count; ++i) {
+    results.push_back({{out.begin() + i * heads * size, out.begin() + (i + 1) * heads * size},
+                       {lse.begin() + i * heads, lse.begin() + (i + 1) * heads}});
+  }
+  return results;
+}
+
+Results feed(Cache& cache, Sequence& sequence, std::span<const Token> tokens, Index chunk,
+             const Options& options, Index layers) {
+  Results results;
+  for (Index first = 0; first < std::ssize(tokens); first += chunk) {
+    const auto part = tokens.subspan(first, std::min(chunk, std::ssize(tokens) - first));
+    Step step = cache.step({{sequence, std::ssize(part)}});
+    for (Index index = 0; index + 1 < layers; ++index) attend(step, index, part, options);
+    std::ranges::move(attend(step, layers - 1, part, options), std::back_inserter(results));
+    step.commit();
+  }
+  return results;
+}
+
+Results run(const Layer& layer, const Tokens& tokens, Index chunk, const Options& options) {
+  Cache cache({layer});
+  Sequence sequence = cache.new_sequence();
+  return feed(cache, sequence, tokens, chunk, options);
+}
+
+bool same_bits(std::span<const Result<float>> a, std::span<const Result<float>> b) {
+  return std::ranges::equal(a, b, [](const Result<float>& x, const Result<float>& y) {
+    return same_floats(x.out, y.out) && same_floats(x.lse, y.lse);
+  });
+}
+
+}  // namespace sinkwell::test

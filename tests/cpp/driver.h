@@ -1,0 +1,56 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <limits>
+#include <random>
+#include <span>
+#include <string_view>
+
+#include "token.h"
+
+// Short ways for tests to make tokens and put them through a cache.
+namespace sinkwell::test {
+
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+inline constexpr std::array kStorages{Storage::f32, Storage::f16, Storage::bf16};
+
+/// The documented bound on relative L2 error.
+double accuracy(Storage storage);
+
+/// Unit-normal.
+Tokens random_tokens(const Layer& layer, Index heads, Index count, std::mt19937& random);
+/// Every element of queries and keys is `key`, and of values `value`.
+Tokens constant_tokens(const Layer& layer, Index count, float key, float value);
+/// Zero keys, and values that equal the position: the output is the mean visible position.
+Tokens probe_tokens(const Layer& layer, Index first, Index count);
+
+Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options = {});
+
+/// Commits `tokens` in steps of `chunk`, giving them to each of the first `layers` layers. Returns
+/// the last layer's results.
+Results feed(Cache& cache, Sequence& sequence, std::span<const Token> tokens, Index chunk = 1 << 20,
+             const Options& options = {}, Index layers = 1);
+
+/// `feed` into a new cache of this one layer.
+Results run(const Layer& layer, const Tokens& tokens, Index chunk = 1 << 20,
+            const Options& options = {});
+
+bool same_bits(std::span<const Result<float>> a, std::span<const Result<float>> b);
+
+/// Whether `call` throws a `Refusal` whose message holds `words`.
+template <class Refusal, class Call>
+testing::AssertionResult refuses(std::string_view words, const Call& call) {
+  try {
+    static_cast<void>(call());
+  } catch (const Refusal& error) {
+    if (std::string_view(error.what()).find(words) != std::string_view::npos) {
+      return testing::AssertionSuccess();
+    }
+    return testing::AssertionFailure() << "the message is: " << error.what();
+  }
+  return testing::AssertionFailure() << "nothing was thrown";
+}
+
+}  // namespace sinkwell::test

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "token.h"
+
+namespace sinkwell::test {
+
+/// Attention in float64, written from its definition and sharing no code with the library.
+/// Streaming is done as StreamingLLM does it: the visible keys are numbered 0, 1, 2, ... and each
+/// is rotated afresh at its number.
+Result<double> reference(const Layer& layer, const Options& options, const Tokens& history,
+                         Index position);
+
+/// The L2 norm of the difference over that of the reference, from position `first` on.
+double relative_error(const Layer& layer, const Options& options, const Tokens& history,
+                      const Results& results, Index first);
+
+}  // namespace sinkwell::test
