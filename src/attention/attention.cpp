@@ -74,14 +74,16 @@ void run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
 
 void attention(const AttentionArgs& args) {
   detail::StepState& step = args.step.state();
-  step.attend_layer(args.layer, [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
-    const cpu::Problem problem = checked_problem(args, layer, step.tokens());
-    // Taken out while in use, because `poll` may run code that calls attention itself.
-    thread_local Workspace idle;
-    Workspace workspace = std::move(idle);
-    run(problem, views, args.poll, workspace);
-    idle = std::move(workspace);
-  });
+  step.attend_layer(args.layer,
+                    [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
+                      const cpu::Problem problem = checked_problem(args, layer, step.tokens());
+                      // Taken out while in use, because `poll` may run code that calls attention
+                      // itself.
+                      thread_local Workspace idle;
+                      Workspace workspace = std::move(idle);
+                      run(problem, views, args.poll, workspace);
+                      idle = std::move(workspace);
+                    });
 }
 
 }  // namespace sinkwell

@@ -60,7 +60,8 @@ void check_tensor(std::string_view name, const ConstTensor& tensor, const Shape&
 ConstTensor checked_input(std::string_view name, const std::optional<ConstTensor>& tensor,
                           const Shape& expected, std::string_view axes, std::string_view unless) {
   if (!unless.empty()) {
-    if (tensor) refuse("attention: ", name, " is given, but this layer ", unless, ". Leave it out.");
+    if (tensor)
+      refuse("attention: ", name, " is given, but this layer ", unless, ". Leave it out.");
     return {};
   }
   if (!tensor) {
@@ -103,8 +104,8 @@ void check_overlap(const Tensor& out, const ConstTensor& query) {
 
 double checked_number(std::string_view name, double value, double least) {
   if (std::isnan(value) || value < least || value > kLargestOption) {
-    refuse("attention: ", name, " is ", value, ", but must be from ", least, " to ",
-           kLargestOption, ".");
+    refuse("attention: ", name, " is ", value, ", but must be from ", least, " to ", kLargestOption,
+           ".");
   }
   return value;
 }

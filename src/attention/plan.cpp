@@ -16,6 +16,8 @@ constexpr Index kRowsPerFetch = 4;
 constexpr double kTasksPerThread = 8;
 /// Blocks shrink in steps of whole register blocks, and no further than this.
 constexpr Index kFewestRows = 12;
+/// 4 MiB. Without a cap, the states of split blocks would grow as queries x keys.
+constexpr Index kStateFloatsPerThread = Index{1} << 20;
 
 Index channels(const cpu::Problem& problem) {
   return problem.layer.spec.head_dim + value_dim(problem.layer.spec);
@@ -25,18 +27,16 @@ double cost_of(const cpu::Problem& problem, Index rows, Index keys) {
   return static_cast<double>(rows + kRowsPerFetch) * static_cast<double>(keys * channels(problem));
 }
 
-/// How many keys the sequence's middle query sees.
-Index typical_keys(const Rule& rule, const SequenceView& sequence) {
-  const Index middle = sequence.positions.begin + sequence.positions.size() / 2;
-  return rule.sink_keys(middle).size() + rule.recent_keys(middle).size();
-}
-
-/// As many rows as fit a block, unless one segment for them would be more than a task's share.
-Index rows_per_block(const cpu::Problem& problem, const SequenceView& sequence, double share) {
-  const Index keys = std::min(kSegmentTokens, typical_keys(problem.layer.rule, sequence));
-  Index rows = cpu::kBlockRows;
-  while (rows > kFewestRows && cost_of(problem, rows, keys) > share) rows /= 2;
-  return rows;
+/// The cost of a sequence's rows for one KV head, in blocks of the full size.
+double cost_of(const cpu::Problem& problem, const SequenceView& sequence) {
+  const Index rows = sequence.positions.size() * problem.group;
+  double cost = 0;
+  for (Index row = 0; row < rows; row += cpu::kBlockRows) {
+    const cpu::RowBlock block{&sequence, 0, {row, std::min(row + cpu::kBlockRows, rows)}};
+    const VisibleSegments segments(problem.layer.rule, block.queries(problem));
+    cost += cost_of(problem, block.rows.size(), segments.keys());
+  }
+  return cost;
 }
 
 void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, double share) {
@@ -63,6 +63,26 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
   plan.state_floats += segments.size() * block.segment_floats(problem);
 }
 
+/// Splits keys among tasks if there is room for the states, and otherwise only rows.
+void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequence,
+               double share) {
+  const VisibleSegments segments(problem.layer.rule, sequence.positions);
+  const Index kv_heads = problem.layer.spec.kv_heads;
+  const Index rows = sequence.positions.size() * problem.group;
+  const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
+  const bool may_split = rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
+
+  const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
+  Index step = cpu::kBlockRows;
+  while (step > kFewestRows && cost_of(problem, step, keys) > share) step /= 2;
+  for (Index head = 0; head < kv_heads; ++head) {
+    for (Index row = 0; row < rows; row += step) {
+      const cpu::RowBlock block{&sequence, head, {row, std::min(row + step, rows)}};
+      add_block(plan, problem, block, may_split ? share : HUGE_VAL);
+    }
+  }
+}
+
 void add_stores(Plan& plan, const Rule& rule, const SequenceView& sequence) {
   const PageGrid grid(rule);
   const Range pages = grid.cells_of(sequence.positions);
@@ -80,14 +100,10 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
   splits.clear();
   state_floats = 0;
 
-  const Rule& rule = problem.layer.rule;
   const Index kv_heads = problem.layer.spec.kv_heads;
   double cost = 0;
-  for (const SequenceView& sequence : sequences) {
-    if (sequence.positions.empty()) continue;
-    const Index rows = sequence.positions.size() * problem.group;
-    cost += cost_of(problem, rows, typical_keys(rule, sequence)) * static_cast<double>(kv_heads);
-  }
+  for (const SequenceView& sequence : sequences) cost += cost_of(problem, sequence);
+  cost *= static_cast<double>(kv_heads);
   const auto stored = static_cast<double>(problem.key.shape[0] * kv_heads * channels(problem));
   store_threads = stored * kStoreCostPerElement < kCostWorthThreads ? 1 : max_threads;
   threads = cost < kCostWorthThreads ? 1 : max_threads;
@@ -95,14 +111,9 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
       threads == 1 ? HUGE_VAL : std::max(kCostWorthThreads, cost / (threads * kTasksPerThread));
 
   for (const SequenceView& sequence : sequences) {
-    if (!problem.layer.spec.shares) add_stores(*this, rule, sequence);
-    const Index rows = sequence.positions.size() * problem.group;
-    const Index step = rows_per_block(problem, sequence, share);
-    for (Index head = 0; head < kv_heads; ++head) {
-      for (Index row = 0; row < rows; row += step) {
-        add_block(*this, problem, {&sequence, head, {row, std::min(row + step, rows)}}, share);
-      }
-    }
+    if (sequence.positions.empty()) continue;
+    if (!problem.layer.spec.shares) add_stores(*this, problem.layer.rule, sequence);
+    add_tasks(*this, problem, sequence, share);
   }
   if (threads > 1) std::ranges::sort(tasks, std::ranges::greater(), &Task::cost);
 }

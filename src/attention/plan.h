@@ -39,7 +39,7 @@ struct Plan {
   /// The costliest first, so that workers finish together.
   std::vector<Task> tasks;
   std::vector<Split> splits;
-  /// For all split blocks. They are fewer than a small multiple of the threads.
+  /// For all split blocks: at most 4 MiB for each thread.
   Index state_floats = 0;
   int store_threads = 1;
   int threads = 1;

@@ -2,6 +2,7 @@
 
 #include <iterator>
 #include <limits>
+#include <string>
 #include <utility>
 
 #include "core/refusal.h"
@@ -9,7 +10,7 @@
 namespace sinkwell::detail {
 namespace {
 
-const CacheOptions& checked(const CacheOptions& options) {
+CacheOptions checked(const CacheOptions& options) {
   if (options.max_forward) check_bounds("Cache: max_forward", *options.max_forward, 1, kMaxLength);
   check_bounds("Cache: rewind", options.rewind, 0, kMaxLength);
   if (options.max_bytes) {
@@ -28,17 +29,15 @@ Layer comparable(Layer layer) {
 
 std::size_t shared_list(const std::vector<std::optional<CacheLayer>>& earlier,
                         const CheckedLayer& layer, Index shares) {
-  const auto refuse_because = [&](const auto&... reason) {
-    refuse("Cache: layer ", earlier.size(), " shares layer ", shares, ", ", reason...);
-  };
-  if (shares >= std::ssize(earlier)) refuse_because("but can only share an earlier layer.");
+  const std::string start = message("Cache: layer ", earlier.size(), " shares layer ", shares);
+  if (shares >= std::ssize(earlier)) refuse(start, ", but can only share an earlier layer.");
   const auto& owner = earlier[static_cast<std::size_t>(shares)];
-  if (!owner) refuse_because("which is not an attention layer of this cache.");
-  if (owner->spec.shares) {
-    refuse_because("which stores nothing. Share layer ", *owner->spec.shares, " instead.");
+  if (!owner) refuse(start, ", which is not an attention layer of this cache.");
+  if (const auto origin = owner->spec.shares) {
+    refuse(start, ", which stores nothing. Share layer ", *origin, " instead.");
   }
   if (comparable(owner->spec) != comparable(layer.spec) || owner->rotation != layer.rotation) {
-    refuse_because("but the two differ. Apart from shares, every field must be equal.");
+    refuse(start, ", but the two differ. Apart from shares, every field must be equal.");
   }
   return owner->list;
 }

@@ -14,7 +14,7 @@ namespace sinkwell {
 namespace {
 
 template <class Pointer>
-const Pointer& unless_moved(const Pointer& state, std::string_view handle) {
+Pointer& unless_moved(Pointer& state, std::string_view handle) {
   if (!state) refuse<StateError>("This ", handle, " has been moved from. Use the one it went to.");
   return state;
 }

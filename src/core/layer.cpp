@@ -18,8 +18,8 @@ void check_shape(const Layer& layer) {
 
 void check_values_in_keys(const Layer& layer) {
   if (value_dim(layer) > layer.head_dim) {
-    refuse("Layer: values_in_keys needs value_dim (", value_dim(layer), ") to be at most head_dim (",
-           layer.head_dim, ").");
+    refuse("Layer: values_in_keys needs value_dim (", value_dim(layer),
+           ") to be at most head_dim (", layer.head_dim, ").");
   }
   if (layer.storage.key != layer.storage.value) {
     refuse("Layer: values_in_keys stores keys and values once. Give one storage type, not two.");
@@ -42,7 +42,7 @@ void check_rule(const Layer& layer) {
   }
 }
 
-const Layer& checked(const Layer& layer) {
+Layer checked(const Layer& layer) {
   check_shape(layer);
   check_rule(layer);
   if (layer.values_in_keys) check_values_in_keys(layer);

@@ -9,7 +9,8 @@ namespace {
 
 std::vector<float> gather(std::span<const Token> tokens, std::vector<float> Token::* part) {
   std::vector<float> all;
-  for (const Token& token : tokens) all.insert(all.end(), (token.*part).begin(), (token.*part).end());
+  for (const Token& token : tokens)
+    all.insert(all.end(), (token.*part).begin(), (token.*part).end());
   return all;
 }
 
@@ -57,9 +58,9 @@ Results attend(Step& step, Index index, std::span<const Token> tokens, const Opt
   const Layer& layer = step.layer(index);
   const Index count = std::ssize(tokens);
   const Index size = value_size(layer);
-  const Index heads = count > 0 ? std::ssize(tokens[0].query) / layer.head_dim
-                                : std::max({layer.kv_heads, std::ssize(options.sinks),
-                                            std::ssize(options.slopes)});
+  const Index heads =
+      count > 0 ? std::ssize(tokens[0].query) / layer.head_dim
+                : std::max({layer.kv_heads, std::ssize(options.sinks), std::ssize(options.slopes)});
   const std::vector<float> queries = gather(tokens, &Token::query);
   const std::vector<float> keys = gather(tokens, &Token::key);
   const std::vector<float> values = gather(tokens, &Token::value);

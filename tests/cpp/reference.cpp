@@ -11,8 +11,8 @@ namespace {
 std::vector<Index> visible_keys(const Layer& layer, Index p) {
   std::vector<Index> keys;
   for (Index j = 0; j <= p; ++j) {
-    const bool near = layer.chunk ? p / *layer.chunk == j / *layer.chunk
-                                  : !layer.window || p - j < *layer.window;
+    const bool near =
+        layer.chunk ? p / *layer.chunk == j / *layer.chunk : !layer.window || p - j < *layer.window;
     if (j < layer.sink_tokens || near) keys.push_back(j);
   }
   return keys;

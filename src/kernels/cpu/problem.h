@@ -18,10 +18,10 @@ struct Problem {
   PageFormat format;
   /// Query heads per KV head.
   Index group = 1;
-  ConstTensor query;
-  ConstTensor key;
-  ConstTensor value;
-  Tensor out;
+  ConstTensor query = {};
+  ConstTensor key = {};
+  ConstTensor value = {};
+  Tensor out = {};
   float* lse = nullptr;
   double scale = 1;
   double softcap = 0;

@@ -22,10 +22,18 @@ TEST(Plan, OneKvHeadInDecodeGivesEveryThreadWork) {
   EXPECT_GE(plan_for(layer, 1, {8191, 8192}, 8).tasks.size(), 8);
 }
 
-TEST(Plan, ALongPrefillKeepsNoStateForEachSegment) {
-  const Plan plan = plan_for({.kv_heads = 1, .head_dim = 128}, 4, {1 << 20, (1 << 20) + 4096}, 8);
-  EXPECT_EQ(plan.threads, 8);
-  EXPECT_EQ(plan.state_floats, 0);
+TEST(Plan, KeptStatesStayUnder4MiBForEachThreadAndStillAllThreadsWork) {
+  for (const Index queries : {1, 512, 4096}) {
+    const Range positions{1 << 24, (1 << 24) + queries};
+    const Plan plan = plan_for({.kv_heads = 1, .head_dim = 128}, 128, positions, 8);
+    EXPECT_LE(plan.state_floats, 8 << 20);
+    EXPECT_GE(plan.tasks.size(), 8);
+  }
+}
+
+TEST(Plan, AChunkBorderInsideTheStepDoesNotHideItsCost) {
+  const Layer layer{.kv_heads = 1, .head_dim = 16, .chunk = 8192};
+  EXPECT_EQ(plan_for(layer, 1, {8192 - 256, 8192 + 256}, 8).threads, 8);
 }
 
 TEST(Plan, ASmallCallWakesNoThreads) {

@@ -138,7 +138,7 @@ class Scenario {
     return layer;
   }
 
-  Index rewindable(const Stream& stream) const {
+  [[nodiscard]] Index rewindable(const Stream& stream) const {
     const Index length = std::ssize(stream.history);
     const Index allowed = stream.sequence.rewindable();
     EXPECT_EQ(stream.sequence.length(), length);
@@ -236,7 +236,8 @@ class Scenario {
     Sequence empty = cache_.new_sequence();
     const Index page = cache_.bytes_needed({{empty, 1}});
     const Index held = layer_.sink_tokens + layer_.window.value_or(layer_.chunk.value_or(0));
-    EXPECT_LE(cache_.bytes_in_use(), std::ssize(streams_) * ((held + reserve_) * page / 64 + 3 * page));
+    EXPECT_LE(cache_.bytes_in_use(),
+              std::ssize(streams_) * ((held + reserve_) * page / 64 + 3 * page));
   }
 
   Dice dice_;

@@ -57,6 +57,7 @@ TEST(Sequence, AFreedOrMovedSequenceRefusesEverything) {
   EXPECT_TRUE(refuses<StateError>("freed", [&] { return sequence.fork(); }));
   EXPECT_TRUE(refuses<StateError>("freed", [&] { sequence.rewind(0); }));
   EXPECT_TRUE(refuses<StateError>("freed", [&] { return cache.step({{sequence, 1}}); }));
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.Move): the misuse under test
   const auto length = [&] { return sequence.length(); };
   const Sequence taken = std::move(sequence);
   EXPECT_TRUE(refuses<StateError>("moved", length));

@@ -48,7 +48,8 @@ TEST(Layer, ContradictionsAreRefusedByName) {
   EXPECT_TRUE(refused("need a window", {.streaming = true}));
   EXPECT_TRUE(refused("at most head_dim", {.value_dim = 9, .values_in_keys = true}));
   EXPECT_TRUE(refused("no rope", {.values_in_keys = true, .rope = Rope{}}));
-  EXPECT_TRUE(refused("one storage", {.values_in_keys = true, .storage = {Storage::f16, Storage::f32}}));
+  EXPECT_TRUE(
+      refused("one storage", {.values_in_keys = true, .storage = {Storage::f16, Storage::f32}}));
   EXPECT_TRUE(refused("7 channels", {.head_dim = 7, .rope = Rope{}}));
   EXPECT_TRUE(refused("10 channels", {.rope = Rope{.dims = 10}}));
   EXPECT_TRUE(refused("theta is 0", {.rope = Rope{.theta = 0}}));

@@ -31,9 +31,16 @@ TEST_P(Accuracy, ReadsTheLastChannelOfAnyHeadSizeAndRatio) {
   struct Shape {
     Index heads, kv_heads, head_dim, value_dim;
   };
-  for (const Shape shape : {Shape{2, 1, 1, 1}, {2, 1, 72, 72}, {2, 1, 80, 80}, {2, 1, 100, 100},
-                            {2, 1, 192, 128}, {2, 1, 576, 512}, {1, 1, 1024, 1024},
-                            {1, 1, 1023, 1021}, {28, 4, 16, 16}, {71, 1, 16, 16}}) {
+  for (const Shape shape : {Shape{2, 1, 1, 1},
+                            {2, 1, 72, 72},
+                            {2, 1, 80, 80},
+                            {2, 1, 100, 100},
+                            {2, 1, 192, 128},
+                            {2, 1, 576, 512},
+                            {1, 1, 1024, 1024},
+                            {1, 1, 1023, 1021},
+                            {28, 4, 16, 16},
+                            {71, 1, 16, 16}}) {
     const Layer layer{.kv_heads = shape.kv_heads,
                       .head_dim = shape.head_dim,
                       .value_dim = shape.value_dim,
@@ -145,8 +152,8 @@ TEST(Kernel, EveryFiniteFloat16SurvivesTheRoundTrip) {
   const Index count = std::ssize(halves) / kDim;
   const std::vector<float> zeros(count);
   std::vector<std::uint16_t> out(halves.size());
-  Cache cache(
-      {Layer{.kv_heads = 1, .head_dim = 1, .value_dim = kDim, .window = 1, .storage = Storage::f16}});
+  Cache cache({Layer{
+      .kv_heads = 1, .head_dim = 1, .value_dim = kDim, .window = 1, .storage = Storage::f16}});
   Sequence sequence = cache.new_sequence();
   Step step = cache.step({{sequence, count}});
   const auto keys = ConstTensor::dense(zeros.data(), DType::f32, {count, 1, 1});

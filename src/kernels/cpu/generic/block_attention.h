@@ -28,7 +28,7 @@ class BlockAttention {
         for_values_(for_values),
         scaling_(problem),
         segments_(rule_, block.queries(problem)),
- pages_(rule_, block.queries(problem)),
+        pages_(rule_, block.queries(problem)),
         count_(block.rows.size()),
         total_(problem, scratch.total) {
     Index token = block.rows.begin / problem.group;
@@ -46,8 +46,8 @@ class BlockAttention {
 
   [[nodiscard]] Index segments() const { return segments_.size(); }
 
-  /// Leaves in `memory` each row's softmax over one segment. Prefetching stops before `end_segment`,
-  /// which is another worker's.
+  /// Leaves in `memory` each row's softmax over one segment. Prefetching stops before
+  /// `end_segment`, which is another worker's.
   void attend_segment(Index segment, Index end_segment, float* memory) {
     const Index last_page = grid_.cell_of(segments_[end_segment - 1].end - 1);
     const Range keys = segments_[segment];
@@ -174,7 +174,7 @@ class BlockAttention {
                           .right = tile.head,
                           .strip_bytes = panel.strip_bytes(),
                           .lookahead = rows.end == tile.rows.end ? &tile.lookahead : nullptr,
-.offset_in_tile = 0,
+                          .offset_in_tile = 0,
                           .sums = scratch_.scores + rows.begin * kPageTokens,
                           .sums_stride = kPageTokens,
                           .depth = {0, panel.rows()},
@@ -196,18 +196,19 @@ class BlockAttention {
     }
     const auto add = [&](Range rows, Range slots) {
       if (slots.empty()) return;
-      for_values_.multiply({.left = scratch_.scores + rows.begin * kPageTokens,
-                            .left_stride = kPageTokens,
-                            .right = values,
-                            .strip_bytes = format.values.strip_bytes(),
-                            .lookahead = rows.end == tile.rows.end && !in_keys ? &tile.lookahead : nullptr,
-.offset_in_tile = in_keys ? 0 : format.keys.bytes(),
-                            .sums = states[rows.begin].values(),
-                            .sums_stride = states.stride(),
-                            .depth = slots,
-                            .strips = {0, format.values.strips()},
-                            .accumulate = true},
-                           rows.size());
+      for_values_.multiply(
+          {.left = scratch_.scores + rows.begin * kPageTokens,
+           .left_stride = kPageTokens,
+           .right = values,
+           .strip_bytes = format.values.strip_bytes(),
+           .lookahead = rows.end == tile.rows.end && !in_keys ? &tile.lookahead : nullptr,
+           .offset_in_tile = in_keys ? 0 : format.keys.bytes(),
+           .sums = states[rows.begin].values(),
+           .sums_stride = states.stride(),
+           .depth = slots,
+           .strips = {0, format.values.strips()},
+           .accumulate = true},
+          rows.size());
     };
     for (Range rows = next_group(tile.rows.begin, tile.rows.end); !rows.empty();
          rows = next_group(rows.end, tile.rows.end)) {

@@ -37,7 +37,8 @@ struct EntryPoints {
                               float* states, const Scratch& scratch) {
     BlockAttention attention = open(problem, block, scratch);
     for (Index segment = segments.begin; segment < segments.end; ++segment) {
-      attention.attend_segment(segment, segments.end, states + segment * block.segment_floats(problem));
+      attention.attend_segment(segment, segments.end,
+                               states + segment * block.segment_floats(problem));
     }
   }
 

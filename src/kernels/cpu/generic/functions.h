@@ -27,8 +27,8 @@ SINKWELL_INLINE Exp2Parts exp2_parts(Floats x) {
   const Floats shifted = x + kShift;
   const Floats fraction = x - (shifted - kShift);
   return {as<Floats>(as<Words>(shifted) << 23U), fraction,
-          polynomial(fraction, 0.693147182F, 0.240226507F, 0.0555035695F, 0.00961808302F,
-                     0.00133908633F, 0.000154531634F)};
+          polynomial(fraction, std::numbers::ln2_v<float>, 0.240226507F, 0.0555035695F,
+                     0.00961808302F, 0.00133908633F, 0.000154531634F)};
 }
 
 /// Anything smaller is exactly 0, which keeps denormals, slow on some processors, out of the sums.
@@ -57,9 +57,11 @@ struct CosSin {
 /// Of an angle in units of 2^-32 turns. Absolute error under 2e-7.
 SINKWELL_INLINE CosSin cos_sin(Words angle) {
   const Words quarter = (angle + (1U << 29U)) >> 30U;
-  const Floats turns = __builtin_convertvector(as<Ints>(angle - (quarter << 30U)), Floats) * 0x1p-32F;
+  const Floats turns =
+      __builtin_convertvector(as<Ints>(angle - (quarter << 30U)), Floats) * 0x1p-32F;
   const Floats square = turns * turns;
-  const Floats sin = turns * polynomial(square, 6.28318548F, -41.3416634F, 81.5925446F, -75.4016113F);
+  const Floats sin =
+      turns * polynomial(square, 6.28318548F, -41.3416634F, 81.5925446F, -75.4016113F);
   const Floats cos = polynomial(square, 1.0F, -19.7392082F, 64.9393692F, -85.448822F, 59.4241066F);
   const Ints odd = (quarter & 1U) != 0U;
   const Words half_turn = quarter >> 1U << 31U;

@@ -80,13 +80,13 @@ struct Packer {
   void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
 };
 
-template <Storage S>
-constexpr Packer kPacker{&Packing<S>::put_key, &Packing<S>::put_value,
-                         &Packing<S>::values_from_keys};
+template <class Packed>
+constexpr Packer kPacker{&Packed::put_key, &Packed::put_value, &Packed::values_from_keys};
 
 inline const Packer& packer_for(const Panel& panel) {
-  if (panel.storage() == Storage::f32) return kPacker<Storage::f32>;
-  return panel.storage() == Storage::f16 ? kPacker<Storage::f16> : kPacker<Storage::bf16>;
+  if (panel.storage() == Storage::f32) return kPacker<Packing<Storage::f32>>;
+  return panel.storage() == Storage::f16 ? kPacker<Packing<Storage::f16>>
+                                         : kPacker<Packing<Storage::bf16>>;
 }
 
 inline void store_tokens(const Problem& problem, const SequenceView& sequence, Index kv_head,

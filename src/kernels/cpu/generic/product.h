@@ -3,8 +3,9 @@
 #include "kernels/cpu/generic/lookahead.h"
 #include "kernels/cpu/generic/vector.h"
 
-// Both products of attention, queries x keys and weights x values, are this one loop. Each sum takes
-// its terms in the order of the panel's rows, so the shape of the register block never changes a bit.
+// Both products of attention, queries x keys and weights x values, are this one loop. Each sum
+// takes its terms in the order of the panel's rows, so the shape of the register block never
+// changes a bit.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// sums[rows, strips] (+)= left[rows, depth] x right[depth, strips], for up to kMaxRows rows.
@@ -91,7 +92,7 @@ class RegisterBlock {
 template <class Arithmetic, int Rows, int Strips = 4>
 void multiply_strips(const Product& given, Index strip) {
   const Product product = given;  // A copy, which stores to the sums cannot be taken to change.
-  if constexpr (Rows * Strips * kStrip <= Index{kAccumulators} * kLanes) {
+  if constexpr (kStrip / kLanes * Strips * Rows <= kAccumulators) {
     for (; strip + Strips <= product.strips.end; strip += Strips) {
       RegisterBlock<Arithmetic, Rows, Strips>::multiply(product, strip);
     }

@@ -27,7 +27,8 @@ class Rotator {
     const std::uint64_t* turns = rotation_->turns.data();
     std::array<std::uint32_t, kMaxHeadDim / 2> angles;
     for (Index i = 0; i < pairs_; ++i) {
-      angles[i] = static_cast<std::uint32_t>(turns[i] * static_cast<std::uint64_t>(position) >> 32U);
+      angles[i] =
+          static_cast<std::uint32_t>(turns[i] * static_cast<std::uint64_t>(position) >> 32U);
     }
     std::fill(angles.begin() + pairs_, angles.begin() + round_up(pairs_, kLanes), 0);
     for (Index i = 0; i < pairs_; i += kLanes) {

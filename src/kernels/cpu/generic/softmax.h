@@ -11,8 +11,8 @@ constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
 /// One row's logits for one tile.
 using TileLogits = std::array<Floats, kPageTokens / kLanes>;
 
-/// One row's softmax over some keys, with weights 2^(logit - reference), in `state_floats` of memory
-/// that it does not own. Two of them merge into the softmax over both sets of keys.
+/// One row's softmax over some keys, with weights 2^(logit - reference), in `state_floats` of
+/// memory that it does not own. Two of them merge into the softmax over both sets of keys.
 class SoftmaxState {
  public:
   SoftmaxState(float* memory, Index floats) : values_(memory), channels_(floats - 2 * kStrip) {}
