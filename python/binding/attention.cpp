@@ -9,6 +9,7 @@
 
 #include "arguments.h"
 #include "bindings.h"
+#include "gil.h"
 #include "sinkwell/error.h"
 
 namespace sinkwell::python {
@@ -61,11 +62,15 @@ std::optional<std::span<Float>> to_span(const Dense<Float>& array) {
   return array ? std::optional(std::span(array->data(), array->size())) : std::nullopt;
 }
 
+unsigned long main_thread = 0;
+
 /// Lets Ctrl-C cancel a long call, without making a short one wait for the GIL.
 class SignalPoll {
  public:
   void operator()() {
     if (Clock::now() < due_) return;
+    // Only the main thread runs signal handlers, and only it can count on the interpreter's life.
+    if (PyThread_get_thread_ident() != main_thread) return;
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     due_ = Clock::now() + kInterval;
@@ -95,26 +100,27 @@ void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key,
   std::optional<Borrowed<const void>> values;
   if (!key.is_none()) keys.emplace("key", key);
   if (!value.is_none()) values.emplace("value", value);
-  const AttentionArgs args{
-      .step = to_step(step),
-      .layer = to_integer("attention: layer", layer),
-      .query = queries.view(),
-      .key = keys ? std::optional(keys->view()) : std::nullopt,
-      .value = values ? std::optional(values->view()) : std::nullopt,
-      .out = output.view(),
-      .lse = to_span(lse),
-      .scale = unless_none(to_number, "attention: scale", scale),
-      .softcap = unless_none(to_number, "attention: softcap", softcap),
-      .sinks = to_span(sinks),
-      .alibi_slopes = to_span(alibi_slopes),
-      .poll = SignalPoll()};
-  const nb::gil_scoped_release unlocked;
+  const AttentionArgs args{.step = to_step(step),
+                           .layer = to_integer("attention: layer", layer),
+                           .query = queries.view(),
+                           .key = keys ? std::optional(keys->view()) : std::nullopt,
+                           .value = values ? std::optional(values->view()) : std::nullopt,
+                           .out = output.view(),
+                           .lse = to_span(lse),
+                           .scale = unless_none(to_number, "attention: scale", scale),
+                           .softcap = unless_none(to_number, "attention: softcap", softcap),
+                           .sinks = to_span(sinks),
+                           .alibi_slopes = to_span(alibi_slopes),
+                           .poll = SignalPoll()};
+  const WithoutGil unlocked;
   attention(args);
 }
 
 }  // namespace
 
 void bind_attention(nb::module_& module) {
+  const nb::object main = nb::module_::import_("threading").attr("main_thread")();
+  main_thread = nb::cast<unsigned long>(main.attr("ident"));
   module.def("value_dim", value_dim, nb::arg("step").none(), nb::arg("layer").none());
   module.def("attend", attend, nb::arg("step").none(), nb::arg("layer").none(), nb::arg("query"),
              nb::arg("key").none(), nb::arg("value").none(), nb::arg("out"),

@@ -31,10 +31,11 @@ void make_cache(Cache* self, nb::handle layers, nb::handle max_forward, nb::hand
   for (const nb::handle layer : layers) {
     specs.push_back(layer.is_none() ? std::nullopt : std::optional(to_layer(layer)));
   }
-  new (self) Cache(specs, {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
-                           .rewind = to_integer("Cache: rewind", rewind),
-                           .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
-                           .device = to_device(device)});
+  new (self)
+      Cache(specs, {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
+                    .rewind = to_integer("Cache: rewind", rewind),
+                    .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
+                    .device = to_device(device)});
 }
 
 /// The items of a mapping from sequences to token counts.

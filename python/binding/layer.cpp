@@ -9,6 +9,7 @@
 
 #include "arguments.h"
 #include "bindings.h"
+#include "gil.h"
 
 namespace sinkwell::python {
 namespace {
@@ -54,7 +55,7 @@ using Booleans = nb::ndarray<bool, nb::c_contig, nb::device::cpu>;
 void fill_mask(nb::handle layer, const Positions& queries, const Positions& keys,
                const Booleans& visible) {
   const Layer spec = to_layer(layer);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   mask(spec, {queries.data(), queries.size()}, {keys.data(), keys.size()},
        {visible.data(), visible.size()});
 }

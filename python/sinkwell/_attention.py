@@ -97,6 +97,6 @@ def attention(  # type: ignore[misc]
         from ._autograd import forbid_backward
 
         forbid_backward(out, (query, key, value, sinks, alibi_slopes))
-        if is_torch(lse):
+        if lse is not None and is_torch(lse):
             forbid_backward(lse, (out,))
     return (out, lse) if return_lse else out

@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import torch
+
 from transformers import GenerationConfig, TextStreamer
 
 from .._errors import ArgumentError
@@ -63,7 +64,9 @@ def _prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
     if not model.tokenizer.chat_template:
         raise ArgumentError("--chat needs a model with a chat template, and this one has none.")
     turn = [{"role": "user", "content": prompt}]
-    encoded = model.tokenizer.apply_chat_template(turn, add_generation_prompt=True, return_dict=True)
+    encoded = model.tokenizer.apply_chat_template(
+        turn, add_generation_prompt=True, return_dict=True
+    )
     return torch.tensor(encoded["input_ids"])
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from .._core import info, set_threads
 from .._errors import ArgumentError, Error
-from .._layer import Storage
+from .._layer import Storage, StorageName
 from ..transformers import SinkwellCache
 from ..transformers._layout import (
     DEFAULT_SINK_TOKENS,
@@ -78,7 +79,9 @@ class Model:
             )
 
 
-def load_model(name: str, dtype: str | None = None, storage: Storage | None = None) -> Model:
+def load_model(
+    name: str, dtype: StorageName | None = None, storage: Storage | None = None
+) -> Model:
     transformers.logging.set_verbosity_error()
     if not os.isatty(2):
         transformers.logging.disable_progress_bar()
@@ -89,7 +92,7 @@ def load_model(name: str, dtype: str | None = None, storage: Storage | None = No
     try:
         check_config(AutoConfig.from_pretrained(name, trust_remote_code=False))
         tokenizer = AutoTokenizer.from_pretrained(name)
-        network, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype=dtypes[dtype or fast_dtype()], output_loading_info=True
         )
     except Error:
@@ -99,6 +102,7 @@ def load_model(name: str, dtype: str | None = None, storage: Storage | None = No
         raise ArgumentError(
             f"cannot load the model {name}: {cause}. --model takes a hub name or a folder."
         ) from None
+    network, report = loaded
     if report["missing_keys"]:
         missing = min(report["missing_keys"])
         raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
@@ -123,4 +127,6 @@ def _policy(args: argparse.Namespace, model: Model) -> Policy:
     if obstacle:
         raise ArgumentError(f"{obstacle}, so it cannot stream. Add --no-streaming to use a window.")
     sink_tokens = DEFAULT_SINK_TOKENS if args.sink_tokens is None else args.sink_tokens
-    return Policy(sink_tokens, args.window or model.fit_window(DEFAULT_WINDOW), not args.no_streaming)
+    return Policy(
+        sink_tokens, args.window or model.fit_window(DEFAULT_WINDOW), not args.no_streaming
+    )

@@ -4,6 +4,7 @@ import platform
 from pathlib import Path
 
 from .._core import info
+from .._layer import StorageName
 
 
 def _cpuinfo(field: str) -> str:
@@ -19,7 +20,7 @@ def processor_name() -> str:
     return _cpuinfo("model name") or platform.processor() or platform.machine()
 
 
-def fast_dtype() -> str:
-    """Without fast bf16 products, PyTorch runs a bf16 model several times slower than an f32 one."""
+def fast_dtype() -> StorageName:
+    """Without fast bf16 products, PyTorch runs a model several times slower in bf16."""
     fast = info()["isa"] == "avx512bf16" or "amx_bf16" in _cpuinfo("flags").split()
     return "bf16" if fast else "f32"

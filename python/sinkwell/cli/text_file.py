@@ -73,7 +73,9 @@ def _detect(path: Path, data: bytes) -> str:
     if beyond_ascii - unreadable >= unreadable:
         return "utf-8"  # damaged, and decoding will say where
     if beyond_ascii > max(8, MOST_ACCENTS * len(data)):
-        raise FormatError(f"{path} is neither UTF-8 nor Latin-1. Name its encoding with --encoding.")
+        raise FormatError(
+            f"{path} is neither UTF-8 nor Latin-1. Name its encoding with --encoding."
+        )
     return WESTERN
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from .._attention import attention

@@ -29,7 +29,7 @@ class _LayerView(CacheLayerMixin):
     supports_early_init = False
 
     def __init__(self, index: int, batch: Batch) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self._index = index
         self._batch = batch
 

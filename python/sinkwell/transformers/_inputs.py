@@ -107,5 +107,6 @@ def _check_positions(given: torch.Tensor, expected: torch.Tensor, is_token: torc
         raise ArgumentError(
             f"SinkwellCache: position_ids puts a token of row {row} at {int(given[row, column])}, "
             f"but it comes at {int(expected[row, column])}. Each input must continue the cached "
-            "text by at least one token, padded on the left only. For another text, use a new cache."
+            "text by at least one token, padded on the left only. "
+            "For another text, use a new cache."
         )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+
 from transformers import PreTrainedModel
 
 from .._errors import ArgumentError, DeviceError

@@ -1,0 +1,135 @@
+import re
+from pydoc_data.topics import topics
+
+import pytest
+import torch
+
+from driver import python
+from models import REAL_MODEL, small_model
+from sinkwell.cli import main, tokens
+from sinkwell.cli.terminal import printable
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+TEXT = topics["types"][:5000]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(REAL_MODEL)
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory, tokenizer):
+    """A folder with small models and some files."""
+    folder = tmp_path_factory.mktemp("cli")
+    for name in ("llama", "gpt2", "gemma2"):
+        model = small_model(name, vocab_size=len(tokenizer))
+        model.generation_config.update(do_sample=True, temperature=5.0)
+        model.save_pretrained(folder / name)
+        tokenizer.save_pretrained(folder / name)
+    (folder / "$\\frac$ [bold].txt").write_text(TEXT, encoding="utf-16")
+    (folder / "text").write_text(TEXT, encoding="utf-8")
+    (folder / "empty").touch()
+    return folder
+
+
+@pytest.fixture
+def sinkwell(workspace, monkeypatch, capsys):
+    """Runs a command in the workspace, and returns its status, stdout and stderr."""
+    monkeypatch.chdir(workspace)
+
+    def run(line, *more):
+        capsys.readouterr()
+        try:
+            status = main([*line.split(), *more])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_the_default_model_answers_a_question(sinkwell):
+    status, out, err = sinkwell("generate --chat --max-new-tokens 12", "What is France's capital?")
+    assert (status, "Paris" in out) == (0, True)
+    assert "4 sink tokens + window 1,020" in err
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt2"])
+def test_generate_is_greedy_even_if_the_model_asks_for_sampling(sinkwell, tokenizer, name):
+    ids = tokenizer("Once upon a time", return_tensors="pt").input_ids
+    model = AutoModelForCausalLM.from_pretrained(name)
+    expected = tokenizer.decode(model.generate(ids, max_new_tokens=20, do_sample=False)[0, 4:])
+    command = f"generate --model {name} --dtype f32 --max-new-tokens 20"
+    assert sinkwell(command, "Once upon a time")[1] == printable(expected) + "\n"
+
+
+def test_sampling_follows_its_seed(sinkwell):
+    command = "generate --model llama --file text --window 50 --max-new-tokens 9 --temperature 1"
+    texts = [sinkwell(command, "--seed", seed)[1] for seed in "112"]
+    assert texts[0] == texts[1] != texts[2]
+
+
+def test_perplexity_equals_stock_across_chunks(sinkwell, tokenizer):
+    ids = tokenizer(TEXT, return_tensors="pt").input_ids
+    with torch.no_grad():
+        expected = AutoModelForCausalLM.from_pretrained("llama")(ids, labels=ids).loss.exp()
+    status, out, err = sinkwell("perplexity text --model llama --dtype float32 --window none")
+    count, found = re.findall(r"[\d,.]+", out.replace(",", ""))[:2]
+    assert (status, int(count)) == (0, ids.shape[1])
+    assert float(found) == pytest.approx(float(expected), rel=1e-4)
+    assert "100%" in err
+
+
+def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, workspace):
+    name = "$\\frac$ [bold].txt"
+    status, out, _ = sinkwell("perplexity --model llama --window 60 --plot plot.svg", name)
+    drawing = (workspace / "plot.svg").read_text()
+    assert status == 0
+    assert name in drawing
+    for label in ("4 sink tokens + window 60", "0 sink tokens + window 64", "no imposed window"):
+        assert label in out
+        assert label in drawing
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("generate hi --window 0", "--window: '0' is not a whole number from 1"),
+        ("generate hi --storage int3", "--storage"),
+        ("generate hi --temperature nan", "--temperature"),
+        ("generate", "PROMPT"),
+        ("generate hi --model no/such/model", "cannot load the model no/such/model"),
+        ("generate hi --model ./missing", "not a folder with a config.json"),
+        ("generate hi --model gemma2", "'gemma2' are not handled"),
+        ("generate hi --model gpt2 --window 8", "--no-streaming"),
+        ("generate hi --model gpt2 --max-new-tokens 300", "learned only 256"),
+        ("generate hi --window none --sink-tokens 4", "needs a window"),
+        ("perplexity empty", "empty is empty"),
+        ("perplexity missing\x1b[2J", "cannot read missing\\x1b[2J"),
+        ("perplexity llama", "Is a directory"),
+        ("perplexity text --plot missing/plot.png", "no folder missing"),
+        ("perplexity text --plot text", "must end in"),
+        ("perplexity text --model gpt2", "--max-tokens"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(sinkwell, line, words):
+    status, out, err = sinkwell(line)
+    assert status in (1, 2)
+    assert (out, err.count("\n")) == ("", 1)
+    assert words in err
+
+
+def test_tokenising_in_pieces_gives_the_ids_of_the_whole(tokenizer, monkeypatch):
+    monkeypatch.setattr(tokens, "PIECE", 97)
+    monkeypatch.setattr(tokens, "MARGIN", 64)
+    text = TEXT + " 日本語のテキスト 🙂" * 40
+    assert tokens.tokenise(tokenizer, text).tolist() == tokenizer(text).input_ids
+    assert tokens.tokenise(tokenizer, text, 50).tolist() == tokenizer(text).input_ids[:50]
+
+
+def test_python_dash_m_runs_the_command_line():
+    code = (
+        "import runpy, sys; sys.argv[1:] = ['info']; runpy.run_module('sinkwell', {}, '__main__')"
+    )
+    assert re.search(r"^kernel +\w+ \(this machine runs portable", python(code), re.MULTILINE)

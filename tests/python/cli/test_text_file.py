@@ -1,0 +1,68 @@
+import codecs
+import gzip
+
+import pytest
+
+import sinkwell as sw
+from sinkwell.cli.text_file import read_text
+
+TEXT = "Café “naïve” text,\n\nin two paragraphs.\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(data, encoding=None):
+        (tmp_path / "text").write_bytes(data)
+        return read_text(tmp_path / "text", encoding)
+
+    return read
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [
+        (b"", "utf-8"),
+        (b"", "cp1252"),
+        (b"", "utf-16-le"),
+        (b"", "utf-16-be"),
+        (codecs.BOM_UTF8, "utf-8"),
+        (codecs.BOM_UTF16_LE, "utf-16-le"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+        (codecs.BOM_UTF32_LE, "utf-32-le"),
+        (codecs.BOM_UTF32_BE, "utf-32-be"),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(read, mark, encoding, line_end):
+    assert read(mark + TEXT.replace("\n", line_end).encode(encoding)) == TEXT
+
+
+def test_guessing_latin_1_is_announced(read, capsys):
+    assert read("Größe à".encode("latin-1")) == "Größe à"
+    assert "reading it as Latin-1" in capsys.readouterr().err
+
+
+def test_another_script_needs_its_encoding_named(read):
+    text = "Все счастливые семьи похожи друг на друга"  # noqa: RUF001
+    with pytest.raises(sw.FormatError, match="--encoding"):
+        read(text.encode("cp1251"))
+    assert read(text.encode("cp1251"), "cp1251") == text
+    with pytest.raises(sw.ArgumentError, match="not a text encoding"):
+        read(b"text", "base64")
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"", "is empty"),
+        (codecs.BOM_UTF8 + b" \r\n", "is empty"),
+        ("naïve café é".encode()[:-1], "not valid utf-8 at byte 13"),
+        (TEXT.encode("utf-16")[:-1], "not valid utf-16"),
+        (bytes(range(256)), "NUL bytes"),
+        (gzip.compress(b"text"), "gzip"),
+        (b"%PDF-1.7", "a PDF"),
+    ],
+)
+def test_what_cannot_be_read_as_text_names_the_cause(read, data, words):
+    with pytest.raises(sw.FormatError, match=words):
+        read(data)

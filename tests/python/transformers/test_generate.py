@@ -1,0 +1,91 @@
+import copy
+import logging
+
+import pytest
+import torch
+
+import sinkwell as sw
+from models import assert_close, random_ids, small_model
+from sinkwell.transformers import SinkwellCache
+
+
+@pytest.mark.parametrize("model_type", ["llama", "gpt2"])
+@pytest.mark.parametrize(
+    "mode",
+    [
+        {},
+        {"num_beams": 3},
+        {"do_sample": True, "num_return_sequences": 2},
+        {"prefill_chunk_size": 7},
+    ],
+)
+def test_generate_gives_stock_text_for_a_left_padded_batch(model_type, mode):
+    model, ids = small_model(model_type), random_ids(30, rows=2)
+    mask = torch.ones_like(ids)
+    mask[0, :11] = 0
+
+    def generate(**cache):
+        torch.manual_seed(0)
+        return model.generate(ids, attention_mask=mask, max_new_tokens=50, **mode, **cache)
+
+    assert torch.equal(generate(past_key_values=SinkwellCache(model, max_forward=16)), generate())
+
+
+def test_prompt_lookup_gives_plain_greedy_text_past_the_window():
+    model, ids = small_model(), random_ids(20).repeat(1, 4)
+
+    def generate(**mode):
+        cache = SinkwellCache(model, window=16)
+        return model.generate(ids, max_new_tokens=100, past_key_values=cache, **mode)
+
+    assert torch.equal(generate(prompt_lookup_num_tokens=5), generate())
+
+
+def test_a_second_turn_continues_and_an_unrelated_text_is_refused():
+    model = small_model()
+    cache = SinkwellCache(model, window=16)
+    first = model.generate(random_ids(40), max_new_tokens=10, past_key_values=cache)
+    with pytest.raises(sw.ArgumentError, match="new cache"):
+        model.generate(random_ids(30), max_new_tokens=10, past_key_values=cache)
+
+    ids = torch.cat([first, random_ids(5)], 1)
+    fresh = model.generate(ids, max_new_tokens=10, past_key_values=SinkwellCache(model, window=16))
+    assert torch.equal(model.generate(ids, max_new_tokens=10, past_key_values=cache), fresh)
+
+
+def test_the_warning_about_the_context_length_is_dropped_only_when_streaming(caplog):
+    model = small_model(max_position_embeddings=20)
+    caplog.set_level(logging.WARNING, "transformers")
+    logging.getLogger("transformers").addHandler(caplog.handler)
+    for streaming in (True, False):
+        logging.Logger.warning_once.cache_clear()
+        cache = SinkwellCache(model, window=8, streaming=streaming)
+        model.generate(random_ids(5), max_new_tokens=30, past_key_values=cache)
+        assert ("predefined maximum length" in caplog.text) != streaming
+    logging.getLogger("transformers").removeHandler(caplog.handler)
+
+
+def test_crop_goes_back_64_tokens_in_every_row_or_in_none():
+    model, ids = small_model(), random_ids(200, rows=2)
+    mask = torch.ones_like(ids)
+    mask[0, 150:170] = 0
+    cache = SinkwellCache(model, window=16)
+    expected = model(ids, attention_mask=mask, past_key_values=cache).logits
+    with pytest.raises(sw.ArgumentError, match="only 64"):
+        cache.crop(-65)
+    cache.crop(0)
+    assert cache.get_seq_length() == 200
+    cache.crop(torch.tensor(-64))
+    again = model(ids[:, 136:], attention_mask=mask, past_key_values=cache).logits
+    assert_close(again, expected[:, 136:])
+
+
+def test_a_deep_copy_is_a_fork_and_reset_empties():
+    model, ids = small_model(), random_ids(70)
+    cache = SinkwellCache(model)
+    model(ids[:, :64], past_key_values=cache)
+    held = cache.bytes_in_use
+    twin = copy.deepcopy(cache)
+    cache.reset()
+    assert (cache.get_seq_length(), twin.bytes_in_use) == (0, held)
+    assert_close(model(ids[:, 64:], past_key_values=twin).logits, model(ids).logits[:, 64:])

@@ -1,0 +1,119 @@
+"""What a SinkwellCache does to its model, and what happens when a call goes wrong."""
+
+import copy
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import sinkwell as sw
+from models import assert_close, random_ids, small_model
+from sinkwell.transformers import SinkwellCache
+
+
+def test_the_model_stays_stock_for_other_calls_and_is_restored_with_its_last_cache():
+    model, ids = small_model(), random_ids(30)
+    before = model(ids).logits
+    cache = SinkwellCache(model, window=8)
+    model(ids, past_key_values=cache)
+    assert torch.equal(model(ids).logits, before)
+    assert torch.equal(copy.deepcopy(model)(ids).logits, before)
+    del cache
+    gc.collect()
+    assert "forward" not in vars(model.model)
+    assert not model.model.rotary_emb._forward_hooks
+    assert model.config._attn_implementation == "eager"
+
+
+def test_the_registered_attention_works_with_its_cache_and_says_so_without():
+    model, ids = small_model(), random_ids(30)
+    expected = model(ids).logits
+    model.set_attn_implementation("sinkwell")
+    with pytest.raises(sw.StateError, match="past_key_values=SinkwellCache"):
+        model(ids)
+    assert_close(model(ids, past_key_values=SinkwellCache(model)).logits, expected)
+
+
+def test_a_cache_is_refused_by_another_model():
+    one, other = small_model(), small_model()
+    cache = SinkwellCache(one)
+    with pytest.raises(sw.StateError, match="this very model"):
+        other(random_ids(5), past_key_values=cache)
+    own = SinkwellCache(other)
+    with pytest.raises(sw.ArgumentError, match="another model"):
+        other(random_ids(5), past_key_values=cache)
+    assert cache.get_seq_length() == own.get_seq_length() == 0
+
+
+def test_caches_with_different_policies_run_on_one_model_from_several_threads():
+    model, ids = small_model(), random_ids(200)
+
+    def read(window):
+        cache = SinkwellCache(model, window=window, max_forward=3)
+        return model(ids, past_key_values=cache).logits
+
+    windows = [None, 8, None, 20]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(read, windows)), [read(window) for window in windows])
+    assert model.config._attn_implementation == "eager"
+
+
+def test_ctrl_c_keeps_the_chunks_before_it_and_nothing_of_its_own():
+    model, ids = small_model(), random_ids(30)
+    cache = SinkwellCache(model, max_forward=10)
+
+    def interrupt(*_):
+        if cache.get_seq_length() == 20:
+            raise KeyboardInterrupt
+
+    hook = model.model.norm.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model(ids, past_key_values=cache)
+    hook.remove()
+    assert_close(model(ids[:, 20:], past_key_values=cache).logits, model(ids).logits[:, 20:])
+
+
+def test_keys_changed_between_the_cache_and_attention_are_refused():
+    model = small_model()
+    cache = SinkwellCache(model)
+    update = cache.update
+    cache.update = lambda *args, **kwargs: tuple(2 * x for x in update(*args, **kwargs))
+    with pytest.raises(sw.StateError, match="LlamaAttention does not attend over"):
+        model(random_ids(5), past_key_values=cache)
+
+
+def test_forward_works_with_gradients_on_but_training_is_refused():
+    model, ids = small_model("gpt2"), random_ids(20)
+    with torch.enable_grad():
+        loss = model(ids, labels=ids, past_key_values=SinkwellCache(model)).loss
+        assert_close(loss, model(ids, labels=ids).loss)
+        with pytest.raises(sw.StateError, match="no backward"):
+            loss.backward()
+    with pytest.raises(sw.ArgumentError, match="dropout"):
+        model.train()(ids, past_key_values=SinkwellCache(model))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ({"output_attentions": True}, "output_attentions=True"),
+        ({"use_cache": False}, "use_cache=False"),
+        ({"is_causal": False}, "is_causal=False"),
+        ({"encoder_hidden_states": torch.zeros(1, 3, 48)}, "encoder_hidden_states"),
+        ({"position_ids": torch.tensor([[5, 6, 0]])}, "at 0, but it comes at 7"),
+        ({"attention_mask": torch.ones(1, 1, 3, 8)}, "must be a padding mask"),
+        ({"attention_mask": torch.tensor([[0] + [1] * 7])}, "earlier columns"),
+        ({"attention_mask": torch.tensor([[1] * 5 + [0] * 3])}, "whole input as padding"),
+        ({"input_ids": random_ids(3, rows=2)}, "has 2 rows, but the cache holds 1"),
+        ({"input_ids": random_ids(0)}, "not be empty"),
+        ({"input_ids": random_ids(252)}, "learned only 256 positions"),
+    ],
+)
+def test_a_call_that_cannot_be_honoured_is_refused_before_anything_is_stored(call, words):
+    model = small_model("gpt2")
+    cache = SinkwellCache(model, max_forward=2)
+    model(random_ids(5), past_key_values=cache)
+    with pytest.raises(sw.ArgumentError, match=words):
+        model(**{"input_ids": random_ids(3), **call}, past_key_values=cache)
+    assert cache.get_seq_length() == 5
