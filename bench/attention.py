@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from limits import Limits
-from workloads import DTYPES, SDPA_SETTINGS, WORKLOADS, Call, Inputs, sinkwell_call
 
 import sinkwell as sw
+from limits import Limits
+from workloads import DTYPES, SDPA_SETTINGS, WORKLOADS, Call, Inputs, sinkwell_call
 
 Measure = Callable[[], float]
 # OpenMP's threads spin for some milliseconds after a call, and would slow whatever is timed next.

@@ -109,7 +109,9 @@ def sdpa_call(inputs: Inputs, dtype: torch.dtype, folded: bool) -> Call:
 
 # PyTorch may use any dtype, float32 included, and fold each group of heads into the query axis.
 SDPA_SETTINGS = {
-    f"{name}, {'folded' if folded else 'enable_gqa'}": partial(sdpa_call, dtype=dtype, folded=folded)
+    f"{name}, {'folded' if folded else 'enable_gqa'}": partial(
+        sdpa_call, dtype=dtype, folded=folded
+    )
     for name, dtype in DTYPES.items()
     for folded in (False, True)
 }

@@ -1,0 +1,72 @@
+# Everything is installed into .venv and built in build/.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+SOURCES := pyproject.toml CMakeLists.txt \
+  $(shell find include src python -name __pycache__ -prune -o -type f -print)
+CPP_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
+CONFIGURE = $(BIN)/cmake -S . -G Ninja -DSINKWELL_DEVELOP=ON --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
+CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
+# clang-tidy comes without omp.h. It borrows GCC's, less an argument that only GCC understands.
+TIDY = $(BIN)/clang-tidy --quiet -p build/lint '--extra-arg=-D__malloc__(...)=__malloc__' \
+  --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+
+.PHONY: demo test test-cpp test-python test-sanitized lint format bench clean
+.NOTPARALLEL:
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: test-cpp test-python
+
+test-cpp: .venv/tools
+	$(CONFIGURE) -B build/release
+	$(BIN)/cmake --build build/release
+	$(CTEST) build/release
+
+test-python: .venv/installed .venv/tools
+	$(BIN)/pytest -q
+
+# Without OpenMP, so that the library's own threads are tested too.
+test-sanitized: .venv/tools
+	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
+	  -DCMAKE_CXX_FLAGS='$(SANITIZE)'
+	$(BIN)/cmake --build build/sanitized
+	$(CTEST) build/sanitized
+
+lint: .venv/installed .venv/tools
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/python tools/check_includes.py
+	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
+	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY)
+
+format: .venv/tools
+	@$(BIN)/clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+bench: .venv/installed .venv/tools
+	$(CONFIGURE) -B build/release
+	$(BIN)/cmake --build build/release --target sinkwell_limits
+	$(BIN)/python bench/attention.py build/release/bench/libsinkwell_limits.so $(ARGS)
+
+clean:
+	rm -rf build .venv
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(SOURCES) | $(BIN)/pip
+	$(BIN)/pip install '.[transformers]'
+	touch $@
+
+.venv/tools: tools/requirements.txt tools/get_googletest.sh | $(BIN)/pip
+	$(BIN)/pip install --quiet -r tools/requirements.txt
+	sh tools/get_googletest.sh .venv/googletest
+	touch $@

@@ -1,0 +1,44 @@
+"""Checks that includes point one way: attention -> {cache, kernels} -> core -> public headers."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PARTS = {"sinkwell", *(path.name for path in (ROOT / "src").iterdir() if path.is_dir())}
+# For each folder, the parts that its files may include. A folder not listed here may include none.
+ALLOWED = {
+    "include/sinkwell": {"sinkwell"},
+    "src/core": {"sinkwell", "core"},
+    "src/cache": {"sinkwell", "core", "cache"},
+    "src/kernels": {"sinkwell", "core", "kernels"},
+    "src/attention": {"sinkwell", "core", "cache", "kernels", "attention"},
+    "python/binding": {"sinkwell"},
+    "examples": {"sinkwell"},
+}
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+
+
+def violations(path: Path) -> Iterator[str]:
+    folder = "/".join(path.parent.parts[:2])
+    for target in INCLUDE.findall((ROOT / path).read_text()):
+        part = target.split("/")[0]
+        if ".." in target or (part in PARTS and part not in ALLOWED.get(folder, ())):
+            yield f"{path}: {folder} may not include {target}"
+
+
+def main() -> int:
+    files = [
+        path.relative_to(ROOT)
+        for top in ("include", "src", "python", "examples")
+        for path in (ROOT / top).rglob("*")
+        if path.suffix in (".h", ".cpp")
+    ]
+    found = [line for path in sorted(files) for line in violations(path)]
+    print("\n".join(found) or f"includes point one way in {len(files)} files")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
