@@ -9,16 +9,29 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 class Lookahead {
  public:
   Lookahead(const std::byte* next, const std::byte* after_next, Index tile_bytes)
-      : runs_{next + tile_bytes / 2, after_next} {}
+      : one_(next + tile_bytes / 2), other_(after_next) {}
 
-  /// `progress` is how many bytes of the present tile have been read.
-  SINKWELL_INLINE void fetch(std::size_t progress) const {
+  /// Where it stands once `bytes` of the present tile have been read.
+  [[nodiscard]] SINKWELL_INLINE Lookahead after(Index bytes) const {
+    Lookahead later = *this;
+    later.one_ += bytes / 2;
+    later.other_ += bytes / 2;
+    return later;
+  }
+
+  template <Index Bytes>
+  SINKWELL_INLINE void fetch() {
     constexpr int kIntoSecondLevel = 2;
-    __builtin_prefetch(runs_[progress / kCacheLine % 2] + progress / 2, 0, kIntoSecondLevel);
+    SINKWELL_UNROLL
+    for (Index byte = 0; byte < Bytes; byte += kCacheLine) {
+      __builtin_prefetch(one_, 0, kIntoSecondLevel);
+      one_ = std::exchange(other_, one_ + std::min(Bytes, kCacheLine));
+    }
   }
 
  private:
-  std::array<const std::byte*, 2> runs_;
+  const std::byte* one_;
+  const std::byte* other_;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -40,8 +40,17 @@ class RegisterBlock {
     const Index first = strip * product.strip_bytes;
     const auto [begin, end] = product.depth;
     if (begin % kGroup != 0) add(block, product, first, begin / kGroup, Words{} + 0xffff0000U);
-    for (Index group = ceil_div(begin, kGroup); group < end / kGroup; ++group) {
-      add(block, product, first, group, ~Words{});
+    const Range whole{ceil_div(begin, kGroup), end / kGroup};
+    if (product.lookahead == nullptr) {
+      for (Index group = whole.begin; group < whole.end; ++group) {
+        add(block, product, first, group, ~Words{});
+      }
+    } else {
+      Lookahead lookahead = product.lookahead->after(product.offset_in_tile + first);
+      for (Index group = whole.begin; group < whole.end; ++group) {
+        lookahead.fetch<kVectors * kVectorBytes>();
+        add(block, product, first, group, ~Words{});
+      }
     }
     if (end % kGroup != 0) add(block, product, first, end / kGroup, Words{} + 0x0000ffffU);
 
@@ -62,13 +71,6 @@ class RegisterBlock {
 
   static SINKWELL_INLINE void add(Sums& block, const Product& product, Index first, Index group,
                                   Words keep) {
-    if (product.lookahead != nullptr) {
-      const Index progress = product.offset_in_tile + first + group * kVectors * kVectorBytes;
-      SINKWELL_UNROLL
-      for (Index byte = 0; byte < kVectors * kVectorBytes; byte += kCacheLine) {
-        product.lookahead->fetch(progress + byte);
-      }
-    }
     const Index at = first + group * kPerStrip * kVectorBytes;
     SINKWELL_UNROLL
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
