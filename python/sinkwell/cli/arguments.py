@@ -14,6 +14,7 @@ DEFAULT_WINDOW = 1020
 OWN_LAYERS = "none"
 TYPES = ("f32", "f16", "bf16")
 LONG_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 LARGEST_COUNT = 2**40
 
 
@@ -48,6 +49,14 @@ def _number(least: float, most: float) -> Callable[[str], float]:
         return value
 
     return parse
+
+
+def _image(text: str) -> Path:
+    if Path(text).suffix.lower() not in IMAGE_FORMATS:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} must end in one of {', '.join(IMAGE_FORMATS)}. Put FILE before --plot"
+        )
+    return Path(text)
 
 
 def _type_name(text: str) -> str:
@@ -97,7 +106,7 @@ def _add_perplexity(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=_count(2), metavar="N", help="stop after this many tokens")
     add(
         "--plot",
-        type=Path,
+        type=_image,
         nargs="?",
         const=Path("perplexity.png"),
         metavar="IMAGE",

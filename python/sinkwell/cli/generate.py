@@ -88,6 +88,8 @@ def run(args: argparse.Namespace) -> None:
     prompt, options = _prompt(args), _sampling(args)
     model, policy = load_from_flags(args)
     ids = _prompt_ids(model, prompt, args.chat)
+    if len(ids) == 0:
+        raise ArgumentError("the model's tokenizer finds no tokens in the prompt.")
     model.check_length(len(ids) + args.max_new_tokens - 1, "Lower --max-new-tokens")
     cache = model.new_cache(policy)
     for _ in read(model, cache, ids[:-1], "reading", logits=False):

@@ -108,6 +108,8 @@ def load_model(
         raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
     if not tokenizer("a", add_special_tokens=False).input_ids:
         raise ArgumentError(f"cannot load the model {name}: it has no tokenizer files.")
+    if tokenizer.vocab_size > network.get_input_embeddings().num_embeddings:
+        raise ArgumentError(f"cannot load the model {name}: its tokenizer has too many tokens.")
     return Model(network, tokenizer, storage)
 
 

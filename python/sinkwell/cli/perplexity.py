@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     model, policy = load_from_flags(args)
     ids = tokenise(model.tokenizer, text, args.max_tokens)
     if len(ids) < 2:
-        raise ArgumentError(f"{args.file} is a single token, and perplexity needs at least two.")
+        raise ArgumentError(f"{args.file} is too short: perplexity needs at least two tokens.")
     model.check_length(len(ids) - 1, "Set --max-tokens")
 
     runs = {policy: len(ids), **(_comparisons(model, policy, len(ids)) if args.plot else {})}

@@ -10,14 +10,11 @@ from .._errors import ArgumentError
 from .reading import Reading
 from .terminal import one_line
 
-FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 POINTS = 64
 
 
 def check_target(path: Path) -> None:
     """Refuses now what would otherwise fail after minutes of reading."""
-    if path.suffix.lower() not in FORMATS:
-        raise ArgumentError(f"--plot {path} must end in one of {', '.join(FORMATS)}.")
     if not path.parent.is_dir():
         raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -39,7 +36,7 @@ def draw(readings: list[Reading], title: str, context_length: int, path: Path) -
         loss.axvline(context_length, color="grey", linestyle=":", label="trained context length")
         memory.axvline(context_length, color="grey", linestyle=":")
     loss.set_title(one_line(title), parse_math=False)
-    loss.set(ylabel=f"loss (nats, mean of {run:,} tokens)", ylim=(0, None))
+    loss.set(ylabel=f"loss (nats, mean of {run:,} tokens)")
     loss.legend()
     memory.set(xlabel="position (tokens)", ylabel="cache (MiB)", xlim=(0, None), ylim=(0, None))
     for axes in (loss, memory):

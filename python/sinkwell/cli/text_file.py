@@ -26,6 +26,12 @@ SIGNATURES = {
 MOST_ACCENTS = 0.3
 # Windows-1252 is Latin-1 with printable characters, such as curly quotes, in place of controls.
 WESTERN = "cp1252"
+# Control characters that are not layout, escape sequences or an end-of-file mark.
+BINARY_CONTROLS = [chr(code) for code in range(32) if chr(code) not in "\t\n\v\f\r\x1a\x1b"]
+MOST_CONTROLS = 0.1
+# What Latin-1 rarely forms by chance when read as UTF-8: an accented letter, punctuation such as a
+# curly quote, or two characters in a row. "ß«" is valid UTF-8, but is none of these.
+SURELY_UTF8 = re.compile("[\xa0-\xff\u2000-\u206f]|[^\0-\x7f]{2}")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -44,8 +50,10 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             f"{path} is not valid {chosen} at byte {getattr(error, 'start', 0)}. "
             "Repair it, or name its encoding with --encoding."
         ) from None
-    if "\0" in text:
-        raise FormatError(f"{path} holds NUL bytes, so it is not text, or needs --encoding.")
+    if "\0" in text or sum(map(text.count, BINARY_CONTROLS)) > MOST_CONTROLS * len(text):
+        raise FormatError(
+            f"{path} holds NUL or other control bytes, so it is not text, or needs --encoding."
+        )
     # The last of these is the end-of-file mark of DOS tools.
     text = re.sub("\r+\n|\r", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
     if not text.strip():
@@ -66,12 +74,11 @@ def _detect(path: Path, data: bytes) -> str:
     if b"\0" in data:
         return _wide_encoding(data) or "latin-1"  # which decodes anything, to be refused for NULs
     readable = data.decode("utf-8", "ignore")
-    if len(readable.encode()) == len(data):
-        return "utf-8"
-    beyond_ascii = len(data) - len(data.decode("ascii", "ignore"))
     unreadable = len(data) - len(readable.encode())
-    if beyond_ascii - unreadable >= unreadable:
-        return "utf-8"  # damaged, and decoding will say where
+    cut_in_punctuation = unreadable == 2 and data.endswith(b"\xe2\x80")
+    if not unreadable or cut_in_punctuation or 3 * len(SURELY_UTF8.findall(readable)) > unreadable:
+        return "utf-8"  # if it is damaged, decoding will say where
+    beyond_ascii = len(data) - len(data.decode("ascii", "ignore"))
     if beyond_ascii > max(8, MOST_ACCENTS * len(data)):
         raise FormatError(
             f"{path} is neither UTF-8 nor Latin-1. Name its encoding with --encoding."

@@ -7,23 +7,32 @@ import torch
 
 # A tokenizer needs hundreds of bytes for each character that it is given at once.
 PIECE = 1 << 16
-# Characters on either side of a piece, so that its edges are cut as they are in the whole text.
+# Characters on either side of a cut that are enough to tell how it would be tokenised.
 MARGIN = 1 << 10
+CUTS_TO_TRY = 64
 
 
 def tokenise(tokenizer: Any, text: str, limit: int | None = None) -> torch.Tensor:
     """The first `limit` ids of `text`, after the start token if the tokenizer adds one."""
+
+    def encode(start: int, end: int) -> list[int]:
+        return list(tokenizer(text[max(0, start) : end], add_special_tokens=False).input_ids)
+
+    def is_between_tokens(cut: int) -> bool:
+        before = encode(cut - MARGIN, cut)
+        return encode(cut - MARGIN, cut + MARGIN)[: len(before)] == before
+
+    def next_cut(start: int) -> int:
+        for near in range(start + PIECE, len(text), PIECE):
+            for cut in filter(is_between_tokens, range(near, near + CUTS_TO_TRY)):
+                return cut
+        return len(text)
+
     ids = array("q", [i for i in tokenizer("").input_ids[:1] if i == tokenizer.bos_token_id])
-    for start in range(0, len(text), PIECE):
-        left = max(0, start - MARGIN)
-        piece = tokenizer(
-            text[left : start + PIECE + MARGIN],
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-        )
-        spans = zip(piece.input_ids, piece.offset_mapping, strict=True)
-        # A token belongs to the piece in which it ends.
-        ids.extend(i for i, (_, end) in spans if start <= max(left + end - 1, left) < start + PIECE)
-        if limit is not None and len(ids) >= limit:
-            break
+    start = 0
+    while start < len(text) and (limit is None or len(ids) < limit):
+        # With the text before it, so that the piece is not taken for the start of a text.
+        end = next_cut(start)
+        ids.extend(encode(start - MARGIN, end)[len(encode(start - MARGIN, start)) :])
+        start = end
     return torch.frombuffer(ids, dtype=torch.int64)[:limit] if ids else torch.zeros(0).long()

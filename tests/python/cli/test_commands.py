@@ -105,6 +105,7 @@ def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, wor
         ("generate hi --model gpt2 --window 8", "--no-streaming"),
         ("generate hi --model gpt2 --max-new-tokens 300", "learned only 256"),
         ("generate hi --window none --sink-tokens 4", "needs a window"),
+        ("generate \x04 --model llama", "no tokens in the prompt"),
         ("perplexity empty", "empty is empty"),
         ("perplexity missing\x1b[2J", "cannot read missing\\x1b[2J"),
         ("perplexity llama", "Is a directory"),
@@ -126,6 +127,11 @@ def test_tokenising_in_pieces_gives_the_ids_of_the_whole(tokenizer, monkeypatch)
     text = TEXT + " 日本語のテキスト 🙂" * 40
     assert tokens.tokenise(tokenizer, text).tolist() == tokenizer(text).input_ids
     assert tokens.tokenise(tokenizer, text, 50).tolist() == tokenizer(text).input_ids[:50]
+
+
+def test_tokenising_loses_nothing_of_a_run_that_is_longer_than_a_piece(tokenizer):
+    text = "x " + "=" * 140_000 + " " * 70_000 + "y"
+    assert tokenizer.decode(tokens.tokenise(tokenizer, text)) == text
 
 
 def test_python_dash_m_runs_the_command_line():

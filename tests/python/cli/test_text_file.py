@@ -42,6 +42,11 @@ def test_guessing_latin_1_is_announced(read, capsys):
     assert "reading it as Latin-1" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("text", ["»Ich weiß«. »Groß«", "«CAFÉ» and «THÉ»", "„ich weiß“ und"])
+def test_latin_1_that_is_partly_valid_utf_8_by_chance_is_still_latin_1(read, text):
+    assert read(text.encode("cp1252")) == text
+
+
 def test_another_script_needs_its_encoding_named(read):
     text = "Все счастливые семьи похожи друг на друга"  # noqa: RUF001
     with pytest.raises(sw.FormatError, match="--encoding"):
@@ -58,7 +63,9 @@ def test_another_script_needs_its_encoding_named(read):
         (codecs.BOM_UTF8 + b" \r\n", "is empty"),
         ("naïve café é".encode()[:-1], "not valid utf-8 at byte 13"),
         (TEXT.encode("utf-16")[:-1], "not valid utf-16"),
-        (bytes(range(256)), "NUL bytes"),
+        (bytes(range(256)), "control bytes"),
+        ("Привет".encode("utf-16-le"), "control bytes"),
+        ("cut off “".encode()[:-1], "not valid utf-8 at byte 8"),
         (gzip.compress(b"text"), "gzip"),
         (b"%PDF-1.7", "a PDF"),
     ],
