@@ -26,6 +26,8 @@ class OpenChunk:
     step: Step
     # Whether sinkwell rotates queries and keys in the model's place.
     rotates: bool
+    # The largest position of the whole input that the chunk is part of.
+    last_position: int
     # The layer, keys and values of an update that attention has not consumed yet.
     pending: tuple[int, torch.Tensor, torch.Tensor] | None = None
 

@@ -1,6 +1,5 @@
 """The cache object that transformers is given."""
 
-import copy
 import operator
 from collections.abc import Callable
 from typing import Any, Self
@@ -15,7 +14,7 @@ from .._errors import ArgumentError
 from .._layer import Storage
 from ._attention import note_update
 from ._batch import Batch
-from ._chunks import run_in_chunks
+from ._chunks import hidden_states, run_in_chunks
 from ._inputs import checked_inputs
 from ._layout import decoder_of, learned_positions, plan_layers
 from ._reminder import streamed
@@ -56,6 +55,8 @@ class _LayerView(CacheLayerMixin):
 
 class SinkwellCache(HostCache, Guest):
     """Goes into `generate` or `forward` as `past_key_values`, and makes them attend with sinkwell.
+
+    Later releases of transformers call that argument `cache`. Both names work.
 
     Args:
         model: A loaded model on the CPU. With any other cache it behaves as before.
@@ -139,11 +140,15 @@ class SinkwellCache(HostCache, Guest):
     def batch_repeat_interleave(self, repeats: int) -> None:
         self.batch_select_indices(torch.arange(len(self._batch.rows)).repeat_interleave(repeats))
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+    def __copy__(self) -> Self:
         """A fork for the same model, in the same pool."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
         twin._adopt(self._batch.select(range(len(self._batch.rows))), len(self.layers))
         return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"SinkwellCache({self._batch.columns} tokens seen, {self.bytes_in_use} bytes)"
@@ -151,13 +156,12 @@ class SinkwellCache(HostCache, Guest):
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if decoder is not self._decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
-        as_dict = arguments.pop("return_dict", None)
+        as_dict = arguments.pop("return_dict", decoder.config.return_dict)
         inputs = checked_inputs(arguments, decoder.config, self._batch, learned_positions(decoder))
         output = run_in_chunks(forward, inputs, self._batch, self._max_forward, self._rotates)
         streamed.set(self._rotates)
         if torch.is_grad_enabled():
             sources = [*decoder.parameters(), *inputs.per_token.values()]
-            for state in (output.last_hidden_state, *(output.hidden_states or ())):
-                if state is not None:
-                    forbid_backward(state, sources)
+            for state in hidden_states(output):
+                forbid_backward(state, sources)
         return output.to_tuple() if as_dict is False else output

@@ -15,31 +15,46 @@ def run_in_chunks(
     forward: Callable[..., Any], inputs: Inputs, batch: Batch, max_forward: int, rotates: bool
 ) -> Any:
     """The decoder's output for the whole input, with zeros where there was padding."""
-    output = None
-    states: list[torch.Tensor | None] = []
-    for start in range(0, inputs.is_token.shape[1], max_forward):
-        columns = slice(start, start + max_forward)
-        is_token = inputs.is_token[:, columns]
+    last_position = int(inputs.per_token["position_ids"].max())
+
+    def run(batch: Batch, columns: slice, is_token: torch.Tensor) -> Any:
         packed = {name: t[:, columns][is_token][None] for name, t in inputs.per_token.items()}
         with batch.step(is_token) as step:
             if step is None:
-                continue
-            token = open_chunk.set(OpenChunk(step, rotates))
+                return None
+            token = open_chunk.set(OpenChunk(step, rotates, last_position))
             try:
-                output = forward(**packed, **inputs.passed_on, use_cache=True, return_dict=True)
+                return forward(**packed, **inputs.passed_on, use_cache=True, return_dict=True)
             finally:
                 open_chunk.reset(token)
-        parts = (output.last_hidden_state, *(output.hidden_states or ()))
-        states = states or [
-            None if part is None else part.new_zeros(*inputs.is_token.shape, part.shape[-1])
-            for part in parts
-        ]
-        for state, part in zip(states, parts, strict=True):
-            if state is not None:
-                state[:, columns][is_token] = part[0]
 
-    assert output is not None  # checked_inputs refuses an input that is all padding
-    output.last_hidden_state = states[0]
+    whole = None
+    for start in range(0, inputs.is_token.shape[1], max_forward):
+        columns = slice(start, start + max_forward)
+        is_token = inputs.is_token[:, columns]
+        if (part := run(batch, columns, is_token)) is not None:
+            whole = _zeros_like(part, inputs.is_token.shape) if whole is None else whole
+            for state, packed in zip(hidden_states(whole), hidden_states(part), strict=True):
+                state[:, columns][is_token] = packed[0]
+    if whole is None:
+        # All was padding. One column, in sequences that are thrown away, shows the output's form.
+        sample = run(Batch(batch.pool), slice(1), ~inputs.is_token[:, :1])
+        whole = _zeros_like(sample, inputs.is_token.shape)
+    return whole
+
+
+def hidden_states(output: Any) -> list[torch.Tensor]:
+    states = (output.last_hidden_state, *(output.hidden_states or ()))
+    return [state for state in states if state is not None]
+
+
+def _zeros_like(output: Any, shape: torch.Size) -> Any:
+    """An output of the same form for [rows, columns]."""
+
+    def zeros(state: torch.Tensor | None) -> torch.Tensor | None:
+        return None if state is None else state.new_zeros(*shape, state.shape[-1])
+
+    fields = {**output, "last_hidden_state": zeros(output.last_hidden_state)}
     if output.hidden_states is not None:
-        output.hidden_states = tuple(states[1:])
-    return output
+        fields["hidden_states"] = tuple(map(zeros, output.hidden_states))
+    return type(output)(**fields)

@@ -34,7 +34,7 @@ def checked_inputs(
     shape = _shape(per_token)
     lengths = batch.lengths(shape[0])
     is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
-    positions = lengths[:, None] + is_token.cumsum(1) - 1
+    positions = (lengths[:, None] + is_token.cumsum(1) - 1).clamp(min=0)
     if "position_ids" in given:
         _check_positions(given["position_ids"], positions, is_token)
     if max_positions is not None and positions.max() >= max_positions:
@@ -90,8 +90,6 @@ def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tenso
             "SinkwellCache: attention_mask changes the padding of earlier columns. "
             "Tokens cannot be hidden once they are cached."
         )
-    if not is_token[:, seen:].any():
-        raise ArgumentError("SinkwellCache: attention_mask marks the whole input as padding.")
     return is_token[:, seen:]
 
 

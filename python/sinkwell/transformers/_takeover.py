@@ -15,14 +15,15 @@ from typing import Any
 
 import torch
 
-from ._attention import NAME, open_chunk
+from ._attention import NAME
 from ._reminder import streamed
+from ._rotary import hook_rotary
 
 # transformers has called the argument both.
 CACHE_ARGUMENTS = ("cache", "past_key_values")
 
 # Reentrant, because the collector may finalise a cache at any point.
-_lock = threading.RLock()
+_lock = threading.Condition(threading.RLock())
 
 
 def cache_argument(module: torch.nn.Module) -> str:
@@ -47,27 +48,18 @@ def attach(decoder: Any, guest: Guest) -> None:
     weakref.finalize(guest, takeover.dismiss)
 
 
-def _keep_unrotated(module: object, inputs: object, angles: Any) -> Any:
-    """Makes the model's RoPE the identity while sinkwell does the rotating."""
-    chunk = open_chunk.get()
-    if chunk is None or not chunk.rotates:
-        return None
-    cos, sin = angles
-    return torch.ones_like(cos), torch.zeros_like(sin)
-
-
 class Takeover:
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder
         self._guests = 0
         self._running = 0
+        self._switched = False
         self._own_attention = None
         self._was_patched = "forward" in decoder.__dict__
         self.__wrapped__ = decoder.forward
         self._parameters = list(inspect.signature(decoder.forward).parameters)
         self._cache_argument = cache_argument(decoder)
-        rotary = getattr(decoder, "rotary_emb", None)
-        self._hook = rotary and rotary.register_forward_hook(_keep_unrotated)
+        self._hooks = hook_rotary(decoder)
         decoder.forward = decoder._sinkwell_takeover = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -75,11 +67,12 @@ class Takeover:
         for name in CACHE_ARGUMENTS:
             if isinstance(arguments.get(name), Guest):
                 guest = arguments.pop(name)
-                with self._sinkwell_attention():
+                with self._attention(switched=True):
                     forward = partial(self.__wrapped__, **{self._cache_argument: guest})
                     return guest._run(self._decoder, forward, arguments)
         streamed.set(False)
-        return self.__wrapped__(*args, **kwargs)
+        with self._attention(switched=False):
+            return self.__wrapped__(*args, **kwargs)
 
     def admit(self) -> None:
         self._guests += 1
@@ -93,22 +86,29 @@ class Takeover:
             del self._decoder.forward, self._decoder._sinkwell_takeover
             if self._was_patched:
                 self._decoder.forward = self.__wrapped__
-            if self._hook:
-                self._hook.remove()
+            for hook in self._hooks:
+                hook.remove()
 
     @contextmanager
-    def _sinkwell_attention(self) -> Iterator[None]:
-        """Selects sinkwell's attention until the last call that is running ends."""
+    def _attention(self, *, switched: bool) -> Iterator[None]:
+        """Holds the model on sinkwell's attention, or on its own.
+
+        The choice lives in the config, which threads share. So calls that need the same attention
+        run together, and the others wait.
+        """
         config = self._decoder.config
         with _lock:
+            _lock.wait_for(lambda: self._running == 0 or self._switched == switched)
             if self._running == 0:
-                self._own_attention = config._attn_implementation
+                self._own_attention, self._switched = config._attn_implementation, switched
             self._running += 1
         try:
-            config._attn_implementation = NAME
+            if switched:
+                config._attn_implementation = NAME
             yield
         finally:
             with _lock:
                 self._running -= 1
-                if self._running == 0:
+                if self._running == 0 and switched:
                     config._attn_implementation = self._own_attention
+                _lock.notify_all()

@@ -22,7 +22,7 @@ from sinkwell.transformers import SinkwellCache
 def test_generate_gives_stock_text_for_a_left_padded_batch(model_type, mode):
     model, ids = small_model(model_type), random_ids(30, rows=2)
     mask = torch.ones_like(ids)
-    mask[0, :11] = 0
+    mask[:, :8] = mask[0, :11] = 0
 
     def generate(**cache):
         torch.manual_seed(0)
@@ -80,12 +80,13 @@ def test_crop_goes_back_64_tokens_in_every_row_or_in_none():
     assert_close(again, expected[:, 136:])
 
 
-def test_a_deep_copy_is_a_fork_and_reset_empties():
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_a_fork_and_reset_empties(duplicate):
     model, ids = small_model(), random_ids(70)
     cache = SinkwellCache(model)
     model(ids[:, :64], past_key_values=cache)
     held = cache.bytes_in_use
-    twin = copy.deepcopy(cache)
+    twin = duplicate(cache)
     cache.reset()
     assert (cache.get_seq_length(), twin.bytes_in_use) == (0, held)
     assert_close(model(ids[:, 64:], past_key_values=twin).logits, model(ids).logits[:, 64:])

@@ -15,6 +15,8 @@ ROPES = [
     {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED},
 ]
 DYNAMIC = {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}}
+FACTORS = {"short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
+LONG = {"rope_parameters": {"rope_type": "longrope", **FACTORS, **SCALED}}
 
 
 def logits_in_pieces(model, cache, ids, piece):
@@ -39,6 +41,13 @@ def test_without_a_window_the_models_own_layers_are_followed(model_type, setting
     model, ids = small_model(model_type, **settings), random_ids(150, rows=2)
     found = logits_in_pieces(model, SinkwellCache(model, max_forward=37), ids, piece)
     assert_close(found, model(ids, use_cache=False).logits)
+
+
+@pytest.mark.parametrize("settings", [DYNAMIC, LONG])
+def test_chunks_do_not_change_a_rope_that_depends_on_the_length(settings):
+    model, ids = small_model(**settings), random_ids(400)
+    found = model(ids, past_key_values=SinkwellCache(model, max_forward=50)).logits
+    assert_close(found, small_model(**settings)(ids).logits)
 
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])

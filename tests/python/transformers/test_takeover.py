@@ -46,16 +46,20 @@ def test_a_cache_is_refused_by_another_model():
     assert cache.get_seq_length() == own.get_seq_length() == 0
 
 
-def test_caches_with_different_policies_run_on_one_model_from_several_threads():
+def test_caches_with_different_policies_and_stock_calls_run_on_one_model_from_several_threads():
     model, ids = small_model(), random_ids(200)
 
     def read(window):
+        if window == "stock":
+            return [model(ids).logits for _ in range(20)]
         cache = SinkwellCache(model, window=window, max_forward=3)
         return model(ids, past_key_values=cache).logits
 
-    windows = [None, 8, None, 20]
+    windows = [None, 8, "stock", 20]
+    keeps_the_model_taken_over = SinkwellCache(model)
     with ThreadPoolExecutor(4) as pool:
         assert_close(list(pool.map(read, windows)), [read(window) for window in windows])
+    assert keeps_the_model_taken_over.get_seq_length() == 0
     assert model.config._attn_implementation == "eager"
 
 
@@ -104,7 +108,6 @@ def test_forward_works_with_gradients_on_but_training_is_refused():
         ({"position_ids": torch.tensor([[5, 6, 0]])}, "at 0, but it comes at 7"),
         ({"attention_mask": torch.ones(1, 1, 3, 8)}, "must be a padding mask"),
         ({"attention_mask": torch.tensor([[0] + [1] * 7])}, "earlier columns"),
-        ({"attention_mask": torch.tensor([[1] * 5 + [0] * 3])}, "whole input as padding"),
         ({"input_ids": random_ids(3, rows=2)}, "has 2 rows, but the cache holds 1"),
         ({"input_ids": random_ids(0)}, "not be empty"),
         ({"input_ids": random_ids(252)}, "learned only 256 positions"),
