@@ -5,7 +5,6 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from . import _core
-from ._errors import ArgumentError
 from ._frameworks import empty_like, export, is_torch, to_numpy
 
 Tensor = TypeVar("Tensor")
@@ -75,8 +74,10 @@ def attention(  # type: ignore[misc]
     rows = query.shape[:2]
     if out is None:
         out = empty_like(query, (*rows, _core.value_dim(step, layer)))
-    elif is_torch(out) and out.requires_grad:
-        raise ArgumentError("attention: out requires a gradient. Pass out.detach(), or no out.")
+    elif is_torch(out):
+        from ._autograd import note_overwrite
+
+        note_overwrite(out)
     lse = empty_like(query, rows, float32=True) if return_lse else None
     _core.attend(
         step,

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ._errors import StateError
+from ._errors import ArgumentError, StateError
 
 
 class _NoBackward(torch.autograd.Function):
@@ -25,3 +25,11 @@ def forbid_backward(result: torch.Tensor, sources: Iterable[object]) -> None:
         followed = [s for s in sources if isinstance(s, torch.Tensor) and s.requires_grad]
         if followed:
             _NoBackward.apply(result, *followed)
+
+
+def note_overwrite(out: torch.Tensor) -> None:
+    """Lets autograd notice, if it has saved `out` for some other operation."""
+    if out.requires_grad:
+        raise ArgumentError("attention: out requires a gradient. Pass out.detach(), or no out.")
+    if not out.is_inference():
+        torch.autograd.graph.increment_version(out)

@@ -1,6 +1,6 @@
 """What a layer stores and what its queries see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -29,7 +29,7 @@ class Rope:
     _: KW_ONLY
     dims: int | None = None
     interleaved: bool = False
-    frequencies: Iterable[float] | None = None
+    frequencies: Collection[float] | None = None
     magnitude: float = 1.0
 
     def __post_init__(self) -> None:

@@ -86,6 +86,20 @@ bool has_distinct_elements(const Tensor& tensor) {
   return true;
 }
 
+/// False for tensors that lie apart, and for different columns of one buffer of tokens.
+bool may_overlap(ConstTensor a, ConstTensor b) {
+  const auto apart = static_cast<Index>(reinterpret_cast<std::uintptr_t>(a.data) -
+                                        reinterpret_cast<std::uintptr_t>(b.data));
+  if (intersect(extent("out", a).shifted(apart), extent("query", b)).empty()) return false;
+  const Index period = std::abs(a.strides[0] * cpu::element_bytes(a.dtype));
+  if (period == 0 || period != std::abs(b.strides[0] * cpu::element_bytes(b.dtype))) return true;
+  a.shape[0] = b.shape[0] = 1;
+  const Range in_a = extent("out", a).shifted(apart);
+  const Range in_b = extent("query", b);
+  const Index gap = ((in_a.begin - in_b.begin) % period + period) % period;
+  return gap < in_b.size() || period - gap < in_a.size();
+}
+
 // Keys and values are stored before any output is written, and a row's query is read before its
 // own output. Only another row's query could be overwritten too soon.
 void check_overlap(const Tensor& out, const ConstTensor& query) {
@@ -95,10 +109,10 @@ void check_overlap(const Tensor& out, const ConstTensor& query) {
   }
   const bool in_place = out.data == query.data && out.dtype == query.dtype &&
                         out.shape == query.shape && out.strides == query.strides;
-  const auto apart = static_cast<Index>(reinterpret_cast<std::uintptr_t>(out.data) -
-                                        reinterpret_cast<std::uintptr_t>(query.data));
-  if (!in_place && !intersect(extent("out", out).shifted(apart), extent("query", query)).empty()) {
-    refuse("attention: out overlaps query. Give it memory of its own, or pass query itself.");
+  if (!in_place && may_overlap(out, query)) {
+    refuse(
+        "attention: out overlaps query, or is woven into it. Give it memory of its own, or pass "
+        "query itself.");
   }
 }
 

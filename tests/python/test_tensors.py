@@ -62,6 +62,23 @@ def test_read_only_broadcast_inputs_are_read_but_never_written():
         attend(q, k, threes, out=q)
 
 
+def test_out_may_be_other_columns_of_the_querys_buffer():
+    q, k, v = random_qkv()
+    fused = np.concatenate([q, q], 1)
+    with pytest.raises(sw.ArgumentError, match="out overlaps query"):
+        attend(fused[:, :4], k, v, out=fused[:, 3:7])
+    np.testing.assert_array_equal(attend(fused[:, :4], k, v, out=fused[:, 4:]), attend(q, k, v))
+
+
+def test_autograd_notices_that_out_was_overwritten():
+    q, k, v = map(torch.from_numpy, random_qkv())
+    out = torch.ones_like(q)
+    product = (out * torch.ones(1, requires_grad=True)).sum()
+    attend(q, k, v, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.backward()
+
+
 def test_the_output_has_the_values_size():
     q, k, v = random_qkv()
     layer = sw.Layer(2, 24, value_dim=5, values_in_keys=True, storage="f32")
