@@ -3,6 +3,7 @@
 import codecs
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 from .._errors import ArgumentError, FormatError
@@ -35,7 +36,7 @@ SURELY_UTF8 = re.compile("[\xa0-\xff\u2000-\u206f]|[^\0-\x7f]{2}")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """The file's text, with "\\n" for every line end and no byte-order mark."""
+    """The file's text, with "\\n" for every line end, composed accents and no byte-order mark."""
     try:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     except OSError as error:
@@ -61,7 +62,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     if chosen == WESTERN and not encoding:
         note = f"{path} is not UTF-8; reading it as Latin-1 (Windows-1252). --encoding overrides."
         print(one_line(note), file=sys.stderr)
-    return text
+    return unicodedata.normalize("NFC", text)
 
 
 def _detect(path: Path, data: bytes) -> str:

@@ -82,7 +82,8 @@ def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tenso
     if found != expected:
         raise ArgumentError(
             f"SinkwellCache: attention_mask is {found}, but must be a padding mask of shape "
-            f"{expected}: {seen} columns that the cache has seen, and {shape[1]} new ones."
+            f"{expected}: {seen} columns that the cache has seen, and {shape[1]} new ones. "
+            "For another text, use a new cache."
         )
     is_token: torch.Tensor = mask != 0
     if not torch.equal(is_token[:, :seen].sum(1), lengths):

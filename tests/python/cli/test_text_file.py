@@ -37,6 +37,10 @@ def test_a_file_reads_the_same_however_it_was_saved(read, mark, encoding, line_e
     assert read(mark + TEXT.replace("\n", line_end).encode(encoding)) == TEXT
 
 
+def test_accents_saved_apart_from_their_letters_are_composed(read):
+    assert read("Cafe\u0301".encode()) == "Caf\xe9"
+
+
 def test_guessing_latin_1_is_announced(read, capsys):
     assert read("Größe à".encode("latin-1")) == "Größe à"
     assert "reading it as Latin-1" in capsys.readouterr().err
