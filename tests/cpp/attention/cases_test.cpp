@@ -151,6 +151,23 @@ TEST_P(EachStorage, ARowWhoseLogitsAreAllMinusInfinityGivesZero) {
   EXPECT_EQ(result.lse[0], -std::numeric_limits<float>::infinity());
 }
 
+TEST_P(EachStorage, ThreadsThatSplitOneHeadsKeysGiveTheBitsOfOneThread) {
+  const Layer layer = small({.value_dim = 24, .sink_tokens = 4});
+  Cache cache({layer});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, random_tokens(layer, 1, 3200, random));
+  const Tokens last = random_tokens(layer, 12, 1, random);
+  const Options options{.sinks = std::vector<float>(12, 5)};
+  Results results;
+  for (const int threads : {1, 5}) {
+    set_threads(threads);
+    Step step = cache.step({{sequence, 1}});
+    results.push_back(attend(step, 0, last, options)[0]);
+  }
+  set_threads(std::nullopt);
+  EXPECT_TRUE(same_bits(std::span(results).first(1), std::span(results).last(1)));
+}
+
 TEST_P(EachStorage, RotationUsesPositionsAndNotSlots) {
   const Layer layer = small({.window = 8, .sink_tokens = 4, .rope = Rope{}});
   const Tokens tokens = random_tokens(layer, 2, 23, random);
