@@ -13,10 +13,10 @@
 namespace sinkwell {
 namespace {
 
-template <class Pointer>
-Pointer& unless_moved(Pointer& state, std::string_view handle) {
-  if (!state) refuse<StateError>("This ", handle, " has been moved from. Use the one it went to.");
-  return state;
+void require_state(const void* state, std::string_view handle) {
+  if (state == nullptr) {
+    refuse<StateError>("This ", handle, " has been moved from. Use the one it went to.");
+  }
 }
 
 }  // namespace
@@ -24,7 +24,8 @@ Pointer& unless_moved(Pointer& state, std::string_view handle) {
 Sequence::Sequence(std::shared_ptr<detail::SequenceState> state) : state_(std::move(state)) {}
 
 const std::shared_ptr<detail::SequenceState>& Sequence::state() const {
-  return unless_moved(state_, "Sequence");
+  require_state(state_.get(), "Sequence");
+  return state_;
 }
 
 std::int64_t Sequence::length() const {
@@ -64,7 +65,10 @@ Step::Step(Step&&) noexcept = default;
 Step& Step::operator=(Step&&) noexcept = default;
 Step::~Step() = default;
 
-detail::StepState& Step::state() const { return *unless_moved(state_, "Step"); }
+detail::StepState& Step::state() const {
+  require_state(state_.get(), "Step");
+  return *state_;
+}
 std::vector<std::int64_t> Step::positions() const { return state().positions(); }
 const Layer& Step::layer(std::int64_t index) const { return state().cache().layer(index).spec; }
 bool Step::is_open() const noexcept { return state_ && state_->is_open(); }
@@ -75,7 +79,8 @@ Cache::Cache(const std::vector<std::optional<Layer>>& layers, const CacheOptions
     : state_(std::make_shared<detail::CacheState>(layers, options)) {}
 
 const std::shared_ptr<detail::CacheState>& Cache::state() const {
-  return unless_moved(state_, "Cache");
+  require_state(state_.get(), "Cache");
+  return state_;
 }
 
 Sequence Cache::new_sequence() {
