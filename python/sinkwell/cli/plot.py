@@ -36,7 +36,7 @@ def draw(readings: list[Reading], title: str, context_length: int, path: Path) -
         loss.axvline(context_length, color="grey", linestyle=":", label="trained context length")
         memory.axvline(context_length, color="grey", linestyle=":")
     loss.set_title(one_line(title), parse_math=False)
-    loss.set(ylabel=f"loss (nats, mean of {run:,} tokens)")
+    loss.set(ylabel=f"loss (nats, mean of {run:,} tokens)", ylim=(0, None))
     loss.legend()
     memory.set(xlabel="position (tokens)", ylabel="cache (MiB)", xlim=(0, None), ylim=(0, None))
     for axes in (loss, memory):
