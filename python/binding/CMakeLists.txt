@@ -6,6 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   arguments.cpp attention.cpp cache.cpp errors.cpp layer.cpp module.cpp)
 target_link_libraries(_core PRIVATE sinkwell::sinkwell)
+if(TARGET nanobind-static)
+  target_compile_options(nanobind-static PRIVATE -w)  # its warnings are not ours to fix
+endif()
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION sinkwell)
 endif()
