@@ -22,11 +22,14 @@ add_library(sinkwell
   src/attention/checks.cpp
   src/attention/info.cpp
   src/attention/plan.cpp
+  src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/handles.cpp
   src/cache/page_list.cpp
   src/cache/page_pool.cpp
   src/cache/sequence_state.cpp
+  src/cache/sizing.cpp
+  src/cache/step_part.cpp
   src/cache/step_state.cpp
   src/core/layer.cpp
   src/core/parallel.cpp
@@ -34,12 +37,14 @@ add_library(sinkwell
   src/core/rotation.cpp
   src/core/thread_count.cpp
   src/core/thread_team.cpp
+  src/core/tree.cpp
   src/kernels/cpu/host_store.cpp
   src/kernels/cpu/isa/avx2.cpp
   src/kernels/cpu/isa/avx512.cpp
   src/kernels/cpu/isa/avx512bf16.cpp
   src/kernels/cpu/isa/portable.cpp
   src/kernels/cpu/kernel.cpp
+  src/kernels/cpu/page_format.cpp
   src/kernels/page_stores.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
 target_compile_features(sinkwell PUBLIC cxx_std_20)

@@ -3,14 +3,18 @@ find_package(GTest REQUIRED)
 add_executable(sinkwell_tests
   cpp/attention/cases_test.cpp
   cpp/attention/checks_test.cpp
+  cpp/attention/drafts_test.cpp
   cpp/attention/plan_test.cpp
   cpp/attention/property_test.cpp
+  cpp/cache/accept_test.cpp
   cpp/cache/memory_test.cpp
   cpp/cache/sequence_test.cpp
+  cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
   cpp/core/parallel_test.cpp
   cpp/core/process_test.cpp
   cpp/core/rule_test.cpp
+  cpp/dice.cpp
   cpp/driver.cpp
   cpp/kernels/accuracy_test.cpp
   cpp/kernels/host_store_test.cpp

@@ -5,24 +5,28 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "sinkwell/layer.h"
+#include "sinkwell/tree.h"
 
 namespace sinkwell {
+
+struct AttentionArgs;
+class Sequence;
 
 namespace detail {
 struct CacheState;
 class SequenceState;
 class StepState;
+const std::shared_ptr<SequenceState>& state_of(const Sequence& sequence);
 }  // namespace detail
-
-struct AttentionArgs;
 
 enum class Device : std::uint8_t { cpu };
 
 struct CacheOptions {
-  /// The most tokens that one sequence may bring to a step.
+  /// The most tokens or tree nodes that one sequence may bring to a step.
   std::optional<std::int64_t> max_forward = std::nullopt;
   /// A sequence can go back to this many tokens short of its longest committed length.
   std::int64_t rewind = 0;
@@ -53,7 +57,7 @@ class Sequence {
 
  private:
   friend class Cache;
-  friend class detail::StepState;
+  friend const std::shared_ptr<detail::SequenceState>& detail::state_of(const Sequence&);
   explicit Sequence(std::shared_ptr<detail::SequenceState> state);
   [[nodiscard]] const std::shared_ptr<detail::SequenceState>& state() const;
 
@@ -63,7 +67,8 @@ class Sequence {
 /// One sequence's part in a step.
 struct StepEntry {
   Sequence& sequence;
-  std::int64_t tokens = 0;
+  /// A count of tokens that follow one another, or a tree. Both take the same memory.
+  std::variant<std::int64_t, Tree> tokens = std::int64_t{0};
 };
 
 /// One forward pass: begun by `Cache::step`, attended layer by layer, then committed.
@@ -82,7 +87,14 @@ class Step {
   [[nodiscard]] const Layer& layer(std::int64_t index) const;
   /// False once committed or aborted.
   [[nodiscard]] bool is_open() const noexcept;
-  /// Makes the tokens part of their sequences. Every layer that stores must have been attended.
+  /// Has `commit` keep only the first `tokens` of those that `sequence` brings; 0 keeps none.
+  /// Unless told, a chain keeps all. A later call replaces an earlier one.
+  void accept(const Sequence& sequence, std::int64_t tokens);
+  /// Has `commit` keep these nodes: a root, and then a child of each in turn. A tree must be told.
+  void accept(const Sequence& sequence, std::span<const std::int64_t> path);
+  void accept(const Sequence& sequence, std::initializer_list<std::int64_t> path);
+  /// Makes the accepted tokens part of their sequences, and leaves no trace of the others. Every
+  /// layer that stores must have been attended.
   void commit();
   /// Leaves every sequence as it was before the step.
   void abort();
@@ -117,6 +129,10 @@ class Cache {
   /// What a step with these entries would add to `bytes_in_use` while it is open.
   [[nodiscard]] std::int64_t bytes_needed(std::span<const StepEntry> entries) const;
   [[nodiscard]] std::int64_t bytes_needed(std::initializer_list<StepEntry> entries) const;
+  /// The longest chunk, within `max_forward`, at which there is room to feed all these tokens, a
+  /// chunk of each sequence per step. 0 if there is none. Shards of one model use their smallest.
+  [[nodiscard]] std::int64_t longest_forward(std::span<const StepEntry> entries) const;
+  [[nodiscard]] std::int64_t longest_forward(std::initializer_list<StepEntry> entries) const;
   /// The pages of live sequences and open steps, shared ones once.
   [[nodiscard]] std::int64_t bytes_in_use() const;
   /// What `max_bytes` leaves; empty when there is no `max_bytes`.

@@ -6,4 +6,6 @@
 #include "sinkwell/error.h"
 #include "sinkwell/layer.h"
 #include "sinkwell/runtime.h"
+#include "sinkwell/sizing.h"
 #include "sinkwell/tensor.h"
+#include "sinkwell/tree.h"

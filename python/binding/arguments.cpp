@@ -34,6 +34,10 @@ bool to_flag(std::string_view name, nb::handle object) {
   return PyObject_IsTrue(object.ptr()) == 1;
 }
 
+nb::object to_plain(nb::handle object) {
+  return nb::hasattr(object, "tolist") ? object.attr("tolist")() : nb::borrow(object);
+}
+
 std::string_view text_of(nb::handle object) {
   Py_ssize_t size = 0;
   const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);

@@ -2,6 +2,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
+#include <vector>
+
+#include "sinkwell/cache.h"
 #include "sinkwell/layer.h"
 
 namespace sinkwell::python {
@@ -12,8 +16,12 @@ void bind_errors();
 void bind_layer(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_sizing(nb::module_& module);
 
 /// From a `sinkwell.Layer`.
 Layer to_layer(nb::handle layer);
+/// From a list with a `sinkwell.Layer` or None for each layer.
+std::vector<std::optional<Layer>> to_layers(nb::handle layers);
+Device to_device(nb::handle device);
 
 }  // namespace sinkwell::python

@@ -13,32 +13,16 @@
 namespace sinkwell::python {
 namespace {
 
-Device to_device(nb::handle object) {
-  const nb::str name(object);  // also reads a torch.device
-  if (text_of(name) != "cpu") {
-    throw DeviceError(std::string("Cache: device is ") + nb::repr(object).c_str() +
-                      ", but the only device of this build is 'cpu'.");
-  }
-  return Device::cpu;
-}
-
 void make_cache(Cache* self, nb::handle layers, nb::handle max_forward, nb::handle rewind,
                 nb::handle max_bytes, nb::handle device) {
-  if (!nb::isinstance<nb::iterable>(layers)) {
-    refuse_object("Cache: layers", layers, "a list with a Layer or None for each layer");
-  }
-  std::vector<std::optional<Layer>> specs;
-  for (const nb::handle layer : layers) {
-    specs.push_back(layer.is_none() ? std::nullopt : std::optional(to_layer(layer)));
-  }
-  new (self)
-      Cache(specs, {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
+  new (self) Cache(to_layers(layers),
+                   {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
                     .rewind = to_integer("Cache: rewind", rewind),
                     .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
                     .device = to_device(device)});
 }
 
-/// The items of a mapping from sequences to token counts.
+/// The items of a mapping from sequences to token counts or trees.
 class Entries {
  public:
   explicit Entries(nb::handle tokens) {
@@ -48,8 +32,14 @@ class Entries {
     items_ = nb::steal(PyMapping_Items(tokens.ptr()));
     if (!items_.is_valid()) throw nb::python_error();
     for (const nb::handle item : items_) {
-      entries_.push_back({to_instance<Sequence>("A key of tokens", item[0], "a Sequence"),
-                          to_integer("A token count", item[1])});
+      auto& sequence = to_instance<Sequence>("A key of tokens", item[0], "a Sequence");
+      const nb::object brought = item[1];
+      if (PyIndex_Check(brought.ptr()) != 0) {
+        entries_.push_back({sequence, to_integer("A token count", brought)});
+      } else {
+        entries_.push_back(
+            {sequence, to_instance<Tree>("A token count", brought, "an integer or a Tree")});
+      }
     }
   }
 
@@ -64,6 +54,17 @@ nb::object positions(const Step& step) {
   const std::vector<std::int64_t> values = step.positions();
   const nb::ndarray<nb::numpy, const std::int64_t> view(values.data(), {values.size()});
   return nb::module_::import_("numpy").attr("array")(nb::cast(view, nb::rv_policy::reference));
+}
+
+void accept(Step& step, nb::handle sequence, nb::handle tokens) {
+  const auto& own = to_instance<Sequence>("accept: sequence", sequence, "a Sequence");
+  // A tensor with one element would pass for an integer, but with an axis it is a path.
+  const nb::object plain = to_plain(tokens);
+  if (PyIndex_Check(plain.ptr()) != 0) {
+    step.accept(own, to_integer("accept: tokens", plain));
+  } else {
+    step.accept(own, to_list(to_integer, "accept: tokens", plain, "a count or a list of nodes"));
+  }
 }
 
 Step& enter(Step& step) {
@@ -85,6 +86,34 @@ void leave(Step& step, nb::handle raised, nb::handle /*value*/, nb::handle /*tra
   }
 }
 
+nb::tuple to_tuple(std::span<const std::int64_t> values) {
+  nb::list list;
+  for (const std::int64_t value : values) list.append(value);
+  return nb::tuple(list);
+}
+
+void bind_tree(nb::module_& module) {
+  const auto parents = [](const Tree& self) { return to_tuple(self.parents()); };
+  nb::class_<Tree>(module, "Tree", "Drafts that branch: each node's parent, or -1 for a root.")
+      .def(
+          "__init__",
+          [](Tree* self, nb::handle given) {
+            new (self) Tree(to_list(to_integer, "Tree: parents", given, "a list of integers"));
+          },
+          nb::arg("parents").none())
+      .def("__len__", &Tree::size)
+      .def("__repr__",
+           [=](const Tree& self) { return nb::str("Tree({})").format(nb::list(parents(self))); })
+      .def("__reduce__",
+           [=](const Tree& self) {
+             return nb::make_tuple(nb::type<Tree>(), nb::make_tuple(parents(self)));
+           })
+      .def_prop_ro("parents", parents, "Each node's parent, or -1 for a root.")
+      .def_prop_ro(
+          "depths", [](const Tree& self) { return to_tuple(self.depths()); },
+          "Each node's depth, 0 for a root.");
+}
+
 void bind_sequence(nb::module_& module) {
   nb::class_<Sequence>(module, "Sequence", nb::is_weak_referenceable(),
                        "One stream of tokens, from Cache.new_sequence or Sequence.fork.")
@@ -103,7 +132,9 @@ void bind_sequence(nb::module_& module) {
 void bind_step(nb::module_& module) {
   nb::class_<Step>(module, "Step", "One forward pass, from Cache.step.")
       .def_prop_ro("positions", positions, "The position of each token, as int64.")
-      .def("commit", &Step::commit, "Make the tokens part of their sequences.")
+      .def("accept", accept, nb::arg("sequence").none(), nb::arg("tokens").none(),
+           "Have commit keep only a sequence's first tokens, or a path through its tree.")
+      .def("commit", &Step::commit, "Make the accepted tokens part of their sequences.")
       .def("abort", &Step::abort, "Leave every sequence as it was before the step.")
       .def("__enter__", enter, nb::rv_policy::reference)
       .def("__exit__", leave, nb::arg().none(), nb::arg().none(), nb::arg().none());
@@ -111,7 +142,17 @@ void bind_step(nb::module_& module) {
 
 }  // namespace
 
+Device to_device(nb::handle device) {
+  const nb::str name(device);  // also reads a torch.device
+  if (text_of(name) != "cpu") {
+    throw DeviceError(std::string("device is ") + nb::repr(device).c_str() +
+                      ", but the only device of this build is 'cpu'.");
+  }
+  return Device::cpu;
+}
+
 void bind_cache(nb::module_& module) {
+  bind_tree(module);
   bind_sequence(module);
   bind_step(module);
   nb::class_<Cache>(module, "Cache", nb::is_weak_referenceable(),
@@ -129,6 +170,12 @@ void bind_cache(nb::module_& module) {
             return self.bytes_needed(Entries(tokens).span());
           },
           nb::arg("tokens").none(), "What such a step would add to bytes_in_use while it is open.")
+      .def(
+          "longest_forward",
+          [](const Cache& self, nb::handle tokens) {
+            return self.longest_forward(Entries(tokens).span());
+          },
+          nb::arg("tokens").none(), "The longest chunk at which all these tokens fit, or 0.")
       .def_prop_ro("bytes_in_use", &Cache::bytes_in_use, "Live pages, shared ones once.")
       .def_prop_ro("bytes_available", &Cache::bytes_available,
                    "What max_bytes leaves, or None without it.");

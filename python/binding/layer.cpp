@@ -35,9 +35,7 @@ StoragePair to_storage_pair(nb::handle object) {
 }
 
 std::vector<double> to_numbers(std::string_view name, nb::handle object) {
-  std::vector<double> numbers;
-  for (const nb::handle item : object) numbers.push_back(to_number(name, item));
-  return numbers;
+  return to_list(to_number, name, object, "a list of numbers");
 }
 
 Rope to_rope(std::string_view name, nb::handle rope) {
@@ -45,7 +43,7 @@ Rope to_rope(std::string_view name, nb::handle rope) {
   return {.theta = unless_none(to_number, "Rope: theta", rope.attr("theta")),
           .dims = unless_none(to_integer, "Rope: dims", rope.attr("dims")),
           .interleaved = to_flag("Rope: interleaved", rope.attr("interleaved")),
-          .frequencies = unless_none(to_numbers, "Rope: a frequency", rope.attr("frequencies")),
+          .frequencies = unless_none(to_numbers, "Rope: frequencies", rope.attr("frequencies")),
           .magnitude = to_number("Rope: magnitude", rope.attr("magnitude"))};
 }
 
@@ -75,6 +73,13 @@ Layer to_layer(nb::handle layer) {
           .rope = unless_none(to_rope, "Layer: rope", layer.attr("rope")),
           .streaming = to_flag("Layer: streaming", layer.attr("streaming")),
           .shares = unless_none(to_integer, "Layer: shares", layer.attr("shares"))};
+}
+
+std::vector<std::optional<Layer>> to_layers(nb::handle layers) {
+  const auto convert = [](std::string_view /*name*/, nb::handle layer) {
+    return layer.is_none() ? std::nullopt : std::optional(to_layer(layer));
+  };
+  return to_list(convert, "layers", layers, "a list with a Layer or None for each layer");
 }
 
 void bind_layer(nb::module_& module) {

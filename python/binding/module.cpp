@@ -40,5 +40,6 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_layer(module);
   bind_cache(module);
   bind_attention(module);
+  bind_sizing(module);
   bind_runtime(module);
 }

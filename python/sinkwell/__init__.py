@@ -1,7 +1,17 @@
 """The KV cache, and the attention over it, for LLM inference."""
 
 from ._attention import attention
-from ._core import Cache, Sequence, Step, info, set_threads
+from ._core import (
+    Cache,
+    Sequence,
+    Step,
+    Tree,
+    info,
+    longest_forward,
+    peak_bytes,
+    set_threads,
+    split_layers,
+)
 from ._errors import ArgumentError, CapacityError, DeviceError, Error, FormatError, StateError
 from ._layer import Layer, Rope, mask
 
@@ -17,8 +27,12 @@ __all__ = [
     "Sequence",
     "StateError",
     "Step",
+    "Tree",
     "attention",
     "info",
+    "longest_forward",
     "mask",
+    "peak_bytes",
     "set_threads",
+    "split_layers",
 ]

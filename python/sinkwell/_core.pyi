@@ -7,6 +7,18 @@ from numpy.typing import NDArray
 
 from ._layer import Layer
 
+class Tree:
+    """Drafts that branch: each node's parent, or -1 for a root."""
+
+    def __init__(self, parents: Iterable[SupportsIndex]) -> None: ...
+    def __len__(self) -> int: ...
+    @property
+    def parents(self) -> tuple[int, ...]:
+        """Each node's parent, or -1 for a root."""
+    @property
+    def depths(self) -> tuple[int, ...]:
+        """Each node's depth, 0 for a root."""
+
 class Sequence:
     """One stream of tokens, from Cache.new_sequence or Sequence.fork."""
 
@@ -29,8 +41,10 @@ class Step:
     @property
     def positions(self) -> NDArray[np.int64]:
         """The position of each token, as int64."""
+    def accept(self, sequence: Sequence, tokens: SupportsIndex | Iterable[SupportsIndex]) -> None:
+        """Have commit keep only a sequence's first tokens, or a path through its tree."""
     def commit(self) -> None:
-        """Make the tokens part of their sequences."""
+        """Make the accepted tokens part of their sequences."""
     def abort(self) -> None:
         """Leave every sequence as it was before the step."""
     def __enter__(self) -> Self: ...
@@ -56,10 +70,12 @@ class Cache:
     ) -> None: ...
     def new_sequence(self) -> Sequence:
         """An empty sequence."""
-    def step(self, tokens: Mapping[Sequence, SupportsIndex]) -> Step:
+    def step(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> Step:
         """Begin a step: check the limits and reserve every page."""
-    def bytes_needed(self, tokens: Mapping[Sequence, SupportsIndex]) -> int:
+    def bytes_needed(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> int:
         """What such a step would add to bytes_in_use while it is open."""
+    def longest_forward(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> int:
+        """The longest chunk at which all these tokens fit, or 0."""
     @property
     def bytes_in_use(self) -> int:
         """Live pages, shared ones once."""
@@ -80,6 +96,31 @@ def info() -> Info:
 
 def set_threads(threads: int | None) -> None:
     """Set the process's thread count. None restores the default."""
+
+def peak_bytes(
+    layers: Iterable[Layer | None],
+    *,
+    context: int,
+    sequences: int = 1,
+    max_forward: int | None = None,
+    rewind: int = 0,
+    device: str = "cpu",
+) -> int:
+    """The most that bytes_in_use can reach."""
+
+def longest_forward(
+    layers: Iterable[Layer | None],
+    max_bytes: int,
+    *,
+    context: int,
+    sequences: int = 1,
+    rewind: int = 0,
+    device: str = "cpu",
+) -> int:
+    """The largest max_forward whose peak_bytes is within max_bytes, or 0."""
+
+def split_layers(layers: Iterable[Layer | None], weights: Iterable[float]) -> list[range]:
+    """One range of layers for each weight. Layers that share stay with their owner."""
 
 def validate(layer: Layer) -> None: ...
 def fill_mask(

@@ -50,7 +50,7 @@ void run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
   parallel_for(std::ssize(plan.stores) * kv_heads, plan.store_threads, [&](Index i, int worker) {
     if (worker == 0 && poll) poll();
     const Plan::Store& store = plan.stores[i / kv_heads];
-    kernel.store(problem, *store.sequence, i % kv_heads, store.positions);
+    kernel.store(problem, *store.sequence, i % kv_heads, store.places);
   });
 
   parallel_for(std::ssize(plan.tasks), plan.threads, [&](Index i, int worker) {

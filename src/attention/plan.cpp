@@ -29,7 +29,7 @@ double cost_of(const cpu::Problem& problem, Index rows, Index keys) {
 
 /// The cost of a sequence's rows for one KV head, in blocks of the full size.
 double cost_of(const cpu::Problem& problem, const SequenceView& sequence) {
-  const Index rows = sequence.positions.size() * problem.group;
+  const Index rows = sequence.places.size() * problem.group;
   double cost = 0;
   for (Index row = 0; row < rows; row += cpu::kBlockRows) {
     const cpu::RowBlock block{&sequence, 0, {row, std::min(row + cpu::kBlockRows, rows)}};
@@ -66,9 +66,10 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
 /// Splits keys among tasks if there is room for the states, and otherwise only rows.
 void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequence,
                double share) {
-  const VisibleSegments segments(problem.layer.rule, sequence.positions);
+  const VisibleSegments segments(problem.layer.rule,
+                                 sequence.positions_of({0, sequence.places.size()}));
   const Index kv_heads = problem.layer.spec.kv_heads;
-  const Index rows = sequence.positions.size() * problem.group;
+  const Index rows = sequence.places.size() * problem.group;
   const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
   const bool may_split = rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
 
@@ -85,9 +86,9 @@ void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequ
 
 void add_stores(Plan& plan, const Rule& rule, const SequenceView& sequence) {
   const PageGrid grid(rule);
-  const Range pages = grid.cells_of(sequence.positions);
+  const Range pages = grid.cells_of(sequence.places);
   for (Index page = pages.begin; page < pages.end; ++page) {
-    plan.stores.push_back({&sequence, intersect(grid.positions_of(page), sequence.positions)});
+    plan.stores.push_back({&sequence, intersect(grid.positions_of(page), sequence.places)});
   }
 }
 
@@ -111,7 +112,7 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
       threads == 1 ? HUGE_VAL : std::max(kCostWorthThreads, cost / (threads * kTasksPerThread));
 
   for (const SequenceView& sequence : sequences) {
-    if (sequence.positions.empty()) continue;
+    if (sequence.places.empty()) continue;
     if (!problem.layer.spec.shares) add_stores(*this, problem.layer.rule, sequence);
     add_tasks(*this, problem, sequence, share);
   }

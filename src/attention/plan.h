@@ -13,7 +13,7 @@ struct Plan {
   /// The new tokens of one page, for each KV head in turn.
   struct Store {
     const SequenceView* sequence = nullptr;
-    Range positions;
+    Range places;
   };
 
   /// A block too costly for one worker. Its segments' states are kept, and merged by whichever

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "cache/admission.h"
 #include "cache/cache_state.h"
 #include "cache/sequence_state.h"
 #include "cache/step_state.h"
@@ -26,6 +27,10 @@ Sequence::Sequence(std::shared_ptr<detail::SequenceState> state) : state_(std::m
 const std::shared_ptr<detail::SequenceState>& Sequence::state() const {
   require_state(state_.get(), "Sequence");
   return state_;
+}
+
+const std::shared_ptr<detail::SequenceState>& detail::state_of(const Sequence& sequence) {
+  return sequence.state();
 }
 
 std::int64_t Sequence::length() const {
@@ -72,6 +77,19 @@ detail::StepState& Step::state() const {
 std::vector<std::int64_t> Step::positions() const { return state().positions(); }
 const Layer& Step::layer(std::int64_t index) const { return state().cache().layer(index).spec; }
 bool Step::is_open() const noexcept { return state_ && state_->is_open(); }
+
+void Step::accept(const Sequence& sequence, std::int64_t tokens) {
+  state().decide(*detail::state_of(sequence), [&](detail::StepPart& part) { part.accept(tokens); });
+}
+
+void Step::accept(const Sequence& sequence, std::span<const std::int64_t> path) {
+  state().decide(*detail::state_of(sequence), [&](detail::StepPart& part) { part.accept(path); });
+}
+
+void Step::accept(const Sequence& sequence, std::initializer_list<std::int64_t> path) {
+  accept(sequence, std::span(path));
+}
+
 void Step::commit() { state().commit(); }
 void Step::abort() { state().abort(); }
 
@@ -94,11 +112,21 @@ Step Cache::step(std::span<const StepEntry> entries) {
 Step Cache::step(std::initializer_list<StepEntry> entries) { return step(std::span(entries)); }
 
 std::int64_t Cache::bytes_needed(std::span<const StepEntry> entries) const {
-  return detail::StepState::bytes_needed(*state(), entries);
+  const std::scoped_lock lock(state()->mutex);
+  return detail::checked_bytes(*state_, entries, "bytes_needed");
 }
 
 std::int64_t Cache::bytes_needed(std::initializer_list<StepEntry> entries) const {
   return bytes_needed(std::span(entries));
+}
+
+std::int64_t Cache::longest_forward(std::span<const StepEntry> entries) const {
+  const std::scoped_lock lock(state()->mutex);
+  return detail::longest_forward(*state_, entries);
+}
+
+std::int64_t Cache::longest_forward(std::initializer_list<StepEntry> entries) const {
+  return longest_forward(std::span(entries));
 }
 
 std::int64_t Cache::bytes_in_use() const {

@@ -33,6 +33,10 @@ bool PageList::must_copy_last(Range positions) const {
          pool_->is_shared(pages_.back());
 }
 
+Index PageList::own_pages() const {
+  return std::ranges::count_if(pages_, [this](std::byte* page) { return !pool_->is_shared(page); });
+}
+
 Index PageList::pages_needed(Range positions) const {
   if (positions.empty()) return 0;
   return grid_.cells_of(positions).end - end_page() + (must_copy_last(positions) ? 1 : 0);
@@ -41,8 +45,7 @@ Index PageList::pages_needed(Range positions) const {
 void PageList::reserve(Range positions) {
   if (must_copy_last(positions)) {
     std::byte* copy = pool_->take(page_bytes_);
-    const Index filled = positions.begin - grid_.positions_of(end_page() - 1).begin;
-    pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, filled);
+    pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(positions.begin));
     replaced_ = std::exchange(pages_.back(), copy);
   }
   const Index end = grid_.cells_of(positions).end;
@@ -53,8 +56,21 @@ void PageList::reserve(Range positions) {
   }
 }
 
-void PageList::commit(Index oldest_key) noexcept {
+// A node's index is at least its depth, so going down the path overwrites none that is yet to move.
+void PageList::close_up(Index length, std::span<const Index> path) noexcept {
+  const PageView pages = view();
+  for (Index depth = 0; depth < std::ssize(path); ++depth) {
+    if (path[depth] == depth) continue;
+    const Index from = length + path[depth];
+    const Index to = length + depth;
+    pool_->store().copy_token(layer_->spec, pages[grid_.cell_of(from)], grid_.slot_of(from),
+                              pages[grid_.cell_of(to)], grid_.slot_of(to));
+  }
+}
+
+void PageList::commit(Index length, Index oldest_key) noexcept {
   if (replaced_ != nullptr) pool_->release(std::exchange(replaced_, nullptr));
+  roll_back(length);
   const Index stale = grid_.cell_of(oldest_key) - grid_.sink_cells() - recycled_;
   if (stale <= 0) return;
   const auto first = pages_.begin() + grid_.sink_cells();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "cache/page_pool.h"
@@ -26,13 +27,18 @@ class PageList {
   [[nodiscard]] Index page_bytes() const { return page_bytes_; }
   [[nodiscard]] const Rule& rule() const { return layer_->rule; }
 
+  /// How many of its pages no other list holds.
+  [[nodiscard]] Index own_pages() const;
   /// How many pages `reserve` would take. `positions` starts at the sequence's length.
   [[nodiscard]] Index pages_needed(Range positions) const;
   /// Gives `positions` pages that nobody else holds. Followed by `commit` or `roll_back`, also if
   /// it throws.
   void reserve(Range positions);
-  /// Keeps the reserved pages, and recycles those that only hold keys before `oldest_key`.
-  void commit(Index oldest_key) noexcept;
+  /// Moves the nodes of `path` to their positions, in a tree that was stored from `length` on.
+  void close_up(Index length, std::span<const Index> path) noexcept;
+  /// Keeps the reserved pages that `length` tokens need, and recycles those that only hold keys
+  /// before `oldest_key`.
+  void commit(Index length, Index oldest_key) noexcept;
   /// Undoes `reserve`, if there was one, and drops the pages that `length` tokens do not need.
   void roll_back(Index length) noexcept;
 

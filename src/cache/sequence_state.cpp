@@ -75,10 +75,15 @@ void SequenceState::reserve(Index tokens) {
   for (PageList& list : lists_) list.reserve({length_, length_ + tokens});
 }
 
-void SequenceState::commit(Index tokens) noexcept {
+void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
+  if (tokens == 0) {
+    roll_back();
+    return;
+  }
+  for (PageList& list : lists_) list.close_up(length_, path);
   length_ += tokens;
   longest_ = std::max(longest_, length_);
-  for (PageList& list : lists_) list.commit(oldest_key(list.rule()));
+  for (PageList& list : lists_) list.commit(length_, oldest_key(list.rule()));
   status_ = Status::idle;
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -38,7 +39,8 @@ class SequenceState {
 
   /// Enters a step. Followed by `commit` or `roll_back`, also if it throws.
   void reserve(Index tokens);
-  void commit(Index tokens) noexcept;
+  /// Keeps `tokens` of the reserved ones: the first, or for a tree those of `path`.
+  void commit(Index tokens, std::span<const Index> path) noexcept;
   void roll_back() noexcept;
 
  private:

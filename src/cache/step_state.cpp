@@ -2,50 +2,19 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <limits>
 #include <mutex>
 #include <new>
+#include <string_view>
 #include <utility>
 
+#include "cache/admission.h"
+#include "cache/budget.h"
 #include "core/refusal.h"
 
 namespace sinkwell::detail {
 namespace {
 
-/// total + count * size, or the largest Index if that overflows: no budget has room for either.
-Index add_product(Index total, Index count, Index size) {
-  Index product = 0;
-  if (__builtin_mul_overflow(count, size, &product) ||
-      __builtin_add_overflow(total, product, &total)) {
-    return std::numeric_limits<Index>::max();
-  }
-  return total;
-}
-
-void check_max_forward(const CacheOptions& options, std::span<const StepEntry> entries) {
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (options.max_forward && entries[i].tokens > *options.max_forward) {
-      refuse("step: sequence ", i, " brings ", entries[i].tokens, " tokens, but max_forward is ",
-             *options.max_forward, ". Split the input or raise max_forward.");
-    }
-  }
-}
-
-void check_room(const CacheState& cache, Index bytes) {
-  const auto check = [&](Index limit, std::string_view name, std::string_view advice) {
-    const Index room = limit - cache.pool.bytes_in_use();
-    if (bytes <= room) return;
-    throw CapacityError(message("step: needs ", bytes, " bytes, but ", name, " (", limit,
-                                ") leaves ", room, ", which is ", bytes - room, " short. ", advice),
-                        bytes - room);
-  };
-  if (cache.options.max_bytes) {
-    check(*cache.options.max_bytes, "max_bytes",
-          "Free a sequence, bring fewer tokens or raise max_bytes.");
-  }
-  check(cache.pool.store().capacity(), "the device's memory",
-        "Free a sequence or bring fewer tokens.");
-}
+void roll_back(const StepPart& part) { part.sequence().roll_back(); }
 
 }  // namespace
 
@@ -73,52 +42,18 @@ class StepState::Turn {
   Status after_ = Status::open;
 };
 
-Index StepState::checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
-                               std::string_view call) {
-  Index bytes = 0;
-  std::vector<const SequenceState*> seen;
-  for (const StepEntry& entry : entries) {
-    const SequenceState& sequence = *entry.sequence.state();
-    if (sequence.cache().get() != &cache) {
-      refuse(call, ": sequence ", seen.size(), " belongs to another cache.");
-    }
-    sequence.require_idle(call);
-    const Index length = sequence.length();
-    if (entry.tokens < 0 || entry.tokens > kMaxLength - length) {
-      refuse(call, ": sequence ", seen.size(), " brings ", entry.tokens,
-             " tokens, but can take from 0 to ", kMaxLength - length, ": positions end at 2^40.");
-    }
-    for (const PageList& list : sequence.lists()) {
-      const Index pages = list.pages_needed({length, length + entry.tokens});
-      bytes = add_product(bytes, pages, list.page_bytes());
-    }
-    seen.push_back(&sequence);
-  }
-  std::ranges::sort(seen);
-  if (std::ranges::adjacent_find(seen) != seen.end()) {
-    refuse(call, ": a sequence is listed twice. List it once, with all its tokens.");
-  }
-  return bytes;
-}
-
-Index StepState::bytes_needed(CacheState& cache, std::span<const StepEntry> entries) {
-  const std::scoped_lock lock(cache.mutex);
-  return checked_bytes(cache, entries, "bytes_needed");
-}
-
 StepState::StepState(std::shared_ptr<CacheState> cache, std::span<const StepEntry> entries)
-    : cache_(std::move(cache)), stored_(cache_->owners.size()) {
-  sequences_.reserve(entries.size());
-  views_.reserve(entries.size());
-  check_max_forward(cache_->options, entries);
-
+    : cache_(std::move(cache)),
+      parts_(entries.begin(), entries.end()),
+      stored_(cache_->owners.size()) {
+  views_.reserve(parts_.size());
   const std::scoped_lock lock(cache_->mutex);
-  const Index bytes = checked_bytes(*cache_, entries, "step");
-  check_room(*cache_, bytes);
-  for (const StepEntry& entry : entries) {
-    const Index length = sequences_.emplace_back(entry.sequence.state())->length();
-    views_.push_back({{}, {length, length + entry.tokens}, tokens_});
-    tokens_ = add_product(tokens_, entry.tokens, 1);
+  const Index bytes = admitted_bytes(*cache_, entries);
+  for (const StepPart& part : parts_) {
+    const Index length = part.sequence().length();
+    views_.push_back(
+        {.places = {length, length + part.tokens()}, .first_token = tokens_, .tree = part.tree()});
+    tokens_ = add_product(tokens_, part.tokens(), 1);
   }
   reserve(bytes);
 }
@@ -126,25 +61,25 @@ StepState::StepState(std::shared_ptr<CacheState> cache, std::span<const StepEntr
 void StepState::reserve(Index bytes) {
   const Index before = cache_->pool.bytes_in_use();
   try {
-    for (std::size_t i = 0; i < sequences_.size(); ++i) {
-      sequences_[i]->reserve(views_[i].positions.size());
-    }
+    for (const StepPart& part : parts_) part.sequence().reserve(part.tokens());
   } catch (const std::bad_alloc&) {
     const Index shortfall = bytes - (cache_->pool.bytes_in_use() - before);
-    for (const auto& sequence : sequences_) sequence->roll_back();
+    std::ranges::for_each(parts_, roll_back);
     throw CapacityError(message("step: needs ", bytes, " bytes, but memory ran out ", shortfall,
                                 " short. Free a sequence or bring fewer tokens."),
                         shortfall);
   }
 }
 
-StepState::~StepState() { roll_back(); }
+StepState::~StepState() {
+  if (is_open()) end(roll_back);
+}
 
 std::vector<Index> StepState::positions() const {
   std::vector<Index> positions;
   positions.reserve(static_cast<std::size_t>(tokens_));
   for (const SequenceView& view : views_) {
-    for (Index p = view.positions.begin; p < view.positions.end; ++p) positions.push_back(p);
+    for (Index i = 0; i < view.places.size(); ++i) positions.push_back(view.position_of(i));
   }
   return positions;
 }
@@ -161,11 +96,23 @@ void StepState::attend_layer(Index index, Attend attend) {
                        "A layer that stores is attended once per step.");
   }
   // No lock: nothing changes the page lists of a sequence that is in an open step.
-  for (std::size_t i = 0; i < sequences_.size(); ++i) {
-    views_[i].pages = sequences_[i]->lists()[layer.list].view();
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    views_[i].pages = parts_[i].sequence().lists()[layer.list].view();
   }
   attend(layer, views_);
   stored_[layer.list] = true;
+}
+
+void StepState::decide(const SequenceState& sequence, FunctionRef<void(StepPart&)> accept) {
+  const Turn turn(*this, "accept");
+  for (std::size_t tried = 0; tried < parts_.size(); ++tried) {
+    StepPart& part = parts_[next_to_decide_++ % parts_.size()];
+    if (&part.sequence() == &sequence) {
+      accept(part);
+      return;
+    }
+  }
+  refuse("accept: the sequence is not in this step. Name one that Cache.step was given.");
 }
 
 void StepState::commit() {
@@ -176,28 +123,29 @@ void StepState::commit() {
                          "Attend every layer that stores, or abort the step.");
     }
   }
-  {
-    const std::scoped_lock lock(cache_->mutex);
-    for (std::size_t i = 0; i < sequences_.size(); ++i) {
-      sequences_[i]->commit(views_[i].positions.size());
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    if (!parts_[i].is_decided()) {
+      refuse<StateError>("commit: sequence ", i, " brings a tree, and has not been told what to ",
+                         "keep. Call accept with a path, or with 0.");
     }
   }
-  sequences_.clear();
+  end([](const StepPart& part) { part.commit(); });
   turn.end_step();
 }
 
 void StepState::abort() {
   Turn turn(*this, "abort");
-  roll_back();
+  end(roll_back);
   turn.end_step();
 }
 
-void StepState::roll_back() noexcept {
+void StepState::end(void (*finish)(const StepPart&)) noexcept {
   {
     const std::scoped_lock lock(cache_->mutex);
-    for (const auto& sequence : sequences_) sequence->roll_back();
+    std::ranges::for_each(parts_, finish);
   }
-  sequences_.clear();  // Outside the lock, which a sequence takes when its last owner lets go.
+  // Outside the lock, which a sequence takes when its last owner lets go.
+  for (StepPart& part : parts_) part.let_go();
 }
 
 }  // namespace sinkwell::detail

@@ -4,11 +4,10 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "cache/cache_state.h"
-#include "cache/sequence_state.h"
+#include "cache/step_part.h"
 #include "core/function_ref.h"
 #include "core/page_view.h"
 
@@ -28,9 +27,6 @@ class StepState {
   StepState& operator=(StepState&&) = delete;
   ~StepState();
 
-  /// What the constructor would reserve.
-  static Index bytes_needed(CacheState& cache, std::span<const StepEntry> entries);
-
   [[nodiscard]] const CacheState& cache() const { return *cache_; }
   [[nodiscard]] bool is_open() const noexcept { return status_ != Status::ended; }
   [[nodiscard]] Index tokens() const { return tokens_; }
@@ -38,6 +34,8 @@ class StepState {
 
   /// Checks that it is the layer's turn and calls `attend`. If that returns, the layer is attended.
   void attend_layer(Index index, Attend attend);
+  /// Hands the part of `sequence` to `accept`.
+  void decide(const SequenceState& sequence, FunctionRef<void(StepPart&)> accept);
   void commit();
   void abort();
 
@@ -45,19 +43,17 @@ class StepState {
   enum class Status : std::uint8_t { open, busy, ended };
   class Turn;
 
-  /// The checks that `bytes_needed` shares with a real step. The caller holds the cache's mutex.
-  static Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
-                             std::string_view call);
   void reserve(Index bytes);
-  void roll_back() noexcept;
+  void end(void (*finish)(const StepPart&)) noexcept;
 
   std::shared_ptr<CacheState> cache_;
-  /// Emptied when the step ends, so that an ended step keeps no pages alive.
-  std::vector<std::shared_ptr<SequenceState>> sequences_;
+  std::vector<StepPart> parts_;
   std::vector<SequenceView> views_;
   /// For each page list, whether its layer has stored this step's tokens.
   std::vector<bool> stored_;
   Index tokens_ = 0;
+  /// Where `decide` looks first: callers mostly go through the sequences in order.
+  std::size_t next_to_decide_ = 0;
   std::atomic<Status> status_ = Status::open;
 };
 

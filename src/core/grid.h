@@ -23,6 +23,11 @@ class Grid {
                                    : sink_cells_ + (position - sink_tokens_) / Tokens;
   }
 
+  /// Where in its cell a position lies.
+  [[nodiscard]] Index slot_of(Index position) const {
+    return (position < sink_tokens_ ? position : position - sink_tokens_) % Tokens;
+  }
+
   /// The cells that hold any of `positions`.
   [[nodiscard]] Range cells_of(Range positions) const {
     if (positions.empty()) return {};

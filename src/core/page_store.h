@@ -32,6 +32,9 @@ class PageStore {
   /// Copies the first `tokens` tokens of a page into another.
   virtual void copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
                            Index tokens) const noexcept = 0;
+  /// Copies one token to another slot, of the same page or of another.
+  virtual void copy_token(const Layer& layer, const std::byte* from, Index from_slot, std::byte* to,
+                          Index to_slot) const noexcept = 0;
 };
 
 /// The device's store, which holds on to released pages only within `max_bytes`.

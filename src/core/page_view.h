@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/range.h"
+#include "sinkwell/tree.h"
 
 namespace sinkwell {
 
@@ -21,11 +22,29 @@ struct PageView {
 
 /// One sequence's part in one layer of a step.
 struct SequenceView {
-  PageView pages;
-  /// The positions of the step's tokens.
-  Range positions;
+  PageView pages = {};
+  /// Where the step's tokens are stored. A chain's are its positions. A tree's nodes are stored in
+  /// their order as if they were a chain, and those that are kept move at commit.
+  Range places;
   /// Where the first of them is on the token axis of the call's tensors.
   Index first_token = 0;
+  /// Null for a chain.
+  const Tree* tree = nullptr;
+
+  /// The position of one of its tokens, which count from 0.
+  [[nodiscard]] Index position_of(Index token) const {
+    return places.begin + (tree == nullptr ? token : tree->depths()[token]);
+  }
+
+  /// The least range that covers the positions of some of its tokens.
+  [[nodiscard]] Range positions_of(Range tokens) const {
+    if (tree == nullptr) return tokens.shifted(places.begin);
+    Range positions;
+    for (Index token = tokens.begin; token < tokens.end; ++token) {
+      positions = hull(positions, Range{0, 1}.shifted(position_of(token)));
+    }
+    return positions;
+  }
 };
 
 }  // namespace sinkwell

@@ -18,6 +18,9 @@ class Rule {
 
   [[nodiscard]] Index sink_tokens() const { return sink_tokens_; }
 
+  /// The most keys that a query sees beside the sink tokens.
+  [[nodiscard]] Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
+
   /// The sink tokens that the query at `position` sees.
   [[nodiscard]] Range sink_keys(Index position) const {
     return {0, std::min(sink_tokens_, position + 1)};

@@ -113,4 +113,13 @@ void HostStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte
   }
 }
 
+void HostStore::copy_token(const Layer& layer, const std::byte* from, Index from_slot,
+                           std::byte* to, Index to_slot) const noexcept {
+  const PageFormat format(layer);
+  for (Index head = 0; head < layer.kv_heads; ++head) {
+    const Index offset = format.keys_offset(head);
+    format.copy_token(from + offset, from_slot, to + offset, to_slot);
+  }
+}
+
 }  // namespace sinkwell::cpu

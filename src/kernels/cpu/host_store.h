@@ -21,6 +21,8 @@ class HostStore final : public PageStore {
   void release(std::byte* page, Index bytes) noexcept override;
   void copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
                    Index tokens) const noexcept override;
+  void copy_token(const Layer& layer, const std::byte* from, Index from_slot, std::byte* to,
+                  Index to_slot) const noexcept override;
 
  private:
   /// The pages of one size that nobody holds. The first `discarded` have no memory behind them.

@@ -9,8 +9,8 @@ namespace sinkwell::cpu {
 
 /// The entry points of one instruction set. All run in the standard float mode.
 struct Kernel {
-  /// Rotates, converts and packs the keys and values of `positions`, which lie in one page.
-  void (*store)(const Problem&, const SequenceView&, Index kv_head, Range positions);
+  /// Rotates, converts and packs the keys and values of `places`, which lie in one page.
+  void (*store)(const Problem&, const SequenceView&, Index kv_head, Range places);
 
   /// Attends a block over all its segments and writes its output.
   void (*attend)(const Problem&, const RowBlock&, const Scratch&);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+
 #include "core/grid.h"
 #include "core/layer.h"
 #include "core/range.h"
@@ -58,6 +60,9 @@ struct PageFormat {
 
   [[nodiscard]] Index keys_offset(Index head) const { return head * head_bytes; }
   [[nodiscard]] Index values_offset(Index head) const { return keys_offset(head) + keys.bytes(); }
+
+  /// Copies one token's stored bytes between two heads' parts of pages.
+  void copy_token(const std::byte* from, Index from_slot, std::byte* to, Index to_slot) const;
 
   Panel keys;
   /// With values in keys this panel is not in the page, but made in scratch a tile at a time.

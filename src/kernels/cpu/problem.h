@@ -44,10 +44,14 @@ struct RowBlock {
   Index kv_head = 0;
   Range rows;
 
+  /// Counted from the sequence's first in the step.
+  [[nodiscard]] Range tokens(const Problem& problem) const {
+    return {rows.begin / problem.group, (rows.end - 1) / problem.group + 1};
+  }
+
   /// The positions of the rows' tokens.
   [[nodiscard]] Range queries(const Problem& problem) const {
-    const Range tokens{rows.begin / problem.group, (rows.end - 1) / problem.group + 1};
-    return tokens.shifted(sequence->positions.begin);
+    return sequence->positions_of(tokens(problem));
   }
 
   /// The floats in the softmax states of one segment.
@@ -62,23 +66,27 @@ struct Scratch {
     return round_up(problem.layer.spec.head_dim, kStrip);
   }
 
+  static Index tile_bytes(const Problem& problem) {
+    return round_up(problem.format.keys.bytes() + problem.format.values.bytes(), kCacheLine);
+  }
+
   static Index bytes(const Problem& problem) {
     const Index floats = query_floats(problem) + kPageTokens + 2 * state_floats(problem);
-    return kBlockRows * floats * Index{sizeof(float)} + problem.format.values.bytes();
+    return kBlockRows * floats * Index{sizeof(float)} + tile_bytes(problem);
   }
 
   Scratch(const Problem& problem, std::byte* memory)
-      : values(memory),
-        queries(reinterpret_cast<float*>(memory + problem.format.values.bytes())),
+      : tile(memory),
+        queries(reinterpret_cast<float*>(memory + tile_bytes(problem))),
         scores(queries + kBlockRows * query_floats(problem)),
         segment(scores + kBlockRows * kPageTokens),
         total(segment + kBlockRows * state_floats(problem)) {}
 
-  std::byte* values;  // one tile, when values live in keys
-  float* queries;     // [rows, query_floats]
-  float* scores;      // [rows, kPageTokens], and then the weights in their place
-  float* segment;     // [rows, state_floats]
-  float* total;       // [rows, state_floats]
+  std::byte* tile;  // a panel of keys and one of values, for what no page holds ready
+  float* queries;   // [rows, query_floats]
+  float* scores;    // [rows, kPageTokens], and then the weights in their place
+  float* segment;   // [rows, state_floats]
+  float* total;     // [rows, state_floats]
 };
 
 }  // namespace sinkwell::cpu

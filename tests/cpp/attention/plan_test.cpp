@@ -10,7 +10,7 @@ namespace {
 Plan plan_for(const Layer& spec, Index heads, Range positions, int threads) {
   const CheckedLayer layer(spec);
   const cpu::Problem problem{.layer = layer, .format = cpu::PageFormat(spec), .group = heads};
-  const std::array sequences{SequenceView{{}, positions, 0}};
+  const std::array sequences{SequenceView{.places = positions}};
   Plan plan;
   plan.make(problem, sequences, threads);
   return plan;

@@ -6,78 +6,12 @@
 #include <iterator>
 #include <list>
 
+#include "dice.h"
 #include "driver.h"
 #include "reference.h"
 
 namespace sinkwell::test {
 namespace {
-
-class Dice {
- public:
-  explicit Dice(int seed) : engine_(seed) {}
-  std::mt19937& engine() { return engine_; }
-  Index between(Index least, Index most) {
-    return least + static_cast<Index>(engine_() % (most - least + 1));
-  }
-  bool one_in(Index n) { return between(1, n) == 1; }
-  Index pick(std::initializer_list<Index> choices) {
-    return std::data(choices)[between(0, std::ssize(choices) - 1)];
-  }
-  float real(float least, float most) {
-    return std::uniform_real_distribution<float>(least, most)(engine_);
-  }
-
- private:
-  std::mt19937 engine_;
-};
-
-Rope random_rope(Dice& dice, Index head_dim) {
-  Rope rope{.interleaved = dice.one_in(2), .magnitude = dice.one_in(2) ? 1.0 : 1.2};
-  const Index pairs = dice.one_in(2) ? head_dim / 2 : dice.between(1, head_dim / 2);
-  if (dice.one_in(3)) {
-    rope.frequencies.emplace(pairs);
-    std::ranges::generate(*rope.frequencies, [&] { return dice.real(-7, 7); });
-  } else {
-    rope.theta = dice.real(100, 1e6);
-    rope.dims = 2 * pairs;
-  }
-  return rope;
-}
-
-Layer random_layer(Dice& dice) {
-  Layer layer{.kv_heads = dice.between(1, 2), .head_dim = dice.pick({1, 2, 7, 16, 24, 33})};
-  layer.storage = kStorages[dice.between(0, 2)];
-  layer.values_in_keys = dice.one_in(5);
-  if (layer.values_in_keys) {
-    layer.value_dim = dice.between(1, layer.head_dim);
-  } else {
-    if (dice.one_in(2)) layer.value_dim = dice.pick({1, 5, 16, 40, 64, 113});
-    if (dice.one_in(4)) layer.storage.value = kStorages[dice.between(0, 2)];
-    if (layer.head_dim > 1 && dice.one_in(2)) layer.rope = random_rope(dice, layer.head_dim);
-  }
-  const Index reach = dice.pick({1, 2, 5, 63, 64, 65, 130, 700, 1100});
-  if (dice.one_in(5)) {
-    layer.chunk = reach;
-  } else if (!dice.one_in(4)) {
-    layer.window = reach;
-    layer.streaming = dice.one_in(2);
-  }
-  layer.sink_tokens = dice.pick({0, 0, 0, 1, 3, 4, 64, 67, 1030});
-  return layer;
-}
-
-Options random_options(Dice& dice, Index heads) {
-  Options options;
-  if (dice.one_in(3)) options.scale = dice.real(-0.3F, 0.3F);
-  if (dice.one_in(3)) options.softcap = dice.real(0.5, 50);
-  const bool sinks = dice.one_in(3);
-  const bool slopes = dice.one_in(3);
-  for (Index head = 0; head < heads; ++head) {
-    if (sinks) options.sinks.push_back(dice.real(-3, 6));
-    if (slopes) options.slopes.push_back(dice.real(0, 0.4F));
-  }
-  return options;
-}
 
 /// To 6 fraction bits, and no denormal: every storage type holds that exactly.
 void make_exact(std::vector<float>& values) {
@@ -183,8 +117,9 @@ class Scenario {
     Tokens tokens;
     for (Stream& stream : streams_) {
       const Index most = stream.history.size() > 2200 || dice_.one_in(2) ? 2 : most_tokens_;
-      entries.push_back({stream.sequence, dice_.between(0, most)});
-      for (Token& token : random_tokens(layer_, heads_, entries.back().tokens, dice_.engine())) {
+      const Index count = dice_.between(0, most);
+      entries.push_back({stream.sequence, count});
+      for (Token& token : random_tokens(layer_, heads_, count, dice_.engine())) {
         for (auto* part : {&token.query, &token.key, &token.value}) make_exact(*part);
         tokens.push_back(token);
         stream.history.push_back(token);

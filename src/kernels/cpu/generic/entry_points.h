@@ -28,7 +28,7 @@ struct EntryPoints {
     attention.start();
     for (Index segment = 0; segment < attention.segments(); ++segment) {
       attention.attend_segment(segment, attention.segments(), scratch.segment);
-      attention.merge_segment(segment, scratch.segment);
+      attention.merge_segment(scratch.segment);
     }
     attention.finish();
   }
@@ -47,7 +47,7 @@ struct EntryPoints {
     const BlockAttention attention = open(problem, block, scratch);
     attention.start();
     for (Index segment = 0; segment < attention.segments(); ++segment) {
-      attention.merge_segment(segment, states + segment * block.segment_floats(problem));
+      attention.merge_segment(states + segment * block.segment_floats(problem));
     }
     attention.finish();
   }

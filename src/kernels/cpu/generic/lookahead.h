@@ -8,6 +8,7 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 /// the second half of the next tile and the first half of the tile after that.
 class Lookahead {
  public:
+  Lookahead() = default;
   Lookahead(const std::byte* next, const std::byte* after_next, Index tile_bytes)
       : one_(next + tile_bytes / 2), other_(after_next) {}
 
@@ -30,8 +31,8 @@ class Lookahead {
   }
 
  private:
-  const std::byte* one_;
-  const std::byte* other_;
+  const std::byte* one_ = nullptr;
+  const std::byte* other_ = nullptr;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

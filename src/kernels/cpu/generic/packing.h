@@ -90,18 +90,18 @@ inline const Packer& packer_for(const Panel& panel) {
 }
 
 inline void store_tokens(const Problem& problem, const SequenceView& sequence, Index kv_head,
-                         Range positions) {
+                         Range places) {
   const PageFormat& format = problem.format;
   const PageGrid grid(problem.layer.rule);
-  const Index number = grid.cell_of(positions.begin);
-  std::byte* page = sequence.pages[number];
+  std::byte* page = sequence.pages[grid.cell_of(places.begin)];
   Rotator rotator(problem.layer.rotation);
   RowBuffer row;
-  for (Index position = positions.begin; position < positions.end; ++position) {
-    const Index token = sequence.first_token + position - sequence.positions.begin;
-    const Index slot = position - grid.positions_of(number).begin;
+  for (Index place = places.begin; place < places.end; ++place) {
+    const Index own = place - sequence.places.begin;
+    const Index token = sequence.first_token + own;
+    const Index slot = grid.slot_of(place);
     read_row(problem.key, token, kv_head, row.data());
-    rotator.rotate(row.data(), position);
+    rotator.rotate(row.data(), sequence.position_of(own));
     packer_for(format.keys)
         .put_key(row.data(), format.keys, page + format.keys_offset(kv_head), slot);
     if (problem.layer.spec.values_in_keys) continue;

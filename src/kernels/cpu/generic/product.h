@@ -14,9 +14,8 @@ struct Product {
   Index left_stride;
   const std::byte* right;
   Index strip_bytes;
-  /// What to fetch meanwhile, if anything, and where `right` lies in its tile.
+  /// What to fetch meanwhile, if anything.
   const Lookahead* lookahead;
-  Index offset_in_tile;
   float* sums;
   Index sums_stride;
   /// Panel rows outside this range have no effect, whatever they hold.
@@ -46,7 +45,7 @@ class RegisterBlock {
         add(block, product, first, group, ~Words{});
       }
     } else {
-      Lookahead lookahead = product.lookahead->after(product.offset_in_tile + first);
+      Lookahead lookahead = product.lookahead->after(first);
       for (Index group = whole.begin; group < whole.end; ++group) {
         lookahead.fetch<kVectors * kVectorBytes>();
         add(block, product, first, group, ~Words{});

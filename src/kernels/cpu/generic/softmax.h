@@ -65,12 +65,13 @@ class SoftmaxState {
   }
 
   /// Turns `values` into the output. Every NaN comes out with the same bits, because which of two
-  /// NaNs an instruction passes on depends on the registers that the compiler picked.
+  /// NaNs an instruction passes on depends on the registers that the compiler picked. Every zero
+  /// comes out positive, because a hidden value times its zero weight may have turned the sign.
   void normalise() const {
     const float total = total_weight();
     const Floats divisor = splat(total == 0 ? 1 : total);
     for (Index i = 0; i < channels_; i += kLanes) {
-      const Floats out = load(values_ + i) / divisor;
+      const Floats out = load(values_ + i) / divisor + 0.0F;
       store(values_ + i, out <= kInfinity ? out : splat(kNotANumber));
     }
   }

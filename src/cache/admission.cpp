@@ -1,0 +1,115 @@
+#include "cache/admission.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <variant>
+#include <vector>
+
+#include "cache/budget.h"
+#include "cache/sequence_state.h"
+#include "core/refusal.h"
+
+namespace sinkwell::detail {
+namespace {
+
+Index room_of(const CacheState& cache) {
+  const Index limit = cache.options.max_bytes.value_or(kTooManyBytes);
+  return std::min(limit, cache.pool.store().capacity()) - cache.pool.bytes_in_use();
+}
+
+void check_room(const CacheState& cache, Index bytes) {
+  const Index room = room_of(cache);
+  if (bytes <= room) return;
+  const Index limit = room + cache.pool.bytes_in_use();
+  const bool is_budget = limit == cache.options.max_bytes;
+  throw CapacityError(message("step: needs ", bytes, " bytes, but ",
+                              is_budget ? "max_bytes" : "the device's memory", " (", limit,
+                              ") leaves ", room, ", which is ", bytes - room, " short. ",
+                              is_budget ? "Free a sequence, bring fewer tokens or raise max_bytes."
+                                        : "Free a sequence or bring fewer tokens."),
+                      bytes - room);
+}
+
+/// One list's part in a series of steps.
+struct Growth {
+  const PageList* list;
+  Index end;
+  /// The pages that it takes in all, and those it has that recycling would give back.
+  Index taken;
+  Index own;
+};
+
+}  // namespace
+
+Index count_of(const StepEntry& entry) {
+  const auto* tree = std::get_if<Tree>(&entry.tokens);
+  return tree != nullptr ? tree->size() : std::get<Index>(entry.tokens);
+}
+
+Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
+                    std::string_view call) {
+  Index bytes = 0;
+  std::vector<const SequenceState*> seen;
+  for (const StepEntry& entry : entries) {
+    const SequenceState& sequence = *state_of(entry.sequence);
+    if (sequence.cache().get() != &cache) {
+      refuse(call, ": sequence ", seen.size(), " belongs to another cache.");
+    }
+    sequence.require_idle(call);
+    const Index length = sequence.length();
+    const Index count = count_of(entry);
+    if (count < 0 || count > kMaxLength - length) {
+      refuse(call, ": sequence ", seen.size(), " brings ", count,
+             " tokens, but can take from 0 to ", kMaxLength - length, ": positions end at 2^40.");
+    }
+    for (const PageList& list : sequence.lists()) {
+      bytes = add_product(bytes, list.pages_needed({length, length + count}), list.page_bytes());
+    }
+    seen.push_back(&sequence);
+  }
+  std::ranges::sort(seen);
+  if (std::ranges::adjacent_find(seen) != seen.end()) {
+    refuse(call, ": a sequence is listed twice. List it once, with all its tokens.");
+  }
+  return bytes;
+}
+
+Index admitted_bytes(const CacheState& cache, std::span<const StepEntry> entries) {
+  const std::optional<Index> most = cache.options.max_forward;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (most && count_of(entries[i]) > *most) {
+      refuse("step: sequence ", i, " brings ", count_of(entries[i]), " tokens, but max_forward is ",
+             *most, ". Split the input or raise max_forward.");
+    }
+  }
+  const Index bytes = checked_bytes(cache, entries, "step");
+  check_room(cache, bytes);
+  return bytes;
+}
+
+Index longest_forward(const CacheState& cache, std::span<const StepEntry> entries) {
+  const Index at_once = checked_bytes(cache, entries, "longest_forward");
+  Index most = 1;
+  for (const StepEntry& entry : entries) most = std::max(most, count_of(entry));
+  most = std::min(most, cache.options.max_forward.value_or(most));
+  if (at_once <= room_of(cache)) return most;
+
+  std::vector<Growth> growths;
+  for (const StepEntry& entry : entries) {
+    const SequenceState& sequence = *state_of(entry.sequence);
+    const Range positions{sequence.length(), sequence.length() + count_of(entry)};
+    for (const PageList& list : sequence.lists()) {
+      growths.push_back({&list, positions.end, list.pages_needed(positions), list.own_pages()});
+    }
+  }
+  return longest_within(room_of(cache), most, [&](Index forward) {
+    Index bytes = 0;
+    for (const auto& [list, end, taken, own] : growths) {
+      const Index held = most_pages(list->rule(), end, forward, cache.options.rewind);
+      bytes = add_product(bytes, std::min(taken, held - own), list->page_bytes());
+    }
+    return bytes;
+  });
+}
+
+}  // namespace sinkwell::detail

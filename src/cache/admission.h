@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "cache/cache_state.h"
+
+// Whether a cache can take a step. The caller holds the cache's mutex.
+namespace sinkwell::detail {
+
+/// Tokens or tree nodes.
+Index count_of(const StepEntry& entry);
+
+/// What the entries would reserve. Throws, in the name of `call`, unless they are distinct idle
+/// sequences of this cache that have positions left.
+Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
+                    std::string_view call);
+
+/// The same, and throws also beyond `max_forward` and where there is no room.
+Index admitted_bytes(const CacheState& cache, std::span<const StepEntry> entries);
+
+/// See `Cache::longest_forward`.
+Index longest_forward(const CacheState& cache, std::span<const StepEntry> entries);
+
+}  // namespace sinkwell::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+#include "kernels/cpu/generic/packing.h"
+#include "kernels/cpu/generic/tile_attention.h"
+
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+/// Supplies a block with tiles from a cache's pages. They are read in place, except for values
+/// that live in keys, and for a path through a tree, which is put together by position in scratch.
+class PageReader {
+ public:
+  PageReader(const Problem& problem, const RowBlock& block, const Scratch& scratch)
+      : problem_(problem),
+        sequence_(*block.sequence),
+        scratch_(scratch.tile),
+        grid_(problem.layer.rule),
+        visible_(problem.layer.rule, block.queries(problem)),
+        head_offset_(problem.format.keys_offset(block.kv_head)) {
+    in_scratch_.fill(-1);
+  }
+
+  /// The first of `tokens`, as many as find the same keys in `page`: all of them in the committed
+  /// history, and beyond it a run of nodes of which each is the parent of the next.
+  [[nodiscard]] Range sharing(Index page, Range tokens) const {
+    if (!has_nodes(page) || tokens.empty()) return tokens;
+    Index end = tokens.begin + 1;
+    while (end < tokens.end && sequence_.tree->parents()[end] == end - 1) ++end;
+    return {tokens.begin, end};
+  }
+
+  /// `slots` of a page as `token` sees them. Prefetching goes no further than `last_page`.
+  Tile read(Index page, Index token, Range slots, Index last_page) {
+    const PageFormat& format = problem_.format;
+    const auto later = [&](Index steps) {
+      return head_of(std::min(visible_.after(page, steps), last_page));
+    };
+    with_keys_ = Lookahead(later(1), later(2), format.head_bytes);
+    with_values_ = with_keys_.after(format.keys.bytes());
+    const std::byte* keys = has_nodes(page) ? along_path(page, token, slots) : head_of(page);
+    if (!problem_.layer.spec.values_in_keys) {
+      return {keys, keys + format.keys.bytes(), &with_keys_, &with_values_};
+    }
+    std::byte* values = scratch_ + format.keys.bytes();
+    packer_for(format.keys).values_from_keys(format, keys, slots, values);
+    return {keys, values, &with_keys_, nullptr};
+  }
+
+ private:
+  [[nodiscard]] const std::byte* head_of(Index page) const {
+    return sequence_.pages[page] + head_offset_;
+  }
+
+  [[nodiscard]] bool has_nodes(Index page) const {
+    return sequence_.tree != nullptr && grid_.positions_of(page).end > sequence_.places.begin;
+  }
+
+  /// The page as it would be if the path to `node` had been committed.
+  const std::byte* along_path(Index page, Index node, Range slots) {
+    // Such a node's ancestors are all the nodes before it, and so are stored at their positions.
+    if (sequence_.tree->depths()[node] == node) return head_of(page);
+    const Index length = sequence_.places.begin;
+    for (Index slot = slots.end - 1; slot >= slots.begin; --slot) {
+      const Index position = grid_.positions_of(page).begin + slot;
+      while (position >= length && sequence_.position_of(node) > position) {
+        node = sequence_.tree->parents()[node];
+      }
+      const Index place = position < length ? position : length + node;
+      if (std::exchange(in_scratch_[slot], place) == place) continue;
+      problem_.format.copy_token(head_of(grid_.cell_of(place)), grid_.slot_of(place), scratch_,
+                                 slot);
+    }
+    return scratch_;
+  }
+
+  const Problem& problem_;
+  const SequenceView& sequence_;
+  std::byte* scratch_;
+  PageGrid grid_;
+  VisiblePages visible_;
+  Index head_offset_;
+  Lookahead with_keys_;
+  Lookahead with_values_;
+  /// For each slot of the scratch tile, the place that it was copied from.
+  std::array<Index, kPageTokens> in_scratch_;
+};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

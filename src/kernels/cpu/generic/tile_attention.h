@@ -1,0 +1,143 @@
+#pragma once
+
+#include "kernels/cpu/generic/logits.h"
+#include "kernels/cpu/generic/product.h"
+#include "kernels/cpu/generic/tensor_rows.h"
+
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+/// One arithmetic's instances. Keys pick one and values another, and the two meet per tile.
+struct Routines {
+  void (*pack_query)(float*, Index);
+  void (*multiply)(const Product&, Index);
+  void (*fold)(Scaling, const RowInTile*, Range, float*, SoftmaxStates);
+};
+
+/// One KV head's panels for the positions of one page, as a reader supplies them.
+struct Tile {
+  const std::byte* keys;
+  const std::byte* values;
+  /// What the last rows to read each panel fetch meanwhile, if anything.
+  const Lookahead* with_keys;
+  const Lookahead* with_values;
+};
+
+/// Takes one tile into the softmax states of some rows.
+class TileAttention {
+ public:
+  TileAttention(const Problem& problem, const Scratch& scratch, const Routines& for_keys,
+                const Routines& for_values)
+      : problem_(problem),
+        scratch_(scratch),
+        for_keys_(for_keys),
+        for_values_(for_values),
+        scaling_(problem) {}
+
+  /// Each row's part in the next tile.
+  [[nodiscard]] RowInTile& row(Index index) { return rows_[index]; }
+
+  /// The slots from the first to the last that any of `rows` sees.
+  [[nodiscard]] Range slots_of_any(Range rows) const {
+    Range slots;
+    for (Index row = rows.begin; row < rows.end; ++row) slots = hull(slots, rows_[row].slots);
+    return slots;
+  }
+
+  void attend(const Tile& tile, Range rows, SoftmaxStates states) const {
+    score(tile, rows);
+    for_values_.fold(scaling_, rows_.data(), rows, scratch_.scores, states);
+    accumulate(tile, rows, states);
+  }
+
+ private:
+  /// The next rows to multiply together: 8 go as 4 + 4, since 2 alone would wait on latency.
+  static Range next_group(Index begin, Index end) {
+    const Index left = end - begin;
+    if (left <= kMaxRows) return {begin, end};
+    return {begin, begin + (left < Index{2} * kMaxRows ? ceil_div(left, 2) : kMaxRows)};
+  }
+
+  /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
+  void score(const Tile& tile, Range all) const {
+    const Panel& panel = problem_.format.keys;
+    const Index floats = Scratch::query_floats(problem_);
+    for (Range rows = next_group(all.begin, all.end); !rows.empty();
+         rows = next_group(rows.end, all.end)) {
+      const Range slots = slots_of_any(rows);
+      if (slots.empty()) continue;
+      for_keys_.multiply({.left = scratch_.queries + rows.begin * floats,
+                          .left_stride = floats,
+                          .right = tile.keys,
+                          .strip_bytes = panel.strip_bytes(),
+                          .lookahead = rows.end == all.end ? tile.with_keys : nullptr,
+                          .sums = scratch_.scores + rows.begin * kPageTokens,
+                          .sums_stride = kPageTokens,
+                          .depth = {0, panel.rows()},
+                          .strips = {slots.begin / kStrip, ceil_div(slots.end, kStrip)},
+                          .accumulate = false},
+                         rows.size());
+    }
+  }
+
+  /// A hidden slot has the weight zero, which hides any finite value but not a NaN. So rows that
+  /// see different slots go together if the values are finite, and otherwise each takes its own.
+  void accumulate(const Tile& tile, Range all, SoftmaxStates states) const {
+    const auto add = [&](Range rows, Range slots) {
+      if (slots.empty()) return;
+      Product product = times_values(tile, scratch_.scores + rows.begin * kPageTokens, slots,
+                                     states[rows.begin].values());
+      product.lookahead = rows.end == all.end ? tile.with_values : nullptr;
+      product.accumulate = true;
+      for_values_.multiply(product, rows.size());
+    };
+    if (see_the_same(all) || are_finite(tile, slots_of_any(all))) {
+      for (Range rows = next_group(all.begin, all.end); !rows.empty();
+           rows = next_group(rows.end, all.end)) {
+        add(rows, slots_of_any(rows));
+      }
+      return;
+    }
+    for (Index row = all.begin; row < all.end; ++row) add({row, row + 1}, rows_[row].slots);
+  }
+
+  [[nodiscard]] Product times_values(const Tile& tile, const float* weights, Range slots,
+                                     float* sums) const {
+    const Panel& panel = problem_.format.values;
+    return {.left = weights,
+            .left_stride = kPageTokens,
+            .right = tile.values,
+            .strip_bytes = panel.strip_bytes(),
+            .lookahead = nullptr,
+            .sums = sums,
+            .sums_stride = state_floats(problem_),
+            .depth = slots,
+            .strips = {0, panel.strips()},
+            .accumulate = false};
+  }
+
+  [[nodiscard]] bool see_the_same(Range rows) const {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      if (rows_[row].slots != rows_[rows.begin].slots) return false;
+    }
+    return true;
+  }
+
+  /// Whether zero weights make nothing but zeros of the values in `slots`.
+  [[nodiscard]] bool are_finite(const Tile& tile, Range slots) const {
+    static constexpr std::array<float, kPageTokens> kZeros{};
+    RowBuffer sums;
+    for_values_.multiply(times_values(tile, kZeros.data(), slots, sums.data()), 1);
+    int others = 0;
+    for (Index i = 0; i < problem_.out.shape[2]; ++i) others += sums[i] == 0 ? 0 : 1;
+    return others == 0;
+  }
+
+  const Problem& problem_;
+  const Scratch& scratch_;
+  const Routines& for_keys_;
+  const Routines& for_values_;
+  Scaling scaling_;
+  std::array<RowInTile, kBlockRows> rows_;
+};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA
