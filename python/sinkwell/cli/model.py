@@ -2,26 +2,30 @@
 
 import argparse
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from .._core import info, set_threads
 from .._errors import ArgumentError, Error
 from .._layer import Storage, StorageName
 from ..transformers import SinkwellCache
+from ..transformers._cache import DEFAULT_REWIND
+from ..transformers._config import own_layers
 from ..transformers._layout import (
     DEFAULT_SINK_TOKENS,
     STORAGE_OF,
     check_config,
     learned_positions,
-    own_windows,
     why_not_streaming,
+    widest_window,
 )
 from ..transformers._takeover import cache_argument
 from .arguments import DEFAULT_WINDOW, OWN_LAYERS
@@ -55,53 +59,61 @@ class Model:
 
     def fit_window(self, window: int) -> int:
         """`window`, or the widest of the model's own if they are all narrower."""
-        return min(window, max(own or window for own in own_windows(self.network.config)))
+        return min(window, widest_window(own_layers(self.network.config)) or window)
 
-    def new_cache(self, policy: Policy) -> SinkwellCache:
-        return SinkwellCache(
-            self.network,
-            sink_tokens=policy.sink_tokens,
-            window=policy.window,
-            streaming=policy.streaming,
-            storage=self.storage,
-        )
+    def cache_options(self, policy: Policy, drafts: int = 0) -> dict[str, Any]:
+        return asdict(policy) | {"storage": self.storage, "rewind": max(DEFAULT_REWIND, drafts)}
+
+    def new_cache(self, policy: Policy, drafts: int = 0) -> SinkwellCache:
+        return SinkwellCache(self.network, **self.cache_options(policy, drafts))
 
     def with_cache(self, cache: SinkwellCache) -> dict[str, SinkwellCache]:
         """The keyword argument that hands `cache` to the network."""
         return {cache_argument(self.network): cache}
 
-    def check_length(self, tokens: int, advice: str) -> None:
+    def check_length(self, tokens: int, advice: str, role: str = "this model") -> None:
         limit = learned_positions(self.network.base_model)
         if limit is not None and tokens > limit:
             raise ArgumentError(
-                f"that takes {tokens:,} positions, but this model has learned only {limit:,}. "
+                f"that takes {tokens:,} positions, but {role} has learned only {limit:,}. "
                 f"{advice}, or use a model with RoPE."
             )
 
 
-def load_model(
-    name: str, dtype: StorageName | None = None, storage: Storage | None = None
-) -> Model:
-    transformers.logging.set_verbosity_error()
-    if not os.isatty(2):
-        transformers.logging.disable_progress_bar()
-    dtypes = {label: torch_dtype for torch_dtype, label in STORAGE_OF.items()}
-    is_path = Path(name).exists() or name.startswith((".", "/", "~"))
-    if is_path and not (Path(name) / "config.json").is_file():
-        raise ArgumentError(f"cannot load the model {name}: it is not a folder with a config.json.")
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
     try:
-        check_config(AutoConfig.from_pretrained(name, trust_remote_code=False))
-        tokenizer = AutoTokenizer.from_pretrained(name)
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtypes[dtype or fast_dtype()], output_loading_info=True
-        )
+        yield
     except Error:
         raise
     except Exception as error:  # each layer of the loader has errors of its own
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         raise ArgumentError(
-            f"cannot load the model {name}: {cause}. --model takes a hub name or a folder."
+            f"cannot load the model {name}: {cause}. Give a hub name or a folder."
         ) from None
+
+
+def load_config(name: str) -> Any:
+    transformers.logging.set_verbosity_error()
+    if not os.isatty(2):
+        transformers.logging.disable_progress_bar()
+    is_path = Path(name).exists() or name.startswith((".", "/", "~"))
+    if is_path and not (Path(name) / "config.json").is_file():
+        raise ArgumentError(f"cannot load the model {name}: it is not a folder with a config.json.")
+    with _loading(name):
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(
+    name: str, dtype: StorageName | None = None, storage: Storage | None = None
+) -> Model:
+    check_config(load_config(name))
+    dtypes = {label: torch_dtype for torch_dtype, label in STORAGE_OF.items()}
+    with _loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtypes[dtype or fast_dtype()], output_loading_info=True
+        )
     network, report = loaded
     if report["missing_keys"]:
         missing = min(report["missing_keys"])
@@ -110,12 +122,21 @@ def load_model(
         raise ArgumentError(f"cannot load the model {name}: it has no tokenizer files.")
     if tokenizer.vocab_size > network.get_input_embeddings().num_embeddings:
         raise ArgumentError(f"cannot load the model {name}: its tokenizer has too many tokens.")
+    own = network.generation_config
+    # Only the model's special tokens are kept: its authors' sampling settings are not asked for.
+    network.generation_config = GenerationConfig(
+        bos_token_id=own.bos_token_id, eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id
+    )
     return Model(network, tokenizer, storage)
 
 
-def load_from_flags(args: argparse.Namespace) -> tuple[Model, Policy]:
+def check_window_flags(args: argparse.Namespace) -> None:
     if args.window == OWN_LAYERS and args.sink_tokens:
         raise ArgumentError(f"--sink-tokens needs a window, but --window is {OWN_LAYERS}.")
+
+
+def load_from_flags(args: argparse.Namespace) -> tuple[Model, Policy]:
+    check_window_flags(args)
     set_threads(args.threads)
     torch.set_num_threads(info()["threads"])
     model = load_model(args.model, args.dtype, args.storage)

@@ -7,9 +7,10 @@ from .._extras import require_extra
 
 require_extra("sinkwell.transformers", "transformers", ["torch", "transformers"])
 
+from ._assistant import SinkwellAssistant  # noqa: E402
 from ._attention import register  # noqa: E402
 from ._cache import SinkwellCache  # noqa: E402
 
 register()
 
-__all__ = ["SinkwellCache"]
+__all__ = ["SinkwellAssistant", "SinkwellCache"]

@@ -1,14 +1,17 @@
 """A padded batch of transformers as sinkwell's sequences, which hold no padding."""
 
+import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import SupportsIndex
 
 import torch
 
-from .._core import Cache, Sequence, Step
-from .._errors import ArgumentError
+from .._core import Cache, Sequence, Step, Tree
+from .._errors import ArgumentError, StateError
+from ._history import History
 
 
 @dataclass
@@ -16,9 +19,41 @@ class Row:
     sequence: Sequence
     # The columns that were padding, in order.
     padding: list[int] = field(default_factory=list)
+    history: History = field(default_factory=History)
 
     def tokens_from(self, column: int) -> int:
         return self.sequence.length - (column - bisect_left(self.padding, column))
+
+    def fork(self) -> "Row":
+        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy())
+
+    def record(self, marks: Iterable[int]) -> None:
+        """Notes the tokens that the sequence has just committed."""
+        self.history.extend(marks, self.sequence.rewindable)
+
+
+class Drafts:
+    """A tree of drafts, from `SinkwellCache.drafts`."""
+
+    def __init__(self, step: Step, sequence: Sequence) -> None:
+        self._step = step
+        self._sequence = sequence
+        self._marks: list[int] = []
+        self._path: list[int] = []
+
+    @property
+    def positions(self) -> torch.Tensor:
+        """[1, nodes]: the cached length plus each node's depth."""
+        return torch.tensor(self._step.positions)[None]
+
+    def accept(self, path: Iterable[SupportsIndex]) -> None:
+        """Keep these nodes: a root, one of its children, and so on. None of them, if empty."""
+        try:
+            nodes = [operator.index(node) for node in path]
+        except TypeError:
+            raise ArgumentError(f"accept: the path is {path!r}, but must list nodes.") from None
+        self._step.accept(self._sequence, nodes)
+        self._path = nodes
 
 
 class Batch:
@@ -27,6 +62,7 @@ class Batch:
     def __init__(self, pool: Cache, rows: Iterable[Row] = ()) -> None:
         self.pool = pool
         self.rows = list(rows)
+        self.drafts: Drafts | None = None
 
     @property
     def columns(self) -> int:
@@ -44,9 +80,36 @@ class Batch:
             )
         return torch.tensor([row.sequence.length for row in self.rows])
 
+    def holds(self, marks: torch.Tensor, is_token: torch.Tensor) -> bool:
+        """Whether the True cells of [rows, columns] are the very tokens seen so far."""
+        return torch.equal(is_token.sum(1), self.lengths(len(marks))) and all(
+            row.history.shared_with(text[kept]) == row.sequence.length
+            for row, text, kept in zip(self.rows, marks, is_token, strict=True)
+        )
+
     @contextmanager
-    def step(self, is_token: torch.Tensor) -> Iterator[Step | None]:
+    def open_tree(self, tree: Tree) -> Iterator[Drafts]:
+        """Holds a step open beyond the next forward, until its caller has chosen a path."""
+        self._require_no_tree("drafts")
+        (row,) = self.rows if self.columns else [Row(self.pool.new_sequence())]
+        with self.pool.step({row.sequence: tree}) as step:
+            self.drafts = drafts = Drafts(step, row.sequence)
+            try:
+                yield drafts
+            finally:
+                self.drafts = None
+        self.rows = [row]
+        row.record(drafts._marks[node] for node in drafts._path)
+
+    @contextmanager
+    def step(self, is_token: torch.Tensor, marks: torch.Tensor) -> Iterator[Step | None]:
         """A step for the True cells of [rows, columns], or None if there are none."""
+        if self.drafts is not None:
+            if self.drafts._marks:
+                raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
+            yield self.drafts._step
+            self.drafts._marks = marks[0].tolist()
+            return
         start = self.columns
         rows = self.rows if start else [Row(self.pool.new_sequence()) for _ in is_token]
         counts = is_token.sum(1).tolist()
@@ -56,13 +119,18 @@ class Batch:
         else:
             yield None
         self.rows = rows
+        for each, text, kept in zip(rows, marks, is_token, strict=True):
+            each.record(text[kept].tolist())
         for row, column in (~is_token).nonzero().tolist():
             rows[row].padding.append(start + column)
 
     def select(self, indices: Iterable[int]) -> "Batch":
         """Forks of the given rows, which may repeat."""
-        chosen = [self.rows[index] for index in indices]
-        return Batch(self.pool, (Row(row.sequence.fork(), row.padding.copy()) for row in chosen))
+        return Batch(self.pool, (self.rows[index].fork() for index in indices))
+
+    def clear(self) -> None:
+        self._require_no_tree("reset")
+        self.rows = []
 
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""
@@ -70,3 +138,18 @@ class Batch:
         for row in sorted(self.rows, key=lambda r: r.sequence.rewindable - r.tokens_from(columns)):
             row.sequence.rewind(row.tokens_from(columns))
             del row.padding[bisect_left(row.padding, columns) :]
+            row.history.truncate(row.sequence.length)
+
+    def keep_shared(self, marks: torch.Tensor, is_token: torch.Tensor) -> None:
+        """Forgets all but a beginning that the cache has in common with this one row."""
+        if len(self.rows) == 1 and (shared := self.rows[0].history.shared_with(marks[is_token])):
+            columns = int(is_token.nonzero()[shared - 1]) + 1
+            is_padded_alike = bisect_left(self.rows[0].padding, columns) == columns - shared
+            if is_padded_alike:
+                self.truncate(columns)
+                return
+        self.clear()
+
+    def _require_no_tree(self, call: str) -> None:
+        if self.drafts is not None:
+            raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import torch
@@ -9,16 +10,20 @@ from transformers.cache_utils import Cache as HostCache
 from transformers.cache_utils import CacheLayerMixin
 
 from .._autograd import forbid_backward
-from .._core import Cache
+from .._core import Cache, Tree
 from .._errors import ArgumentError
 from .._layer import Storage
 from ._attention import note_update
-from ._batch import Batch
+from ._batch import Batch, Drafts
 from ._chunks import hidden_states, run_in_chunks
 from ._inputs import checked_inputs
 from ._layout import decoder_of, learned_positions, plan_layers
 from ._reminder import streamed
+from ._resume import without_held_tokens
 from ._takeover import Guest, attach
+
+DEFAULT_REWIND = 64
+DEFAULT_MAX_FORWARD = 512
 
 
 class _LayerView(CacheLayerMixin):
@@ -62,10 +67,11 @@ class SinkwellCache(HostCache, Guest):
         model: A loaded model on the CPU. With any other cache it behaves as before.
         sink_tokens: How many first tokens stay visible beside `window`. 4 unless given.
         window: How many recent tokens each query sees. None follows the model's own layers.
-        storage: "f32", "f16", "bf16", or a (key, value) pair. The model's dtype unless given.
+        storage: A storage type of `Layer`, or a (key, value) pair. The model's dtype unless given.
         streaming: Measure distances inside the cache, so that text can run past the model's
             context length. On when there is a `window`, unless False.
-        rewind: How many tokens `crop` can take back once the window has filled.
+        rewind: How many tokens `crop` can take back once the window has filled, and so the
+            most drafts that `generate` may try at a time.
         max_forward: Longer inputs go through the model in chunks of this many tokens.
         max_bytes: The most that the cache's pages may take.
     """
@@ -78,10 +84,11 @@ class SinkwellCache(HostCache, Guest):
         window: int | None = None,
         storage: Storage | None = None,
         streaming: bool | None = None,
-        rewind: int = 64,
-        max_forward: int = 512,
+        rewind: int = DEFAULT_REWIND,
+        max_forward: int = DEFAULT_MAX_FORWARD,
         max_bytes: int | None = None,
     ) -> None:
+        self._model = model
         self._decoder = decoder_of(model)
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
@@ -92,7 +99,9 @@ class SinkwellCache(HostCache, Guest):
             storage=storage,
             streaming=streaming,
         )
-        self._rotates = layers[0].rope is not None
+        self._rotates = any(layer and layer.rope for layer in layers)
+        self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
+        self._speculates = False
         self._max_forward = max_forward
         pool = Cache(layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes)
         self._adopt(Batch(pool), len(layers))
@@ -100,7 +109,7 @@ class SinkwellCache(HostCache, Guest):
     def _adopt(self, batch: Batch, layers: int) -> None:
         self._batch = batch
         super().__init__(layers=[_LayerView(index, batch) for index in range(layers)])
-        attach(self._decoder, self)
+        attach(self._model, self)
 
     @property
     def bytes_in_use(self) -> int:
@@ -113,7 +122,33 @@ class SinkwellCache(HostCache, Guest):
 
     def reset(self) -> None:
         """Forget everything."""
-        self._batch.rows = []
+        self._batch.clear()
+        self._speculates = False
+
+    def drafts(self, tree: Tree) -> AbstractContextManager[Drafts]:
+        """Makes the forward inside the `with` block verify a tree, with a token for each node.
+
+            with cache.drafts(Tree([-1, 0, 0, 1])) as drafts:
+                logits = model(tokens, past_key_values=cache).logits
+                drafts.accept([0, 2])
+
+        Leaving the block keeps the accepted path, or nothing after an exception.
+        """
+        if not isinstance(tree, Tree):
+            raise ArgumentError(
+                f"drafts: tree is a {type(tree).__name__}, but must be a sinkwell.Tree(parents)."
+            )
+        if self._batch.columns and self.batch_size != 1:
+            raise ArgumentError(
+                f"drafts: the cache has {self.batch_size} rows, but a tree continues one. "
+                "Choose it with batch_select_indices."
+            )
+        return self._batch.open_tree(tree)
+
+    def activate_past_recording(self, recurrent_states_to_keep: int = 0, **_: Any) -> None:
+        """How `generate` announces drafts. Its later releases also say how many at a time."""
+        self._check_drafts(recurrent_states_to_keep)
+        self._speculates = True
 
     def crop(self, tokens_to_remove: int) -> None:
         """Forget the last n columns, given as -n."""
@@ -152,6 +187,22 @@ class SinkwellCache(HostCache, Guest):
 
     def __repr__(self) -> str:
         return f"SinkwellCache({self._batch.columns} tokens seen, {self.bytes_in_use} bytes)"
+
+    def _check_drafts(self, drafts: int) -> None:
+        """Refuses drafts before they are stored, if `crop` might be unable to take them back."""
+        if self._most_drafts is not None and drafts > self._most_drafts:
+            raise ArgumentError(
+                f"SinkwellCache: {drafts} drafts at a time are more than rewind="
+                f"{self._most_drafts} can take back. Make the cache with rewind={drafts} or more, "
+                "or lower prompt_lookup_num_tokens or the draft model's num_assistant_tokens."
+            )
+
+    def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        # `generate` never says that it has stopped drafting, but its calls all give positions.
+        verifies = self._speculates and arguments.get("position_ids") is not None
+        if verifies and isinstance(wanted := arguments.get("logits_to_keep"), int):
+            self._check_drafts(wanted - 1)
+        return without_held_tokens(arguments, self._batch, self._decoder.config)
 
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if decoder is not self._decoder:

@@ -7,6 +7,7 @@ import torch
 
 from ._attention import OpenChunk, open_chunk
 from ._batch import Batch
+from ._history import marks_of
 from ._inputs import Inputs
 
 
@@ -16,10 +17,11 @@ def run_in_chunks(
 ) -> Any:
     """The decoder's output for the whole input, with zeros where there was padding."""
     last_position = int(inputs.per_token["position_ids"].max())
+    marks = marks_of(inputs.per_token)
 
     def run(batch: Batch, columns: slice, is_token: torch.Tensor) -> Any:
         packed = {name: t[:, columns][is_token][None] for name, t in inputs.per_token.items()}
-        with batch.step(is_token) as step:
+        with batch.step(is_token, marks[:, columns]) as step:
             if step is None:
                 return None
             token = open_chunk.set(OpenChunk(step, rotates, last_position))

@@ -34,7 +34,7 @@ def checked_inputs(
     shape = _shape(per_token)
     lengths = batch.lengths(shape[0])
     is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
-    positions = (lengths[:, None] + is_token.cumsum(1) - 1).clamp(min=0)
+    positions = _positions(batch, lengths, is_token)
     if "position_ids" in given:
         _check_positions(given["position_ids"], positions, is_token)
     if max_positions is not None and positions.max() >= max_positions:
@@ -92,6 +92,18 @@ def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tenso
             "Tokens cannot be hidden once they are cached."
         )
     return is_token[:, seen:]
+
+
+def _positions(batch: Batch, lengths: torch.Tensor, is_token: torch.Tensor) -> torch.Tensor:
+    if batch.drafts is None:
+        return (lengths[:, None] + is_token.cumsum(1) - 1).clamp(min=0)
+    positions = batch.drafts.positions
+    if is_token.shape != positions.shape or not is_token.all():
+        raise ArgumentError(
+            f"SinkwellCache: the input is {list(is_token.shape)}, but the open tree needs "
+            f"{list(positions.shape)}: a token for each node, and no padding."
+        )
+    return positions
 
 
 def _check_positions(given: torch.Tensor, expected: torch.Tensor, is_token: torch.Tensor) -> None:

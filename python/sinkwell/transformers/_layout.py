@@ -1,4 +1,4 @@
-"""Reads a model's attention layers, and applies the user's window to them."""
+"""Which models the cache runs, and how the user's window applies to their layers."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 
 from .._errors import ArgumentError, DeviceError
 from .._layer import Layer, Rope, Storage, StorageName
+from ._config import own_layers
 
 # Each is tested against its own eager attention, with and without streaming positions.
 MODEL_TYPES = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
@@ -62,26 +63,6 @@ def why_not_streaming(decoder: Any) -> str | None:
     return None
 
 
-def own_windows(config: Any) -> list[int | None]:
-    # As the models themselves do: Llama and GPT-2 pay no heed to a sliding_window in the config.
-    if config.model_type in ("qwen2", "qwen3"):
-        sliding = [kind == "sliding_attention" for kind in config.layer_types]
-    else:
-        sliding = [config.model_type == "mistral"] * config.num_hidden_layers
-    return [config.sliding_window if slides else None for slides in sliding]
-
-
-def own_layers(decoder: Any, storage: Storage | None) -> list[Layer]:
-    config = decoder.config
-    heads = config.num_attention_heads
-    full = Layer(
-        kv_heads=getattr(config, "num_key_value_heads", None) or heads,
-        head_dim=getattr(config, "head_dim", None) or config.hidden_size // heads,
-        storage=STORAGE_OF[decoder.dtype] if storage is None else storage,
-    )
-    return [replace(full, window=window) for window in own_windows(config)]
-
-
 def own_rope(decoder: Any) -> Rope:
     if reason := why_not_streaming(decoder):
         raise ArgumentError(
@@ -92,6 +73,34 @@ def own_rope(decoder: Any) -> Rope:
     return Rope(frequencies=rotary.inv_freq, magnitude=rotary.attention_scaling)
 
 
+def widest_window(layers: list[Layer | None]) -> int | None:
+    """The widest window that changes any of these layers, or None if they have no limit."""
+    windows = [layer.window for layer in layers if layer and not layer.chunk]
+    return None if None in windows else max(filter(None, windows), default=0)
+
+
+def impose_window(
+    layers: list[Layer | None], window: int, sink_tokens: int | None, rope: Rope | None = None
+) -> list[Layer | None]:
+    """With a `rope`, every layer rotates by it, and the window has streaming positions."""
+    if (widest := widest_window(layers)) is not None and window > widest:
+        raise ArgumentError(
+            f"The window is {window}, but every layer of this model has a narrower "
+            f"window of its own. Give at most {widest}, or no window."
+        )
+    sink_tokens = DEFAULT_SINK_TOKENS if sink_tokens is None else sink_tokens
+
+    def imposed(layer: Layer) -> Layer:
+        # A layer that was trained on a narrower window, or on chunks, keeps its rule.
+        if layer.chunk or (layer.window and layer.window < window):
+            return replace(layer, rope=rope)
+        return replace(
+            layer, window=window, sink_tokens=sink_tokens, rope=rope, streaming=rope is not None
+        )
+
+    return [layer and imposed(layer) for layer in layers]
+
+
 def plan_layers(
     decoder: Any,
     *,
@@ -99,32 +108,13 @@ def plan_layers(
     window: int | None,
     storage: Storage | None,
     streaming: bool | None,
-) -> list[Layer]:
+) -> list[Layer | None]:
     """With streaming positions every layer gets a `Rope`, and the model must not rotate."""
-    layers = own_layers(decoder, storage)
+    layers = own_layers(decoder.config, STORAGE_OF[decoder.dtype] if storage is None else storage)
     if window is None:
         for name, value in (("sink_tokens", sink_tokens), ("streaming", streaming)):
             if value:
                 raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
         return layers
-
-    streaming = True if streaming is None else streaming
-    imposed = replace(
-        layers[0],
-        window=window,
-        sink_tokens=DEFAULT_SINK_TOKENS if sink_tokens is None else sink_tokens,
-        streaming=streaming,
-        rope=own_rope(decoder) if streaming else None,
-    )
-    # A layer that was trained on a narrower window keeps it.
-    planned = [
-        replace(layer, rope=imposed.rope) if layer.window and layer.window < window else imposed
-        for layer in layers
-    ]
-    if imposed not in planned:
-        raise ArgumentError(
-            f"SinkwellCache: window is {window}, but every layer of this model has a narrower "
-            f"window of its own. Give at most {max(layer.window or 0 for layer in layers)}, "
-            "or no window."
-        )
-    return planned
+    rope = own_rope(decoder) if streaming is None or streaming else None
+    return impose_window(layers, window, sink_tokens, rope)

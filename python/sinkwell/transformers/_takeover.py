@@ -39,12 +39,24 @@ class Guest(ABC):
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """`forward` is the decoder's own, with this cache bound to it."""
 
+    @abstractmethod
+    def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """What the model with its head is to be called with, in place of these keywords."""
 
-def attach(decoder: Any, guest: Guest) -> None:
-    """Takes the decoder over until its last guest is collected."""
+
+def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for name in CACHE_ARGUMENTS:
+        if isinstance(kwargs.get(name), Guest):
+            return args, kwargs[name]._prepare(kwargs)
+    return None
+
+
+def attach(model: Any, guest: Guest) -> None:
+    """Takes the model's decoder over until its last guest is collected."""
+    decoder = model.base_model
     with _lock:
         takeover = decoder.__dict__.get("_sinkwell_takeover") or Takeover(decoder)
-        takeover.admit()
+        takeover.admit(model)
     weakref.finalize(guest, takeover.dismiss)
 
 
@@ -74,8 +86,13 @@ class Takeover:
         with self._attention(switched=False):
             return self.__wrapped__(*args, **kwargs)
 
-    def admit(self) -> None:
+    def admit(self, model: Any) -> None:
         self._guests += 1
+        has_head = model is not self._decoder
+        if has_head and _let_guest_prepare not in model._forward_pre_hooks.values():
+            self._hooks.append(
+                model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
+            )
 
     def dismiss(self) -> None:
         with _lock:

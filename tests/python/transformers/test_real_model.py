@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from models import REAL_MODEL, window_mask
-from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers import SinkwellAssistant, SinkwellCache
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
@@ -26,6 +26,19 @@ def test_greedy_text_equals_stock(name):
     call = {"input_ids": ids[:, :700], "max_new_tokens": 64, "min_new_tokens": 64}
     found = model.generate(**call, past_key_values=SinkwellCache(model, storage="f32"))
     assert torch.equal(found, model.generate(**call))
+
+
+def test_speculation_gives_plain_greedy_text_past_the_window_in_two_turns(smollm):
+    model, text = smollm
+    ids = torch.cat([text[:, :100], text[:, 60:80]], 1)
+    plain, cache = (SinkwellCache(model, window=60) for _ in range(2))
+    # With a narrower window than its own, the model is a draft model that is sometimes wrong.
+    assistant = SinkwellAssistant(model, window=12)
+    for mode in ({"prompt_lookup_num_tokens": 6}, {"assistant_model": assistant}):
+        call = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 12, "min_new_tokens": 12}
+        found = model.generate(ids, past_key_values=cache, **call, **mode)
+        assert torch.equal(found, model.generate(ids, past_key_values=plain, **call))
+        ids = torch.cat([found, text[:, 200:210]], 1)
 
 
 def losses(model, ids, **call):

@@ -1,0 +1,43 @@
+"""A draft model that brings a bounded cache of its own."""
+
+from typing import Any
+
+import torch
+
+from ._cache import SinkwellCache
+from ._history import marks_of
+from ._takeover import cache_argument
+
+
+class SinkwellAssistant:
+    """Goes into `generate` as `assistant_model`, in place of `model`.
+
+    transformers gives a draft model a cache that grows without limit, and has no argument for
+    another. This one drafts with a SinkwellCache. From one call of `generate` to the next, it
+    keeps what the texts have in common if it can rewind that far, and otherwise starts afresh.
+    It serves one call at a time.
+
+    Args:
+        model: The draft model. Its `generation_config` says how many tokens it drafts.
+        **options: Those of SinkwellCache.
+    """
+
+    def __init__(self, model: torch.nn.Module, **options: Any) -> None:
+        self.model: Any = model
+        self.cache = SinkwellCache(model, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "model"), name)
+
+    def generate(self, input_ids: torch.Tensor, **arguments: Any) -> Any:
+        """One round of drafts. From the second on, transformers passes the cache back, cropped."""
+        if arguments.get("attention_mask") is None:
+            # Otherwise the model would take any pad token in the text for padding.
+            arguments["attention_mask"] = torch.ones_like(input_ids)
+        name = cache_argument(self.model)
+        if arguments.get(name) is None:
+            marks = marks_of({**arguments, "input_ids": input_ids})
+            # The last token has to be read for its logits, even if it is held.
+            self.cache._batch.keep_shared(marks[0, :-1], arguments["attention_mask"][0, :-1] != 0)
+            arguments[name] = self.cache
+        return self.model.generate(input_ids, **arguments)
