@@ -2,20 +2,31 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
+from .._layer import StorageName
 from .terminal import one_line
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_WINDOW = 1020
 # As a window: impose none, and follow the model's own layers.
 OWN_LAYERS = "none"
-TYPES = ("f32", "f16", "bf16")
+DTYPES = ("f32", "f16", "bf16")
+STORAGES: tuple[StorageName, ...] = get_args(StorageName)
 LONG_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 LARGEST_COUNT = 2**40
+DEFAULT_DRAFT_TOKENS = 8
+MOST_DRAFT_TOKENS = 256
+BYTE_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,6 +62,14 @@ def _number(least: float, most: float) -> Callable[[str], float]:
     return parse
 
 
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)", text.lower())
+    size = int(Fraction(found[1]) * BYTE_UNITS.get(found[2], 0)) if found else 0
+    if not 0 < size < 2**63:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512MiB, 1.5GiB or 2GB")
+    return size
+
+
 def _image(text: str) -> Path:
     if Path(text).suffix.lower() not in IMAGE_FORMATS:
         raise argparse.ArgumentTypeError(
@@ -61,6 +80,24 @@ def _image(text: str) -> Path:
 
 def _type_name(text: str) -> str:
     return LONG_TYPE_NAMES.get(text, text)
+
+
+def _storage(text: str) -> str | tuple[str, ...]:
+    names = tuple(_type_name(name.strip()) for name in text.split(","))
+    if len(names) > 2 or not set(names) <= set(STORAGES):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not one of {', '.join(STORAGES)}, or two of them as KEYS,VALUES"
+        )
+    return names if len(names) == 2 else names[0]
+
+
+def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--storage",
+        type=_storage,
+        metavar="TYPE",
+        help=f"the cache's type: {', '.join(STORAGES)}, or two as KEYS,VALUES (default: {default})",
+    )
 
 
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
@@ -75,11 +112,11 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
         f"{DEFAULT_WINDOW} if the model can stream, else {OWN_LAYERS})",
     )
     add("--no-streaming", action="store_true", help="use absolute positions with the window")
-    add("--storage", type=_type_name, choices=TYPES, help="the cache's type (default: --dtype)")
+    add_storage_flag(parser, "--dtype")
     add(
         "--dtype",
         type=_type_name,
-        choices=TYPES,
+        choices=DTYPES,
         help="the model's type (default: bf16 if this processor is fast at it, else f32)",
     )
     add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
@@ -97,6 +134,15 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--temperature", type=_number(0, 100), metavar="T", help="sample (default: greedy)")
     add("--top-p", type=_number(0, 1), metavar="P", help="sample from this much probability")
     add("--seed", type=_count(0), metavar="N", help="make sampling repeatable")
+    drafter = parser.add_mutually_exclusive_group().add_argument
+    drafter("--draft", metavar="MODEL", help="speculate with a small model of the same tokenizer")
+    drafter("--lookup", action="store_true", help="speculate that the text repeats itself")
+    add(
+        "--draft-tokens",
+        type=_count(1, MOST_DRAFT_TOKENS),
+        metavar="N",
+        help=f"the most drafts to verify at a time (default: {DEFAULT_DRAFT_TOKENS})",
+    )
     _add_shared_flags(parser)
 
 
@@ -116,10 +162,34 @@ def _add_perplexity(parser: argparse.ArgumentParser) -> None:
     _add_shared_flags(parser)
 
 
+def _add_plan(parser: argparse.ArgumentParser) -> None:
+    def count(flag: str, least: int, meaning: str, default: int | None = None) -> None:
+        meaning += "" if default is None else " (default: %(default)s)"
+        add(flag, type=_count(least), default=default, metavar="N", help=meaning)
+
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a hub name or a folder. Only its config is read")
+    count("--context", 1, "tokens in each sequence (default: the model's context length)")
+    count("--sequences", 1, "sequences in the cache at once", 1)
+    count("--max-forward", 1, "the most tokens of a sequence in one forward (default: 512)")
+    count("--rewind", 0, "tokens that can be taken back (default: 64)")
+    add(
+        "--window",
+        type=_window,
+        default=OWN_LAYERS,
+        metavar="N",
+        help=f"recent tokens to keep (default: {OWN_LAYERS}, the model's own layers)",
+    )
+    count("--sink-tokens", 0, "first tokens to keep beside --window (default: 4)")
+    add_storage_flag(parser, "a column for each")
+    add("--budget", type=_size, metavar="SIZE", help="find the longest forward in, say, 2GiB")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sinkwell", description="Language models in fixed memory.")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_generate(commands.add_parser("generate", help="continue a text"))
     _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
+    _add_plan(commands.add_parser("plan", help="work out the cache's size from a model's config"))
     commands.add_parser("info", help="show the version, the kernel and the threads")
     return parser

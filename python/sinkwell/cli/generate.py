@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
-from transformers import GenerationConfig, TextStreamer
+from transformers import TextStreamer
 
 from .._errors import ArgumentError
 from ..transformers import SinkwellCache
 from .model import Model, load_from_flags
-from .reading import read
+from .reading import read_all
+from .speculation import draft_tokens, load_draft, new_assistant, tallied
 from .terminal import printable
 from .text_file import read_text
 from .tokens import tokenise
@@ -30,11 +31,6 @@ def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: A
 
     Returns how many tokens it wrote.
     """
-    own = model.network.generation_config
-    # Only the model's special tokens are kept: its authors' sampling settings are not asked for.
-    model.network.generation_config = GenerationConfig(
-        bos_token_id=own.bos_token_id, eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id
-    )
     with torch.inference_mode():
         text = model.network.generate(
             ids[None],
@@ -58,7 +54,7 @@ def _prompt(args: argparse.Namespace) -> str:
     return str(args.prompt)
 
 
-def _prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
+def prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
     if not chat:
         return tokenise(model.tokenizer, prompt)
     if not model.tokenizer.chat_template:
@@ -74,6 +70,8 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
     if args.temperature == 0 or (args.temperature is None and args.top_p is None):
         if args.top_p is not None:
             raise ArgumentError("--top-p needs a --temperature above 0.")
+        if args.seed is not None:
+            raise ArgumentError("--seed needs a --temperature above 0, or --top-p.")
         return {"do_sample": False}
     if args.seed is None:
         torch.seed()
@@ -85,22 +83,35 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> None:
-    prompt, options = _prompt(args), _sampling(args)
+    prompt, options, drafts = _prompt(args), _sampling(args), draft_tokens(args)
     model, policy = load_from_flags(args)
-    ids = _prompt_ids(model, prompt, args.chat)
+    ids = prompt_ids(model, prompt, args.chat)
     if len(ids) == 0:
         raise ArgumentError("the model's tokenizer finds no tokens in the prompt.")
-    model.check_length(len(ids) + args.max_new_tokens - 1, "Lower --max-new-tokens")
-    cache = model.new_cache(policy)
-    for _ in read(model, cache, ids[:-1], "reading", logits=False):
-        pass
+    length = len(ids) + args.max_new_tokens - 1
+    model.check_length(length, "Lower --max-new-tokens")
+    assistant = None
+    if args.lookup:
+        # transformers does not shorten its last lookups to the tokens that are still wanted.
+        model.check_length(length + drafts - 1, "Lower --max-new-tokens or --draft-tokens")
+        options["prompt_lookup_num_tokens"] = drafts
+    elif args.draft is not None:
+        draft = load_draft(args.draft, model, policy)
+        draft.check_length(length - 1, "Lower --max-new-tokens", "the draft model")
+        options["assistant_model"] = assistant = new_assistant(draft, policy, drafts)
+        read_all(draft, assistant.cache, ids[:-1], "reading for drafts")
+    cache = model.new_cache(policy, drafts)
+    read_all(model, cache, ids[:-1], "reading")
     if args.ignore_eos:
         options["min_new_tokens"] = args.max_new_tokens
     start = time.perf_counter()
-    written = write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
-    print(
-        f"read {len(ids):,} tokens, wrote {written:,} at "
-        f"{written / (time.perf_counter() - start):.1f} per second; "
-        f"{policy}; cache {cache.bytes_in_use / 2**20:.1f} MiB",
-        file=sys.stderr,
-    )
+    with tallied(model) as tally:
+        written = write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
+    speed = written / (time.perf_counter() - start)
+    facts = [f"read {len(ids):,} tokens, wrote {written:,} at {speed:.1f} per second"]
+    if drafts:
+        facts.append(tally.summary(written))
+    facts += [str(policy), f"cache {cache.bytes_in_use / 2**20:.1f} MiB"]
+    if assistant is not None:
+        facts.append(f"draft cache {assistant.cache.bytes_in_use / 2**20:.1f} MiB")
+    print("; ".join(facts), file=sys.stderr)

@@ -2,14 +2,11 @@
 
 import argparse
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from .._errors import ArgumentError
 from ..transformers._layout import DEFAULT_SINK_TOKENS
 from .model import Model, Policy, load_from_flags
 from .reading import Reading, score
+from .table import print_rows
 from .text_file import read_text
 from .tokens import tokenise
 
@@ -18,20 +15,17 @@ LONGEST_COMPARISON = 16384
 
 
 def print_table(readings: list[Reading]) -> None:
-    table = Table("policy", box=box.SIMPLE_HEAD, show_edge=False)
-    table.columns[0].no_wrap = True
-    for heading in ("tokens", "perplexity", "last quarter", "cache MiB"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for reading in readings:
+    def row(reading: Reading) -> list[str]:
         count = len(reading.losses)
-        table.add_row(
+        return [
             reading.label,
             f"{count + 1:,}",
             f"{reading.perplexity():,.2f}",
             f"{reading.perplexity(slice(count * 3 // 4, None)):,.2f}",
             f"{reading.peak_bytes / 2**20:,.1f}",
-        )
-    Console(width=120, highlight=False).print(table)
+        ]
+
+    print_rows(["policy", "tokens", "perplexity", "last quarter", "cache MiB"], map(row, readings))
 
 
 def _comparisons(model: Model, policy: Policy, tokens: int) -> dict[Policy, int]:

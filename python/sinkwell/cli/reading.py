@@ -30,6 +30,11 @@ def read(
             yield chunk, output[0][0]
 
 
+def read_all(model: Model, cache: SinkwellCache, ids: torch.Tensor, label: str) -> None:
+    for _ in read(model, cache, ids, label, logits=False):
+        pass
+
+
 @dataclass
 class Reading:
     """How well a text was predicted, and in how much memory."""

@@ -1,11 +1,13 @@
 import re
 from pydoc_data.topics import topics
+from typing import get_args
 
 import pytest
 import torch
 
 from driver import python
 from models import REAL_MODEL, small_model
+from sinkwell._layer import StorageName
 from sinkwell.cli import main, tokens
 from sinkwell.cli.terminal import printable
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -27,6 +29,12 @@ def workspace(tmp_path_factory, tokenizer):
         model.generation_config.update(do_sample=True, temperature=5.0)
         model.save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
+    # A draft model with a narrow window of its own, whose vocabulary is padded.
+    draft = small_model("mistral", vocab_size=len(tokenizer) + 64, sliding_window=9)
+    foreign = AutoTokenizer.from_pretrained(REAL_MODEL, extra_special_tokens=["<foreign>"])
+    for name, its_tokenizer in (("mistral", tokenizer), ("foreign", foreign)):
+        draft.save_pretrained(folder / name)
+        its_tokenizer.save_pretrained(folder / name)
     (folder / "$\\frac$ [bold].txt").write_text(TEXT, encoding="utf-16")
     (folder / "text").write_text(TEXT, encoding="utf-8")
     (folder / "empty").touch()
@@ -64,10 +72,43 @@ def test_generate_is_greedy_even_if_the_model_asks_for_sampling(sinkwell, tokeni
     assert sinkwell(command, "Once upon a time")[1] == printable(expected) + "\n"
 
 
-def test_sampling_follows_its_seed(sinkwell):
+@pytest.mark.parametrize("drafts", ["", "--lookup", "--draft mistral"])
+def test_sampling_follows_its_seed(sinkwell, drafts):
     command = "generate --model llama --file text --window 50 --max-new-tokens 9 --temperature 1"
-    texts = [sinkwell(command, "--seed", seed)[1] for seed in "112"]
+    texts = [sinkwell(f"{command} {drafts} --seed {seed}")[1] for seed in "112"]
     assert texts[0] == texts[1] != texts[2]
+
+
+def test_drafts_leave_the_text_as_it_is_and_are_counted(sinkwell):
+    command = "generate --model llama --dtype f32 --file text --window 50 --max-new-tokens 12"
+    _, plain, report = sinkwell(command)
+    assert "drafts" not in report
+    for drafts, words in [
+        ("--lookup --draft-tokens 100", "accepted"),
+        # A page of sink tokens and three more, each of 2 layers x 64 x 2 heads x 32 x 4 bytes.
+        ("--draft mistral", "draft cache 0.1 MiB"),
+        ("--draft llama --draft-tokens 1", "accepted 6 of 6 drafts (100%), 2.00 tokens per"),
+    ]:
+        status, out, report = sinkwell(f"{command} {drafts}")
+        assert (status, out) == (0, plain)
+        assert words in report
+
+
+@pytest.mark.parametrize("storage", [*get_args(StorageName), "f32,f16"])
+def test_every_storage_type_writes_the_same_text_with_drafts(sinkwell, storage):
+    command = f"generate --model llama --dtype f32 --window 8 --storage {storage} hi"
+    status, plain, _ = sinkwell(command, "--max-new-tokens=16")
+    assert status == 0
+    assert sinkwell(command, "--max-new-tokens=16", "--draft=mistral")[:2] == (0, plain)
+
+
+def test_drafts_work_up_to_the_last_learned_position(sinkwell):
+    command = "generate --model gpt2 --dtype f32 --ignore-eos --max-new-tokens"
+    prompt = "a" + " a" * 239
+    plain = sinkwell(f"{command} 17", prompt)[1]
+    assert sinkwell(f"{command} 17 --draft gpt2", prompt)[:2] == (0, plain)
+    status, out, _ = sinkwell(f"{command} 10 --lookup", prompt)
+    assert (status, out) == (0, plain[: len(out) - 1] + "\n")
 
 
 def test_perplexity_equals_stock_across_chunks(sinkwell, tokenizer):
@@ -97,6 +138,7 @@ def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, wor
     [
         ("generate hi --window 0", "--window: '0' is not a whole number from 1"),
         ("generate hi --storage int3", "--storage"),
+        ("generate hi --dtype f32,f16", "--dtype"),
         ("generate hi --temperature nan", "--temperature"),
         ("generate", "PROMPT"),
         ("generate hi --model no/such/model", "cannot load the model no/such/model"),
@@ -106,6 +148,18 @@ def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, wor
         ("generate hi --model gpt2 --max-new-tokens 300", "learned only 256"),
         ("generate hi --window none --sink-tokens 4", "needs a window"),
         ("generate \x04 --model llama", "no tokens in the prompt"),
+        ("generate hi --seed 1", "--seed needs a --temperature"),
+        ("generate hi --seed 1 --temperature 0", "--seed needs a --temperature"),
+        ("generate hi --lookup --draft llama", "not allowed with"),
+        ("generate hi --draft-tokens 4", "needs --draft or --lookup"),
+        ("generate hi --model llama --draft ./missing", "cannot load the model ./missing"),
+        ("generate hi --model llama --draft foreign", "another tokenizer"),
+        ("generate hi --model llama --draft gpt2", "the draft model cannot stream"),
+        (
+            "generate hi --model llama --draft gpt2 --no-streaming --max-new-tokens 300",
+            "the draft model has learned only 256",
+        ),
+        ("generate hi --model gpt2 --lookup --max-new-tokens 250", "or --draft-tokens"),
         ("perplexity empty", "empty is empty"),
         ("perplexity missing\x1b[2J", "cannot read missing\\x1b[2J"),
         ("perplexity llama", "Is a directory"),
