@@ -8,9 +8,12 @@ from collections.abc import Sequence
 from .._errors import Error
 from .._extras import require_extra
 from .arguments import make_parser
+from .launch import current_launch
 from .terminal import one_line
 
 EXTRA_MODULES = ("torch", "transformers", "rich")
+# Under torchrun, these divide the model's layers among the ranks.
+SPLIT_COMMANDS = ("generate", "perplexity")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.command != "info":
             plots = ("matplotlib",) if getattr(args, "plot", None) else ()
             require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + plots)
-        importlib.import_module(f"{__name__}.{args.command}").run(args)
+        command = importlib.import_module(f"{__name__}.{args.command}").run
+        if args.command in SPLIT_COMMANDS and (launch := current_launch()).ranks > 1:
+            from . import split
+
+            split.run(args, launch, command)
+        else:
+            command(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough. Python would otherwise complain when it flushes at exit.

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import Any, NoReturn, get_args
 
 from .._layer import StorageName
 from .terminal import one_line
@@ -70,6 +70,10 @@ def _size(text: str) -> int:
     return size
 
 
+def _list_of(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [parse(part.strip()) for part in text.split(",")]
+
+
 def _image(text: str) -> Path:
     if Path(text).suffix.lower() not in IMAGE_FORMATS:
         raise argparse.ArgumentTypeError(
@@ -121,6 +125,24 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
     add("--encoding", help="the text file's encoding (default: detected)")
+    add = parser.add_argument_group(
+        "limits and layer split",
+        "Under torchrun, the ranks divide the layers. A limit is one for all, or a list by rank.",
+    ).add_argument
+    add("--max-bytes", type=_list_of(_size), metavar="SIZE", help="the cache's budget, say 2GiB")
+    add("--max-forward", type=_list_of(_count(1)), metavar="N", help="chunk length (default: 512)")
+    add(
+        "--split",
+        type=_list_of(_number(1e-6, 1e12)),
+        metavar="W,W",
+        help="each rank's share of the layers (default: equal)",
+    )
+    add(
+        "--timeout",
+        type=_number(1, 10**6),
+        metavar="SECONDS",
+        help="the silence after which a rank counts as lost (default: 60)",
+    )
 
 
 def _add_generate(parser: argparse.ArgumentParser) -> None:

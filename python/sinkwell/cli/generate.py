@@ -10,6 +10,7 @@ import torch
 from transformers import TextStreamer
 
 from .._errors import ArgumentError
+from ..distributed import Shard
 from ..transformers import SinkwellCache
 from .model import Model, load_from_flags
 from .reading import read_all
@@ -82,14 +83,15 @@ def _sampling(args: argparse.Namespace) -> dict[str, Any]:
     return {"do_sample": True, "temperature": temperature, "top_p": top_p, "top_k": 0}
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     prompt, options, drafts = _prompt(args), _sampling(args), draft_tokens(args)
-    model, policy = load_from_flags(args)
+    model, policy = load_from_flags(args, shard)
     ids = prompt_ids(model, prompt, args.chat)
     if len(ids) == 0:
         raise ArgumentError("the model's tokenizer finds no tokens in the prompt.")
     length = len(ids) + args.max_new_tokens - 1
     model.check_length(length, "Lower --max-new-tokens")
+    model.check_room(policy, length, drafts)
     assistant = None
     if args.lookup:
         # transformers does not shorten its last lookups to the tokens that are still wanted.
@@ -112,6 +114,8 @@ def run(args: argparse.Namespace) -> None:
     if drafts:
         facts.append(tally.summary(written))
     facts += [str(policy), f"cache {cache.bytes_in_use / 2**20:.1f} MiB"]
+    if model.ranges:
+        facts.append(f"layers per rank {' + '.join(str(len(each)) for each in model.ranges)}")
     if assistant is not None:
         facts.append(f"draft cache {assistant.cache.bytes_in_use / 2**20:.1f} MiB")
     print("; ".join(facts), file=sys.stderr)

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,9 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from .._core import info, set_threads
 from .._errors import ArgumentError, Error
 from .._layer import Storage, StorageName
+from ..distributed import Shard
 from ..transformers import SinkwellCache
-from ..transformers._cache import DEFAULT_REWIND
+from ..transformers._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND
 from ..transformers._config import own_layers
 from ..transformers._layout import (
     DEFAULT_SINK_TOKENS,
@@ -29,6 +30,7 @@ from ..transformers._layout import (
 )
 from ..transformers._takeover import cache_argument
 from .arguments import DEFAULT_WINDOW, OWN_LAYERS
+from .launch import Launch, current_launch
 from .processor import fast_dtype
 
 
@@ -52,6 +54,10 @@ class Model:
     network: Any
     tokenizer: Any
     storage: Storage | None = None
+    max_forward: int = DEFAULT_MAX_FORWARD
+    max_bytes: int | None = None
+    # Each rank's layers, if the model is split.
+    ranges: list[range] = field(default_factory=list)
 
     @property
     def context_length(self) -> int:
@@ -62,10 +68,19 @@ class Model:
         return min(window, widest_window(own_layers(self.network.config)) or window)
 
     def cache_options(self, policy: Policy, drafts: int = 0) -> dict[str, Any]:
-        return asdict(policy) | {"storage": self.storage, "rewind": max(DEFAULT_REWIND, drafts)}
+        return asdict(policy) | {
+            "storage": self.storage,
+            "rewind": max(DEFAULT_REWIND, drafts),
+            "max_forward": self.max_forward,
+            "max_bytes": self.max_bytes,
+        }
 
     def new_cache(self, policy: Policy, drafts: int = 0) -> SinkwellCache:
         return SinkwellCache(self.network, **self.cache_options(policy, drafts))
+
+    def check_room(self, policy: Policy, tokens: int, drafts: int = 0) -> None:
+        """A text is fed in pieces, so a cache would otherwise refuse it only part of the way."""
+        self.new_cache(policy, drafts)._batch.longest_forward([tokens + drafts])
 
     def with_cache(self, cache: SinkwellCache) -> dict[str, SinkwellCache]:
         """The keyword argument that hands `cache` to the network."""
@@ -81,7 +96,7 @@ class Model:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     try:
         yield
     except Error:
@@ -93,14 +108,23 @@ def _loading(name: str) -> Iterator[None]:
         ) from None
 
 
+def torch_dtype(name: StorageName | None) -> torch.dtype:
+    return {label: dtype for dtype, label in STORAGE_OF.items()}[name or fast_dtype()]
+
+
+def use_threads(threads: int | None) -> None:
+    set_threads(threads)
+    torch.set_num_threads(info()["threads"])
+
+
 def load_config(name: str) -> Any:
     transformers.logging.set_verbosity_error()
-    if not os.isatty(2):
+    if not os.isatty(2) or current_launch().local_rank:
         transformers.logging.disable_progress_bar()
     is_path = Path(name).exists() or name.startswith((".", "/", "~"))
     if is_path and not (Path(name) / "config.json").is_file():
         raise ArgumentError(f"cannot load the model {name}: it is not a folder with a config.json.")
-    with _loading(name):
+    with loading(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
@@ -108,16 +132,20 @@ def load_model(
     name: str, dtype: StorageName | None = None, storage: Storage | None = None
 ) -> Model:
     check_config(load_config(name))
-    dtypes = {label: torch_dtype for torch_dtype, label in STORAGE_OF.items()}
-    with _loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name)
+    with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtypes[dtype or fast_dtype()], output_loading_info=True
+            name, dtype=torch_dtype(dtype), output_loading_info=True
         )
     network, report = loaded
     if report["missing_keys"]:
         missing = min(report["missing_keys"])
         raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
+    return _with_tokenizer(name, network, storage)
+
+
+def _with_tokenizer(name: str, network: Any, storage: Storage | None) -> Model:
+    with loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(name)
     if not tokenizer("a", add_special_tokens=False).input_ids:
         raise ArgumentError(f"cannot load the model {name}: it has no tokenizer files.")
     if tokenizer.vocab_size > network.get_input_embeddings().num_embeddings:
@@ -135,12 +163,30 @@ def check_window_flags(args: argparse.Namespace) -> None:
         raise ArgumentError(f"--sink-tokens needs a window, but --window is {OWN_LAYERS}.")
 
 
-def load_from_flags(args: argparse.Namespace) -> tuple[Model, Policy]:
+def load_from_flags(args: argparse.Namespace, shard: Shard | None) -> tuple[Model, Policy]:
     check_window_flags(args)
-    set_threads(args.threads)
-    torch.set_num_threads(info()["threads"])
-    model = load_model(args.model, args.dtype, args.storage)
+    if shard is None:
+        model = _load_whole(args)
+    else:
+        # The budgets are the shards' own.
+        model = _with_tokenizer(args.model, shard.model, args.storage)
+        model.ranges = shard.ranges
+    if args.max_forward:
+        model.max_forward = args.max_forward[0]
     return model, _policy(args, model)
+
+
+def _load_whole(args: argparse.Namespace) -> Model:
+    for flag, value in (("--split", args.split), ("--timeout", args.timeout)):
+        if value is not None:
+            raise ArgumentError(
+                f"{flag} needs several ranks: torchrun --nproc-per-node 2 -m sinkwell ..."
+            )
+    max_bytes, _ = Launch().limits(args)
+    use_threads(args.threads)
+    model = load_model(args.model, args.dtype, args.storage)
+    model.max_bytes = max_bytes
+    return model
 
 
 def _policy(args: argparse.Namespace, model: Model) -> Policy:

@@ -3,6 +3,7 @@
 import argparse
 
 from .._errors import ArgumentError
+from ..distributed import Shard
 from ..transformers._layout import DEFAULT_SINK_TOKENS
 from .model import Model, Policy, load_from_flags
 from .reading import Reading, score
@@ -38,19 +39,21 @@ def _comparisons(model: Model, policy: Policy, tokens: int) -> dict[Policy, int]
     return {other: tokens, Policy(): min(tokens, model.context_length * 3 // 2, LONGEST_COMPARISON)}
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     text = read_text(args.file, args.encoding)
     if args.plot:
         from . import plot
 
         plot.check_target(args.plot)
-    model, policy = load_from_flags(args)
+    model, policy = load_from_flags(args, shard)
     ids = tokenise(model.tokenizer, text, args.max_tokens)
     if len(ids) < 2:
         raise ArgumentError(f"{args.file} is too short: perplexity needs at least two tokens.")
     model.check_length(len(ids) - 1, "Set --max-tokens")
 
     runs = {policy: len(ids), **(_comparisons(model, policy, len(ids)) if args.plot else {})}
+    for each, tokens in runs.items():
+        model.check_room(each, tokens - 1)
     readings = [
         score(model, model.new_cache(each), ids[:tokens], str(each))
         for each, tokens in runs.items()

@@ -11,6 +11,14 @@ from ..transformers import SinkwellCache
 from .model import Model
 
 CHUNK = 512
+# Chunks overlap across ranks only within one call. Hidden states are small enough to bring several
+# chunks for each rank, and logits are not.
+CHUNKS_PER_RANK = 4
+
+
+def _piece_length(model: Model, logits: bool) -> int:
+    chunks = len(model.ranges) * (1 if logits else CHUNKS_PER_RANK) or 1
+    return chunks * max(CHUNK, model.max_forward)
 
 
 def read(
@@ -20,10 +28,11 @@ def read(
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     network = model.network if logits else model.network.base_model
+    length = _piece_length(model, logits)
     with Progress(*columns, console=console, disable=len(ids) <= CHUNK) as progress:
         task = progress.add_task(label, total=len(ids))
-        for start in range(0, len(ids), CHUNK):
-            chunk = slice(start, min(start + CHUNK, len(ids)))
+        for start in range(0, len(ids), length):
+            chunk = slice(start, min(start + length, len(ids)))
             with torch.inference_mode():
                 output = network(input_ids=ids[None, chunk], **model.with_cache(cache))
             progress.update(task, completed=chunk.stop)

@@ -4,6 +4,8 @@ The cache's `update` stores nothing: it notes the new keys and values and hands 
 attention function then checks that they arrive untouched, and appends and attends in one call.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -33,6 +35,15 @@ class OpenChunk:
 
 
 open_chunk: ContextVar[OpenChunk | None] = ContextVar("open_chunk", default=None)
+
+
+@contextmanager
+def opened(chunk: OpenChunk) -> Iterator[None]:
+    token = open_chunk.set(chunk)
+    try:
+        yield
+    finally:
+        open_chunk.reset(token)
 
 
 def current_chunk() -> OpenChunk:

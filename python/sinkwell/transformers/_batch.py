@@ -3,15 +3,16 @@
 import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import SupportsIndex
 
 import torch
 
-from .._core import Cache, Sequence, Step, Tree
+from .._core import Sequence, Step, Tree
 from .._errors import ArgumentError, StateError
 from ._history import History
+from ._pool import Pool
 
 
 @dataclass
@@ -36,15 +37,16 @@ class Drafts:
     """A tree of drafts, from `SinkwellCache.drafts`."""
 
     def __init__(self, step: Step, sequence: Sequence) -> None:
-        self._step = step
-        self._sequence = sequence
+        # Dropped when the block ends, or a variable that outlives it would hold the pages.
+        self._open: tuple[Step, Sequence] | None = (step, sequence)
+        self._positions = torch.tensor(step.positions)[None]
         self._marks: list[int] = []
         self._path: list[int] = []
 
     @property
     def positions(self) -> torch.Tensor:
         """[1, nodes]: the cached length plus each node's depth."""
-        return torch.tensor(self._step.positions)[None]
+        return self._positions.clone()
 
     def accept(self, path: Iterable[SupportsIndex]) -> None:
         """Keep these nodes: a root, one of its children, and so on. None of them, if empty."""
@@ -52,14 +54,17 @@ class Drafts:
             nodes = [operator.index(node) for node in path]
         except TypeError:
             raise ArgumentError(f"accept: the path is {path!r}, but must list nodes.") from None
-        self._step.accept(self._sequence, nodes)
+        if self._open is None:
+            raise StateError("accept: the `with` block of these drafts has ended.")
+        step, sequence = self._open
+        step.accept(sequence, nodes)
         self._path = nodes
 
 
 class Batch:
     """It has no rows until its first step."""
 
-    def __init__(self, pool: Cache, rows: Iterable[Row] = ()) -> None:
+    def __init__(self, pool: Pool, rows: Iterable[Row] = ()) -> None:
         self.pool = pool
         self.rows = list(rows)
         self.drafts: Drafts | None = None
@@ -80,6 +85,21 @@ class Batch:
             )
         return torch.tensor([row.sequence.length for row in self.rows])
 
+    def longest_forward(self, counts: list[int]) -> int:
+        """The longest chunk at which each row can take its count of tokens, or a refusal."""
+        rows = self._rows_for(len(counts))
+        return self.pool.longest_forward({r.sequence: n for r, n in zip(rows, counts, strict=True)})
+
+    def chunk_length(self, is_token: torch.Tensor) -> int:
+        """How many columns of this input go into one step."""
+        columns = is_token.shape[1]
+        # These cannot be cut, and their one step checks the room.
+        if columns == 1 or self.drafts is not None:
+            return columns
+        counts = is_token.sum(1).tolist()
+        longest = self.longest_forward(counts)
+        return columns if longest >= max(counts) else longest
+
     def holds(self, marks: torch.Tensor, is_token: torch.Tensor) -> bool:
         """Whether the True cells of [rows, columns] are the very tokens seen so far."""
         return torch.equal(is_token.sum(1), self.lengths(len(marks))) and all(
@@ -91,27 +111,27 @@ class Batch:
     def open_tree(self, tree: Tree) -> Iterator[Drafts]:
         """Holds a step open beyond the next forward, until its caller has chosen a path."""
         self._require_no_tree("drafts")
-        (row,) = self.rows if self.columns else [Row(self.pool.new_sequence())]
+        (row,) = self._rows_for(1)
         with self.pool.step({row.sequence: tree}) as step:
             self.drafts = drafts = Drafts(step, row.sequence)
             try:
                 yield drafts
             finally:
-                self.drafts = None
+                self.drafts = drafts._open = None
         self.rows = [row]
         row.record(drafts._marks[node] for node in drafts._path)
 
     @contextmanager
     def step(self, is_token: torch.Tensor, marks: torch.Tensor) -> Iterator[Step | None]:
         """A step for the True cells of [rows, columns], or None if there are none."""
-        if self.drafts is not None:
+        if self.drafts is not None and self.drafts._open:
             if self.drafts._marks:
                 raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
-            yield self.drafts._step
+            yield self.drafts._open[0]
             self.drafts._marks = marks[0].tolist()
             return
         start = self.columns
-        rows = self.rows if start else [Row(self.pool.new_sequence()) for _ in is_token]
+        rows = self._rows_for(len(is_token))
         counts = is_token.sum(1).tolist()
         if any(counts):
             with self.pool.step({r.sequence: n for r, n in zip(rows, counts, strict=True)}) as step:
@@ -134,9 +154,8 @@ class Batch:
 
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""
-        # The row that is furthest beyond its reserve goes first, so a refusal comes first.
-        for row in sorted(self.rows, key=lambda r: r.sequence.rewindable - r.tokens_from(columns)):
-            row.sequence.rewind(row.tokens_from(columns))
+        self.pool.rewind({row.sequence: row.tokens_from(columns) for row in self.rows})
+        for row in self.rows:
             del row.padding[bisect_left(row.padding, columns) :]
             row.history.truncate(row.sequence.length)
 
@@ -146,9 +165,13 @@ class Batch:
             columns = int(is_token.nonzero()[shared - 1]) + 1
             is_padded_alike = bisect_left(self.rows[0].padding, columns) == columns - shared
             if is_padded_alike:
-                self.truncate(columns)
-                return
+                with suppress(ArgumentError):  # another rank of a split model may reach less far
+                    self.truncate(columns)
+                    return
         self.clear()
+
+    def _rows_for(self, size: int) -> list[Row]:
+        return self.rows if self.columns else [Row(self.pool.new_sequence()) for _ in range(size)]
 
     def _require_no_tree(self, call: str) -> None:
         if self.drafts is not None:

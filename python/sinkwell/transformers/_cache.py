@@ -10,7 +10,7 @@ from transformers.cache_utils import Cache as HostCache
 from transformers.cache_utils import CacheLayerMixin
 
 from .._autograd import forbid_backward
-from .._core import Cache, Tree
+from .._core import Tree
 from .._errors import ArgumentError
 from .._layer import Storage
 from ._attention import note_update
@@ -18,6 +18,7 @@ from ._batch import Batch, Drafts
 from ._chunks import hidden_states, run_in_chunks
 from ._inputs import checked_inputs
 from ._layout import decoder_of, learned_positions, plan_layers
+from ._pool import new_pool
 from ._reminder import streamed
 from ._resume import without_held_tokens
 from ._takeover import Guest, attach
@@ -32,10 +33,10 @@ class _LayerView(CacheLayerMixin):
     is_croppable = True
     supports_early_init = False
 
-    def __init__(self, index: int, batch: Batch) -> None:
+    def __init__(self, index: int, columns: Callable[[], int]) -> None:
         super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self._index = index
-        self._batch = batch
+        self._columns = columns
 
     def lazy_initialization(self, *_: Any, **__: Any) -> None:
         pass
@@ -47,15 +48,19 @@ class _LayerView(CacheLayerMixin):
         return key_states, value_states
 
     def get_seq_length(self) -> int:
-        return self._batch.columns
+        return self._columns()
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self._batch.columns + query_length, 0
+        return self._columns() + query_length, 0
 
     def get_max_length(self) -> int:
         return -1
 
     get_max_cache_shape = get_max_length
+
+
+def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
+    return [_LayerView(index, columns) for index in range(count)]
 
 
 class SinkwellCache(HostCache, Guest):
@@ -73,7 +78,7 @@ class SinkwellCache(HostCache, Guest):
         rewind: How many tokens `crop` can take back once the window has filled, and so the
             most drafts that `generate` may try at a time.
         max_forward: Longer inputs go through the model in chunks of this many tokens.
-        max_bytes: The most that the cache's pages may take.
+        max_bytes: The most that the cache's pages may take. Chunks are shortened to fit it.
     """
 
     def __init__(
@@ -102,13 +107,13 @@ class SinkwellCache(HostCache, Guest):
         self._rotates = any(layer and layer.rope for layer in layers)
         self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
         self._speculates = False
-        self._max_forward = max_forward
-        pool = Cache(layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes)
+        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
+        pool = new_pool(self._decoder, layers, **limits)
         self._adopt(Batch(pool), len(layers))
 
     def _adopt(self, batch: Batch, layers: int) -> None:
         self._batch = batch
-        super().__init__(layers=[_LayerView(index, batch) for index in range(layers)])
+        super().__init__(layers=layer_views(layers, lambda: batch.columns))
         attach(self._model, self)
 
     @property
@@ -209,7 +214,7 @@ class SinkwellCache(HostCache, Guest):
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
         inputs = checked_inputs(arguments, decoder.config, self._batch, learned_positions(decoder))
-        output = run_in_chunks(forward, inputs, self._batch, self._max_forward, self._rotates)
+        output = run_in_chunks(forward, inputs, self._batch, self._rotates)
         streamed.set(self._rotates)
         if torch.is_grad_enabled():
             sources = [*decoder.parameters(), *inputs.per_token.values()]

@@ -1,47 +1,51 @@
 """Runs a decoder over its input a chunk at a time, each chunk unpadded and in a step of its own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from ._attention import OpenChunk, open_chunk
+from ._attention import OpenChunk
 from ._batch import Batch
 from ._history import marks_of
 from ._inputs import Inputs
 
 
 @torch.no_grad()
-def run_in_chunks(
-    forward: Callable[..., Any], inputs: Inputs, batch: Batch, max_forward: int, rotates: bool
-) -> Any:
+def run_in_chunks(forward: Callable[..., Any], inputs: Inputs, batch: Batch, rotates: bool) -> Any:
     """The decoder's output for the whole input, with zeros where there was padding."""
     last_position = int(inputs.per_token["position_ids"].max())
     marks = marks_of(inputs.per_token)
-
-    def run(batch: Batch, columns: slice, is_token: torch.Tensor) -> Any:
-        packed = {name: t[:, columns][is_token][None] for name, t in inputs.per_token.items()}
-        with batch.step(is_token, marks[:, columns]) as step:
-            if step is None:
-                return None
-            token = open_chunk.set(OpenChunk(step, rotates, last_position))
-            try:
-                return forward(**packed, **inputs.passed_on, use_cache=True, return_dict=True)
-            finally:
-                open_chunk.reset(token)
-
     whole = None
-    for start in range(0, inputs.is_token.shape[1], max_forward):
-        columns = slice(start, start + max_forward)
+
+    def place(columns: slice, part: Any) -> None:
+        nonlocal whole
+        whole = _zeros_like(part, inputs.is_token.shape) if whole is None else whole
         is_token = inputs.is_token[:, columns]
-        if (part := run(batch, columns, is_token)) is not None:
-            whole = _zeros_like(part, inputs.is_token.shape) if whole is None else whole
+        if is_token.any():
             for state, packed in zip(hidden_states(whole), hidden_states(part), strict=True):
                 state[:, columns][is_token] = packed[0]
+
+    def run(batch: Batch, columns: slice, is_token: torch.Tensor) -> None:
+        packed = {name: t[:, columns][is_token][None] for name, t in inputs.per_token.items()}
+        with batch.step(is_token, marks[:, columns]) as step:
+            if step is not None:
+                batch.pool.run(
+                    OpenChunk(step, rotates, last_position),
+                    partial(
+                        forward, **packed, **inputs.passed_on, use_cache=True, return_dict=True
+                    ),
+                    partial(place, columns),
+                )
+
+    with batch.pool.feeding(batch, inputs.is_token) as length:
+        for start in range(0, inputs.is_token.shape[1], length):
+            columns = slice(start, start + length)
+            run(batch, columns, inputs.is_token[:, columns])
     if whole is None:
         # All was padding. One column, in sequences that are thrown away, shows the output's form.
-        sample = run(Batch(batch.pool), slice(1), ~inputs.is_token[:, :1])
-        whole = _zeros_like(sample, inputs.is_token.shape)
+        run(Batch(batch.pool), slice(1), ~inputs.is_token[:, :1])
     return whole
 
 

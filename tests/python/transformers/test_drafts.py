@@ -98,6 +98,18 @@ def test_a_mistake_inside_the_block_leaves_the_cache_as_it_was(steps, words):
     assert_close(run(text[:, 40:]).logits, model(text).logits[:, 40:])
 
 
+def test_drafts_hold_nothing_after_their_block():
+    model = small_model()
+    cache = SinkwellCache(model)
+    with cache.drafts(sw.Tree(PARENTS)) as drafts:
+        model(NODES, past_key_values=cache)
+        drafts.accept([0])
+    cache.reset()
+    assert cache.bytes_in_use == 0
+    with pytest.raises(sw.StateError, match="has ended"):
+        drafts.accept([0, 1])
+
+
 def test_a_tree_needs_one_row_and_a_forward_that_is_long_enough():
     model = small_model()
     cache = SinkwellCache(model, max_forward=8)

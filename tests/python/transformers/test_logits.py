@@ -128,3 +128,17 @@ def test_storage_defaults_to_the_models_dtype(dtype, storage, size):
 def test_what_is_not_handled_is_refused_by_name(model_type, settings, options, words):
     with pytest.raises(sw.ArgumentError, match=words):
         SinkwellCache(small_model(model_type, **settings), **options)
+
+
+def test_a_budget_shortens_the_chunks_or_refuses_the_input_before_any_is_stored():
+    model, ids = small_model(), random_ids(600)
+    # Four pages in each of two layers.
+    budget = 2 * 4 * 64 * 256
+    cache = SinkwellCache(model, sink_tokens=0, window=64, streaming=False, max_bytes=budget)
+    expected = model(ids, attention_mask=window_mask(600, 0, 64)).logits
+    assert_close(model(ids, past_key_values=cache).logits, expected)
+
+    cache = SinkwellCache(model, max_forward=64, max_bytes=budget)
+    with pytest.raises(sw.CapacityError, match="257 tokens") as refusal:
+        model(ids[:, :257], past_key_values=cache)
+    assert (refusal.value.shortfall, cache.get_seq_length()) == (2 * 64 * 256, 0)

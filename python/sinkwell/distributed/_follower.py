@@ -1,0 +1,63 @@
+"""What every rank but 0 does: it carries out each order that comes round, and passes it on."""
+
+from typing import Any
+
+import torch
+from transformers.cache_utils import Cache as HostCache
+
+from .._errors import StateError
+from ..transformers._attention import OpenChunk, opened
+from ..transformers._cache import layer_views
+from ..transformers._rotary import hook_rotary
+from ..transformers._takeover import cache_argument
+from ._errors import ShardError, to_report
+from ._link import Message
+from ._ring import DONE, Ring
+from ._stage import Stage
+
+
+class Follower:
+    def __init__(self, ring: Ring, stage: Stage, decoder: Any) -> None:
+        self._ring = ring
+        self._stage = stage
+        self._decoder = decoder
+        views = layer_views(decoder.config.num_hidden_layers, lambda: 0)
+        self._with_cache = {cache_argument(decoder): HostCache(layers=views)}
+        hook_rotary(decoder)
+
+    def serve(self) -> None:
+        try:
+            while True:
+                self._ring.send(self._answered(self._ring.receive()))
+        except ShardError:
+            if self._ring.end != DONE:
+                raise
+
+    def _answered(self, message: Message) -> Message:
+        fields = message.fields
+        self._stage.drop(fields["dropped"])
+        if "error" in fields:
+            return message
+        try:
+            if fields["order"] == "forward":
+                return Message(fields, self._forward(message.tensor, **fields["arguments"]))
+            fields["answers"].append(self._stage.carry_out(fields["order"], fields["arguments"]))
+        except Exception as error:  # rank 0 undoes the call, and raises it there
+            fields["error"] = to_report(error, self._ring.rank)
+        return Message(fields)
+
+    @torch.inference_mode()
+    def _forward(
+        self, hidden: Any, step: int, positions: list[int], rotates: bool, last_position: int
+    ) -> Any:
+        chunk = OpenChunk(self._stage.objects[step], rotates, last_position)
+        if chunk.step.positions.tolist() != positions:
+            raise StateError("its cache is out of step with that of rank 0. Reset the cache.")
+        with self._ring.working(), opened(chunk):
+            return self._decoder(
+                inputs_embeds=hidden,
+                position_ids=torch.tensor([positions]),
+                use_cache=True,
+                return_dict=True,
+                **self._with_cache,
+            ).last_hidden_state

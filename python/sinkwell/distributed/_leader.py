@@ -1,0 +1,105 @@
+"""How rank 0 gives orders.
+
+It carries each out itself, and sends it round the ring. The order comes back with every rank's
+answer, or with the error of the first rank that refused it; the ranks after that one leave it be.
+"""
+
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import torch
+
+from .._errors import CapacityError
+from ._errors import from_report, to_report
+from ._link import Message
+from ._ring import Ring
+from ._stage import Stage
+
+
+class Leader:
+    def __init__(self, ring: Ring, stage: Stage) -> None:
+        self.ring = ring
+        # Held from an order until its answer, so that no thread gets another's error.
+        self.lock = threading.RLock()
+        self.stage = stage
+        self.numbers = count()
+        # Filled by finalisers, which may run in the middle of anything. The next order takes it.
+        self.dropped: deque[int] = deque()
+        # What to do with each order that is on its way, when it comes back.
+        self._awaited: dict[int, Callable[[Message], object]] = {}
+
+    def tell(self, order: str, **arguments: Any) -> None:
+        """Does not wait. If another rank refuses, the next `settle` raises that."""
+        self._give(order, arguments, lambda _: None)
+
+    def ask(self, order: str, **arguments: Any) -> list[Any]:
+        """Every rank's answer."""
+        answers: list[Any] = []
+        with self.lock:
+            self._give(order, arguments, lambda reply: answers.extend(reply.fields["answers"]))
+            self.settle()
+        return answers
+
+    def pass_on(self, hidden: torch.Tensor, then: Callable[[Any], None], **arguments: Any) -> None:
+        """Sends a chunk through the other ranks' layers. `then` gets what comes out."""
+        fields = {"order": "forward", "arguments": arguments, "dropped": []}
+        self._send(Message(fields, hidden), lambda reply: then(reply.tensor))
+
+    def settle(self, leave: int = 0) -> None:
+        """Waits until at most `leave` orders are on their way."""
+        with self.lock:
+            try:
+                while len(self._awaited) > leave:
+                    reply = self.ring.receive()
+                    if handle := self._awaited.pop(reply.fields["serial"], None):
+                        if "error" in reply.fields:
+                            raise from_report(reply.fields["error"])
+                        handle(reply)
+            except BaseException:
+                self.abandon()
+                raise
+
+    def abandon(self) -> None:
+        """Takes no more notice of the orders that are on their way."""
+        self._awaited.clear()
+
+    def _give(
+        self, order: str, arguments: dict[str, Any], handle: Callable[[Message], object]
+    ) -> None:
+        with self.lock:
+            self.ring.require_whole()
+            dropped = [self.dropped.popleft() for _ in range(len(self.dropped))]
+            self.stage.drop(dropped)
+            try:
+                answers = [self.stage.carry_out(order, arguments)]
+            except BaseException as error:
+                self.dropped.extend(dropped)  # the other ranks have yet to hear of them
+                if isinstance(error, CapacityError):
+                    raise from_report(to_report(error, self.ring.rank)) from None
+                raise
+            fields = {"order": order, "arguments": arguments, "dropped": dropped}
+            self._send(Message(fields | {"answers": answers}), handle)
+
+    def _send(self, message: Message, handle: Callable[[Message], object]) -> None:
+        with self.lock:
+            message.fields["serial"] = serial = next(self.numbers)
+            self.ring.send(message)
+            self._awaited[serial] = handle
+
+
+class Handle:
+    """Stands for an object of which every rank has one. They last as long as this does."""
+
+    def __init__(self, leader: Leader) -> None:
+        self.leader = leader
+        self.number = next(leader.numbers)
+        self.drop = weakref.finalize(self, leader.dropped.append, self.number)
+
+    @property
+    def local(self) -> Any:
+        """Rank 0's."""
+        return self.leader.stage.objects[self.number]

@@ -1,0 +1,184 @@
+"""A pool, sequences and steps that are spread over the ranks, as rank 0's caches see them.
+
+A change is made on all ranks or on none. Whatever a rank might refuse (room, a rewind, a forward)
+goes round the ring first and changes nothing that lasts. What follows it cannot be refused.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import torch
+
+from .._core import Cache, Tree
+from .._errors import ArgumentError, CapacityError
+from .._layer import Layer
+from ..transformers._attention import OpenChunk
+from ..transformers._batch import Batch
+from ..transformers._pool import Pool
+from ._leader import Handle, Leader
+from ._stage import Tokens
+
+# Its step, its forward and its commit.
+ORDERS_PER_CHUNK = 3
+
+
+class SplitSequence(Handle):
+    @property
+    def length(self) -> int:
+        return int(self.local.length)
+
+    @property
+    def rewindable(self) -> int:
+        """What rank 0's layers allow. Another rank's may allow less."""
+        return int(self.local.rewindable)
+
+    def fork(self) -> "SplitSequence":
+        twin = SplitSequence(self.leader)
+        self.leader.ask("fork", new=twin.number, sequence=self.number)
+        return twin
+
+    def free(self) -> None:
+        self.drop()
+
+
+class SplitStep(Handle):
+    def __init__(self, leader: Leader, pool: int, tokens: Tokens) -> None:
+        super().__init__(leader)
+        # A forward brings any refusal of its step back with it, but a tree is opened before that.
+        is_tree = any(isinstance(brought, list) for _, brought in tokens)
+        try:
+            (leader.ask if is_tree else leader.tell)(
+                "step", new=self.number, pool=pool, tokens=tokens
+            )
+        except BaseException:
+            self.drop()
+            raise
+
+    @property
+    def positions(self) -> Any:
+        return self.local.positions
+
+    def accept(self, sequence: SplitSequence, path: list[int]) -> None:
+        self.leader.tell("accept", step=self.number, sequence=sequence.number, path=path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self.leader.tell("commit", step=self.number)
+        finally:
+            self.drop()
+
+
+class SplitPool(Pool):
+    def __init__(self, leader: Leader, layers: list[Layer | None], **limits: Any) -> None:
+        Cache(layers, **limits)  # for its checks
+        self._leader = leader
+        self._handle = Handle(leader)
+        self._overlaps = False
+        leader.ask(
+            "new_pool",
+            new=self._handle.number,
+            layers=[layer and asdict(layer) for layer in layers],
+            **limits,
+        )
+
+    @property
+    def bytes_in_use(self) -> int:
+        return sum(self._leader.ask("bytes_in_use", pool=self._handle.number))
+
+    def new_sequence(self) -> SplitSequence:
+        sequence = SplitSequence(self._leader)
+        self._leader.tell("new_sequence", new=sequence.number, pool=self._handle.number)
+        return sequence
+
+    def step(self, tokens: Mapping[Any, int | Tree]) -> SplitStep:
+        return SplitStep(self._leader, self._handle.number, _numbered(tokens))
+
+    def rewind(self, tokens: Mapping[Any, int]) -> None:
+        with self._leader.lock:
+            if any(tokens.values()):
+                self.check_rewind(tokens)
+            self._leader.tell("rewind", pool=self._handle.number, tokens=_numbered(tokens))
+
+    def check_rewind(self, tokens: Mapping[Any, int]) -> None:
+        self._leader.ask("check_rewind", pool=self._handle.number, tokens=_numbered(tokens))
+
+    def longest_forward(self, tokens: Mapping[Any, int]) -> int:
+        pool = self._handle.number
+        return int(min(self._leader.ask("longest_forward", pool=pool, tokens=_numbered(tokens))))
+
+    @contextmanager
+    def feeding(self, batch: Batch, is_token: torch.Tensor) -> Iterator[int]:
+        """Chunks overlap if every rank has room to keep its rows as they were, meanwhile.
+
+        When a late rank fails, an early one has committed more chunks than it could rewind. So all
+        go back to forks made before the input, which cost nothing while the cache is empty.
+        """
+        with self._leader.lock:
+            chunk = batch.chunk_length(is_token)
+            if chunk < is_token.shape[1]:
+                saved = [row.fork() for row in batch.rows]
+                beside_forks = 0
+                with suppress(CapacityError):
+                    beside_forks = batch.chunk_length(is_token)
+                # Chunks that are much shorter would lose more than their overlap gains.
+                if 2 * beside_forks >= chunk:
+                    with self._overlapping(batch, saved):
+                        yield beside_forks
+                    return
+                saved.clear()
+            yield chunk
+
+    @contextmanager
+    def _overlapping(self, batch: Batch, saved: list[Any]) -> Iterator[None]:
+        self._overlaps = True
+        try:
+            yield
+            self._leader.settle()
+        except BaseException:
+            self._leader.abandon()
+            batch.rows, saved = saved, batch.rows
+            raise
+        finally:
+            self._overlaps = False
+            for row in saved:
+                row.sequence.free()
+
+    def run(
+        self, chunk: OpenChunk, forward: Callable[[], Any], deliver: Callable[[Any], None]
+    ) -> None:
+        step: Any = chunk.step
+
+        def pass_on(output: Any) -> None:
+            if output.hidden_states is not None:
+                raise ArgumentError("output_hidden_states is not handled on a split model.")
+            self._leader.pass_on(
+                output.last_hidden_state,
+                lambda hidden: deliver(type(output)(**{**output, "last_hidden_state": hidden})),
+                step=step.number,
+                positions=step.positions.tolist(),
+                rotates=chunk.rotates,
+                last_position=chunk.last_position,
+            )
+
+        try:
+            with self._leader.ring.working():
+                super().run(replace(chunk, step=step.local), forward, pass_on)
+            # A chunk for each rank keeps them all busy, and more would only fill their queues.
+            self._leader.settle(ORDERS_PER_CHUNK * self._leader.ring.size if self._overlaps else 0)
+        except BaseException:
+            self._leader.abandon()
+            step.local.abort()  # or rank 0 alone could still commit a tree
+            raise
+
+
+def _numbered(tokens: Mapping[Any, int | Tree]) -> Tokens:
+    return [
+        (sequence.number, list(brought.parents) if isinstance(brought, Tree) else brought)
+        for sequence, brought in tokens.items()
+    ]
