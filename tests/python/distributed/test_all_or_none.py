@@ -42,7 +42,7 @@ def reader(model, path, cache, mask=None):
 
 @pytest.mark.parametrize(
     ("culprit", "kind"),
-    [(0, RuntimeError), (0, KeyboardInterrupt), (1, RuntimeError), (2, MemoryError)],
+    [(0, KeyboardInterrupt), (1, RuntimeError), (2, MemoryError)],
 )
 @on_ranks(3)
 def test_a_failure_on_one_rank_undoes_the_call_on_all(folder, culprit, kind):

@@ -53,27 +53,28 @@ def test_a_rank_does_not_read_the_weights_of_others(folder):
             shard.serve()
 
 
-@pytest.mark.parametrize(
-    ("odd", "words"),
-    [
-        ({"name": "gpt2"}, "the model's model_type: rank 0 has 'llama', and rank 2 has 'gpt2'"),
-        ({"name": "other_rope"}, "differ in the model's rope_parameters"),
-        ({"name": "tuned"}, "differ in the model's weights"),
-        ({"dtype": torch.bfloat16}, "differ in dtype"),
-        ({"weights": [4, 1, 1]}, r"layers per rank: rank 0 has \[2, 2, 2\], and rank 2 has \[4,"),
-        ({"settings": {"window": 9}}, "differ in window: rank 0 has 8, and rank 2 has 9"),
-        ({"weights": [1, 1]}, "2 weights for 3 ranks"),
-        ({"weights": [1, 0, 1]}, "must be positive"),
-        ({"max_bytes": "1GiB"}, "max_bytes is '1GiB'"),
-        ({"max_forward": 0}, "max_forward is 0"),
-        ({"dtype": "f32"}, "dtype is 'f32'"),
-    ],
-)
+# What the last rank is started with, and the words of the refusal.
+ODD_STARTS = [
+    ({"name": "gpt2"}, "the model's model_type: rank 0 has 'llama', and rank 2 has 'gpt2'"),
+    ({"name": "other_rope"}, "differ in the model's rope_parameters"),
+    ({"name": "tuned"}, "differ in the model's weights"),
+    ({"dtype": torch.bfloat16}, "differ in dtype"),
+    ({"weights": [4, 1, 1]}, r"layers per rank: rank 0 has \[2, 2, 2\], and rank 2 has \[4,"),
+    ({"settings": {"window": 9}}, "differ in window: rank 0 has 8, and rank 2 has 9"),
+    ({"weights": [1, 1]}, "2 weights for 3 ranks"),
+    ({"weights": [1, 0, 1]}, "must be positive"),
+    ({"max_bytes": "1GiB"}, "max_bytes is '1GiB'"),
+    ({"max_forward": 0}, "max_forward is 0"),
+    ({"dtype": "f32"}, "dtype is 'f32'"),
+]
+
+
 @on_ranks(3)
-def test_every_rank_hears_of_one_that_was_started_wrongly(folder, odd, words):
-    options = {"name": "llama", "settings": {"window": 8}} | (odd if rank() == 2 else {})
-    with pytest.raises((sw.ArgumentError, ShardError), match=words):
-        Shard(folder / options.pop("name"), **options)
+def test_every_rank_hears_of_one_that_was_started_wrongly(folder):
+    for odd, words in ODD_STARTS:
+        options = {"name": "llama", "settings": {"window": 8}} | (odd if rank() == 2 else {})
+        with pytest.raises((sw.ArgumentError, ShardError), match=words):
+            Shard(folder / options.pop("name"), **options)
 
 
 @pytest.fixture

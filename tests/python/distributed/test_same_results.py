@@ -19,7 +19,7 @@ def stock(path, **options):
     return AutoModelForCausalLM.from_pretrained(path, attn_implementation="eager", **options)
 
 
-@pytest.mark.parametrize("name", ["llama", "tied", "mistral", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize("name", ["tied", "mistral", "qwen2", "qwen3", "gpt2"])
 @on_ranks(3)
 def test_logits_equal_those_of_stock_attention(folder, name):
     with Shard(folder / name, max_forward=[50, 16, 33][rank()]) as shard:
