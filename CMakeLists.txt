@@ -19,9 +19,14 @@ include(GNUInstallDirs)
 
 add_library(sinkwell
   src/attention/attention.cpp
-  src/attention/checks.cpp
+  src/attention/borrowed_attention.cpp
+  src/attention/borrowed_merge.cpp
+  src/attention/borrowed_store.cpp
+  src/attention/call_checks.cpp
   src/attention/info.cpp
   src/attention/plan.cpp
+  src/attention/run.cpp
+  src/attention/tensor_checks.cpp
   src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/handles.cpp

@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 
 add_executable(sinkwell_tests
+  cpp/attention/borrowed_property_test.cpp
+  cpp/attention/borrowed_test.cpp
   cpp/attention/cases_test.cpp
   cpp/attention/checks_test.cpp
   cpp/attention/drafts_test.cpp
@@ -11,6 +13,7 @@ add_executable(sinkwell_tests
   cpp/cache/sequence_test.cpp
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
+  cpp/caller_tensor.cpp
   cpp/core/parallel_test.cpp
   cpp/core/process_test.cpp
   cpp/core/rule_test.cpp

@@ -2,6 +2,7 @@
 
 // The whole public interface.
 #include "sinkwell/attention.h"
+#include "sinkwell/borrowed.h"
 #include "sinkwell/cache.h"
 #include "sinkwell/error.h"
 #include "sinkwell/layer.h"

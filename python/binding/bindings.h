@@ -16,6 +16,7 @@ void bind_errors();
 void bind_layer(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
+void bind_borrowed(nb::module_& module);
 void bind_sizing(nb::module_& module);
 
 /// From a `sinkwell.Layer`.

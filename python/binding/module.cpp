@@ -40,6 +40,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_layer(module);
   bind_cache(module);
   bind_attention(module);
+  bind_borrowed(module);
   bind_sizing(module);
   bind_runtime(module);
 }

@@ -1,5 +1,6 @@
 """The KV cache, and the attention over it, for LLM inference."""
 
+from . import borrowed
 from ._attention import attention
 from ._core import (
     Cache,
@@ -29,6 +30,7 @@ __all__ = [
     "Step",
     "Tree",
     "attention",
+    "borrowed",
     "info",
     "longest_forward",
     "mask",

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from . import _core
-from ._frameworks import empty_like, export, is_torch, to_numpy
+from ._frameworks import empty_like, export, export_written, guard_gradients, optional_numpy
 
 Tensor = TypeVar("Tensor")
 
@@ -70,34 +70,25 @@ def attention(  # type: ignore[misc]
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads].
     """
-    queries = export("query", query)
-    rows = query.shape[:2]
+    queries = export("attention: query", query)
     if out is None:
-        out = empty_like(query, (*rows, _core.value_dim(step, layer)))
-    elif is_torch(out):
-        from ._autograd import note_overwrite
-
-        note_overwrite(out)
-    lse = empty_like(query, rows, float32=True) if return_lse else None
+        out = empty_like(query, (*query.shape[:2], _core.value_dim(step, layer)))
+        results = export("attention: out", out)
+    else:
+        results = export_written("attention: out", out)
+    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
     _core.attend(
         step,
         layer,
         queries,
-        None if key is None else export("key", key),
-        None if value is None else export("value", value),
-        export("out", out),
-        lse,
+        None if key is None else export("attention: key", key),
+        None if value is None else export("attention: value", value),
+        results,
+        None if lse is None else export("attention: lse", lse),
         scale,
         softcap,
-        None if sinks is None else to_numpy("attention: sinks", sinks, np.float32),
-        None
-        if alibi_slopes is None
-        else to_numpy("attention: alibi_slopes", alibi_slopes, np.float32),
+        optional_numpy("attention: sinks", sinks, np.float32),
+        optional_numpy("attention: alibi_slopes", alibi_slopes, np.float32),
     )
-    if is_torch(out):
-        from ._autograd import forbid_backward
-
-        forbid_backward(out, (query, key, value, sinks, alibi_slopes))
-        if lse is not None and is_torch(lse):
-            forbid_backward(lse, (out,))
+    guard_gradients(out, lse, (query, key, value, sinks, alibi_slopes))
     return (out, lse) if return_lse else out

@@ -27,9 +27,9 @@ def forbid_backward(result: torch.Tensor, sources: Iterable[object]) -> None:
             _NoBackward.apply(result, *followed)
 
 
-def note_overwrite(out: torch.Tensor) -> None:
+def note_overwrite(name: str, out: torch.Tensor) -> None:
     """Lets autograd notice, if it has saved `out` for some other operation."""
     if out.requires_grad:
-        raise ArgumentError("attention: out requires a gradient. Pass out.detach(), or no out.")
+        raise ArgumentError(f"{name} requires a gradient, and would be overwritten. Detach it.")
     if not out.is_inference():
         torch.autograd.graph.increment_version(out)

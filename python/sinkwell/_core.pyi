@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from types import TracebackType
 from typing import Self, SupportsIndex, TypedDict, type_check_only
 
@@ -6,6 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._layer import Layer
+
+class DType(Enum):
+    float32 = 0
+    float16 = 1
+    bfloat16 = 2
+    float8_e4m3fn = 3
+    float8_e5m2 = 4
+    bool = 5
 
 class Tree:
     """Drafts that branch: each node's parent, or -1 for a root."""
@@ -139,4 +148,22 @@ def attend(
     sinks: object,
     alibi_slopes: object,
 ) -> None: ...
+def attend_borrowed(
+    entries: list[tuple[object, ...]],
+    query: object,
+    key_pages: object,
+    value_pages: object,
+    new: list[tuple[object, ...]],
+    rule: tuple[int | None, int, int | None, int | None],
+    value_query: object,
+    out: object,
+    lse: object,
+    scale: float | None,
+    softcap: float | None,
+    sinks: object,
+) -> None: ...
+def store_borrowed(
+    key_pages: object, value_pages: object, new: list[tuple[object, ...]]
+) -> None: ...
+def merge_borrowed(parts: list[tuple[object, object]], out: object, lse: object) -> None: ...
 def value_dim(step: Step, layer: int) -> int: ...

@@ -1,15 +1,16 @@
 """Takes NumPy arrays and PyTorch tensors alike, without ever being the one to import PyTorch."""
 
+import functools
 import reprlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._core import DType
 from ._errors import ArgumentError, DeviceError
-
-_NUMPY_FLOATS = (np.dtype(np.float32), np.dtype(np.float16))
 
 
 def is_torch(value: object) -> bool:
@@ -17,44 +18,90 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """A list, array or tensor as an array, which holds objects if there is no better way."""
+    if is_torch(values):
+        values = values.detach()
+        values = (values.double() if values.is_floating_point() else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except ValueError:  # ragged
+        return np.asarray(None)
+
+
 def to_numpy(name: str, values: Any, dtype: type[np.generic]) -> NDArray[Any]:
     """A list, array or tensor of numbers as a contiguous array with one axis."""
-    try:
-        array = np.asarray(values.tolist() if is_torch(values) else values)
-    except ValueError:  # ragged
-        array = np.asarray(None)
-    kinds, wanted = ("iu", "integers") if issubclass(dtype, np.integer) else ("fiu", "numbers")
-    if array.ndim != 1 or (array.size > 0 and array.dtype.kind not in kinds):
+    array = values if type(values) is np.ndarray else as_array(values)
+    if array.dtype == dtype and array.ndim == 1:
+        return np.ascontiguousarray(array)
+    integers = issubclass(dtype, np.integer)
+    if array.ndim != 1 or (
+        array.size > 0 and array.dtype.kind not in ("iu" if integers else "fiu")
+    ):
+        wanted = "integers" if integers else "numbers"
         raise ArgumentError(f"{name} is {reprlib.repr(values)}, but must be a list of {wanted}.")
-    return np.ascontiguousarray(array, dtype)
+    converted = np.ascontiguousarray(array, dtype)
+    if integers and not np.array_equal(converted, array):
+        raise ArgumentError(
+            f"{name} holds {array[converted != array][0]}, beyond {converted.dtype}."
+        )
+    return converted
+
+
+def optional_numpy(name: str, values: Any, dtype: type[np.generic]) -> NDArray[Any] | None:
+    return None if values is None else to_numpy(name, values, dtype)
+
+
+@functools.cache
+def _torch_dtypes() -> dict[Any, DType]:
+    return {getattr(sys.modules["torch"], dtype.name): dtype for dtype in DType}
 
 
 def export(name: str, tensor: Any) -> object:
-    """Checks a [tokens, heads, dim] tensor, and returns what the binding reads it from."""
+    """What the binding reads a tensor from: the array, or a DLPack capsule and its dtype."""
     if isinstance(tensor, np.ndarray):
-        if tensor.ndim != 3 or tensor.dtype not in _NUMPY_FLOATS:
-            raise _wrong_form(name, tensor)
         return tensor
     if not is_torch(tensor):
         raise ArgumentError(
-            f"attention: {name} is a {type(tensor).__name__}, "
-            "but must be a NumPy array or a PyTorch tensor."
+            f"{name} is a {type(tensor).__name__}, but must be a NumPy array or a PyTorch tensor."
         )
     torch = sys.modules["torch"]
     if not tensor.is_cpu:
-        raise DeviceError(f"attention: {name} is on {tensor.device}. Move it to the cache's cpu.")
-    if tensor.ndim != 3 or tensor.dtype not in (torch.float32, torch.bfloat16, torch.float16):
-        raise _wrong_form(name, tensor)
+        raise DeviceError(f"{name} is on {tensor.device}. Move it to the cpu.")
+    dtype = _torch_dtypes().get(tensor.dtype)
+    if dtype is None:
+        raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32, float16 or bfloat16.")
     if tensor.layout is not torch.strided or tensor.is_neg():
-        raise ArgumentError(f"attention: {name} is sparse or lazily negated. Pass a plain copy.")
-    return torch.utils.dlpack.to_dlpack(tensor)  # several times quicker than Tensor.__dlpack__
+        raise ArgumentError(f"{name} is sparse or lazily negated. Pass a plain copy.")
+    if tensor.itemsize == 1:  # Older releases have no DLPack for fp8.
+        tensor = tensor.detach().view(torch.uint8)
+    return torch.utils.dlpack.to_dlpack(tensor), dtype  # far quicker than Tensor.__dlpack__
 
 
-def _wrong_form(name: str, tensor: Any) -> ArgumentError:
-    return ArgumentError(
-        f"attention: {name} is {tensor.dtype} of shape {list(tensor.shape)}, "
-        "but must be float32, float16 or bfloat16 of shape [tokens, heads, dim]."
-    )
+def optional_export(name: str, tensor: Any) -> object:
+    return None if tensor is None else export(name, tensor)
+
+
+def export_written(name: str, tensor: Any) -> object:
+    """`export` for a tensor of the caller's that is about to be overwritten."""
+    if isinstance(tensor, np.ndarray):
+        return tensor
+    exported = export(name, tensor)
+    from ._autograd import note_overwrite
+
+    note_overwrite(name, tensor)
+    return exported
+
+
+def guard_gradients(out: Any, lse: Any, sources: Iterable[object]) -> None:
+    """If autograd is following any of `sources`, a backward pass through a result will raise."""
+    if isinstance(out, np.ndarray):
+        return
+    from ._autograd import forbid_backward
+
+    forbid_backward(out, sources)
+    if is_torch(lse):
+        forbid_backward(lse, (out,))
 
 
 def empty_like(model: Any, shape: tuple[int, ...], *, float32: bool = False) -> Any:

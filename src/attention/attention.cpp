@@ -1,73 +1,48 @@
 #include "sinkwell/attention.h"
 
-#include <cstddef>
-#include <iterator>
-#include <new>
-#include <utility>
+#include <array>
+#include <string_view>
 
-#include "attention/checks.h"
-#include "attention/plan.h"
+#include "attention/call_checks.h"
+#include "attention/run.h"
+#include "attention/tensor_checks.h"
 #include "cache/step_state.h"
-#include "core/parallel.h"
+#include "core/float_mode.h"
 #include "core/refusal.h"
-#include "core/thread_count.h"
-#include "kernels/cpu/aligned_buffer.h"
-#include "kernels/cpu/kernel.h"
 
 namespace sinkwell {
 namespace {
 
-/// What a thread keeps between calls, so that a steady decode step allocates nothing here.
-struct Workspace {
-  Plan plan;
-  cpu::AlignedBuffer memory;
-
-  /// Each worker's scratch, and then the states of split blocks.
-  void reserve(Index bytes) {
-    if (memory.size() >= bytes) return;
-    memory = {};
-    try {
-      memory = cpu::AlignedBuffer(bytes + bytes / 4, cpu::kCacheLine);
-    } catch (const std::bad_alloc&) {
-      throw CapacityError(message("attention: there is no memory for ", bytes,
-                                  " bytes of scratch. Free some, or use fewer threads."),
-                          bytes);
-    }
+/// A key or a value, which a layer either needs or, for `unless`, does not take.
+ConstTensor checked_input(std::string_view name, const std::optional<ConstTensor>& tensor,
+                          const std::array<Index, 3>& expected, std::string_view axes,
+                          std::string_view unless) {
+  if (!unless.empty()) {
+    if (tensor) refuse(name, " is given, but this layer ", unless, ". Leave it out.");
+    return {};
   }
-};
+  if (!tensor) refuse(name, " is missing. Give one of shape ", to_text(expected), ".");
+  check_tensor(name, *tensor, expected, axes);
+  return *tensor;
+}
 
-void run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
-         const std::function<void()>& poll, Workspace& workspace) {
-  const cpu::Kernel& kernel = *cpu::chosen_isa().kernel;
-  Plan& plan = workspace.plan;
-  plan.make(problem, sequences, thread_count());
-  const Index scratch_bytes = cpu::Scratch::bytes(problem);
-  workspace.reserve(plan.threads * scratch_bytes + plan.state_floats * Index{sizeof(float)});
-  std::byte* memory = workspace.memory.data();
-  auto* all_states = reinterpret_cast<float*>(memory + plan.threads * scratch_bytes);
-
-  const Index kv_heads = problem.layer.spec.kv_heads;
-  parallel_for(std::ssize(plan.stores) * kv_heads, plan.store_threads, [&](Index i, int worker) {
-    if (worker == 0 && poll) poll();
-    const Plan::Store& store = plan.stores[i / kv_heads];
-    kernel.store(problem, *store.sequence, i % kv_heads, store.places);
-  });
-
-  parallel_for(std::ssize(plan.tasks), plan.threads, [&](Index i, int worker) {
-    if (worker == 0 && poll) poll();
-    const Plan::Task& task = plan.tasks[i];
-    const cpu::Scratch scratch(problem, memory + worker * scratch_bytes);
-    if (task.split < 0) {
-      kernel.attend(problem, task.block, scratch);
-      return;
-    }
-    Plan::Split& split = plan.splits[task.split];
-    float* states = all_states + split.first_float;
-    kernel.attend_segments(problem, task.block, task.segments, states, scratch);
-    if (__atomic_sub_fetch(&split.unfinished_tasks, 1, __ATOMIC_ACQ_REL) == 0) {
-      kernel.merge(problem, task.block, states, scratch);
-    }
-  });
+// Keys and values are stored before any output is written, so `out` may overlap them.
+cpu::Problem checked_problem(const AttentionArgs& args, const CheckedLayer& layer, Index tokens) {
+  const StandardFloatMode mode;
+  const Layer& spec = layer.spec;
+  cpu::Problem problem =
+      checked_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks}, layer,
+                   tokens, spec.head_dim);
+  const std::string_view no_key = spec.shares ? "shares another's keys and values" : "";
+  const std::string_view no_value = spec.values_in_keys ? "has its values in its keys" : no_key;
+  problem.key = checked_input("attention: key", args.key, {tokens, spec.kv_heads, spec.head_dim},
+                              "[tokens, kv_heads, head_dim]", no_key);
+  problem.value =
+      checked_input("attention: value", args.value, {tokens, spec.kv_heads, value_dim(spec)},
+                    "[tokens, kv_heads, value_dim]", no_value);
+  problem.alibi_slopes =
+      checked_slopes("attention: alibi_slopes", args.alibi_slopes, args.query.shape[1]);
+  return problem;
 }
 
 }  // namespace
@@ -77,12 +52,7 @@ void attention(const AttentionArgs& args) {
   step.attend_layer(args.layer,
                     [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
                       const cpu::Problem problem = checked_problem(args, layer, step.tokens());
-                      // Taken out while in use, because `poll` may run code that calls attention
-                      // itself.
-                      thread_local Workspace idle;
-                      Workspace workspace = std::move(idle);
-                      run(problem, views, args.poll, workspace);
-                      idle = std::move(workspace);
+                      Run(problem, views).execute(args.poll);
                     });
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 // Costs are in multiply-adds.
 constexpr double kCostWorthThreads = 2e5;
-constexpr double kStoreCostPerElement = 16;
+constexpr double kMoveCostPerElement = 16;
 /// Fetching a key costs about as much as using it for this many rows.
 constexpr Index kRowsPerFetch = 4;
 
@@ -23,25 +23,30 @@ Index channels(const cpu::Problem& problem) {
   return problem.layer.spec.head_dim + value_dim(problem.layer.spec);
 }
 
+/// For one KV head.
 double cost_of(const cpu::Problem& problem, Index rows, Index keys) {
   return static_cast<double>(rows + kRowsPerFetch) * static_cast<double>(keys * channels(problem));
 }
 
-/// The cost of a sequence's rows for one KV head, in blocks of the full size.
+double cost_of(const cpu::Problem& problem, const cpu::RowBlock& block, Index keys) {
+  return static_cast<double>(block.kv_heads.size()) * cost_of(problem, block.rows.size(), keys);
+}
+
+/// In blocks of the full size.
 double cost_of(const cpu::Problem& problem, const SequenceView& sequence) {
   const Index rows = sequence.places.size() * problem.group;
+  const Range heads{0, problem.layer.spec.kv_heads};
   double cost = 0;
   for (Index row = 0; row < rows; row += cpu::kBlockRows) {
-    const cpu::RowBlock block{&sequence, 0, {row, std::min(row + cpu::kBlockRows, rows)}};
-    const VisibleSegments segments(problem.layer.rule, block.queries(problem));
-    cost += cost_of(problem, block.rows.size(), segments.keys());
+    const cpu::RowBlock block{&sequence, heads, {row, std::min(row + cpu::kBlockRows, rows)}};
+    cost += cost_of(problem, block, block.segments(problem).keys());
   }
   return cost;
 }
 
 void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, double share) {
-  const VisibleSegments segments(problem.layer.rule, block.queries(problem));
-  const double cost = cost_of(problem, block.rows.size(), segments.keys());
+  const VisibleSegments segments = block.segments(problem);
+  const double cost = cost_of(problem, block, segments.keys());
   const Index parts = std::min(segments.size(), static_cast<Index>(std::ceil(cost / share)));
   if (parts <= 1) {
     plan.tasks.push_back({.block = block, .segments = {0, segments.size()}, .cost = cost});
@@ -57,42 +62,61 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
     plan.tasks.push_back({.block = block,
                           .segments = own,
                           .split = std::ssize(plan.splits),
-                          .cost = cost_of(problem, block.rows.size(), keys)});
+                          .cost = cost_of(problem, block, keys)});
   }
   plan.splits.push_back(split);
   plan.state_floats += segments.size() * block.segment_floats(problem);
 }
 
-/// Splits keys among tasks if there is room for the states, and otherwise only rows.
+/// The length of the fewest, and most even, pieces of `total` that are no longer than `most`.
+Index even_piece(Index total, Index most) { return ceil_div(total, ceil_div(total, most)); }
+
+/// Splits keys among tasks if there is room for the states, and otherwise only rows. A few rows go
+/// together for several heads, whose keys lie side by side in memory.
 void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequence,
                double share) {
-  const VisibleSegments segments(problem.layer.rule,
-                                 sequence.positions_of({0, sequence.places.size()}));
   const Index kv_heads = problem.layer.spec.kv_heads;
   const Index rows = sequence.places.size() * problem.group;
+  const VisibleSegments segments = cpu::RowBlock{&sequence, {}, {0, rows}}.segments(problem);
   const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
-  const bool may_split = rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
+  const bool may_split = segments.size() > 1 &&
+                         rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
 
   const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
   Index step = cpu::kBlockRows;
   while (step > kFewestRows && cost_of(problem, step, keys) > share) step /= 2;
-  for (Index head = 0; head < kv_heads; ++head) {
+  Index heads = even_piece(kv_heads, std::max<Index>(1, cpu::kBlockRows / rows));
+  while (heads > 1 && static_cast<double>(heads) * cost_of(problem, rows, keys) > 1.01 * share) {
+    heads = ceil_div(heads, 2);
+  }
+  for (Index head = 0; head < kv_heads; head += heads) {
     for (Index row = 0; row < rows; row += step) {
-      const cpu::RowBlock block{&sequence, head, {row, std::min(row + step, rows)}};
+      const cpu::RowBlock block{
+          &sequence, {head, std::min(head + heads, kv_heads)}, {row, std::min(row + step, rows)}};
       add_block(plan, problem, block, may_split ? share : HUGE_VAL);
     }
   }
 }
 
-void add_stores(Plan& plan, const Rule& rule, const SequenceView& sequence) {
-  const PageGrid grid(rule);
+void add_stores(Plan& plan, const CheckedLayer& layer, const SequenceView& sequence) {
+  const PageGrid grid(layer.rule);
   const Range pages = grid.cells_of(sequence.places);
+  // Heads that go together share the work on RoPE's angles.
+  const Index heads = ceil_div(layer.spec.kv_heads, ceil_div(plan.store_threads, pages.size()));
   for (Index page = pages.begin; page < pages.end; ++page) {
-    plan.stores.push_back({&sequence, intersect(grid.positions_of(page), sequence.places)});
+    for (Index head = 0; head < layer.spec.kv_heads; head += heads) {
+      plan.stores.push_back({&sequence,
+                             {head, std::min(head + heads, layer.spec.kv_heads)},
+                             intersect(grid.positions_of(page), sequence.places)});
+    }
   }
 }
 
 }  // namespace
+
+int threads_to_move(double elements, int max_threads) {
+  return elements * kMoveCostPerElement < kCostWorthThreads ? 1 : max_threads;
+}
 
 void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> sequences,
                 int max_threads) {
@@ -101,19 +125,17 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
   splits.clear();
   state_floats = 0;
 
-  const Index kv_heads = problem.layer.spec.kv_heads;
   double cost = 0;
   for (const SequenceView& sequence : sequences) cost += cost_of(problem, sequence);
-  cost *= static_cast<double>(kv_heads);
-  const auto stored = static_cast<double>(problem.key.shape[0] * kv_heads * channels(problem));
-  store_threads = stored * kStoreCostPerElement < kCostWorthThreads ? 1 : max_threads;
+  const Index stored = problem.key.shape[0] * problem.layer.spec.kv_heads * channels(problem);
+  store_threads = threads_to_move(static_cast<double>(stored), max_threads);
   threads = cost < kCostWorthThreads ? 1 : max_threads;
   const double share =
       threads == 1 ? HUGE_VAL : std::max(kCostWorthThreads, cost / (threads * kTasksPerThread));
 
   for (const SequenceView& sequence : sequences) {
     if (sequence.places.empty()) continue;
-    if (!problem.layer.spec.shares) add_stores(*this, problem.layer.rule, sequence);
+    if (stored > 0) add_stores(*this, problem.layer, sequence);
     add_tasks(*this, problem, sequence, share);
   }
   if (threads > 1) std::ranges::sort(tasks, std::ranges::greater(), &Task::cost);

@@ -8,11 +8,15 @@
 
 namespace sinkwell {
 
+/// How many threads are worth waking to convert and copy so many elements.
+int threads_to_move(double elements, int max_threads);
+
 /// One call's work, cut into tasks. The cuts decide the speed and never the bits.
 struct Plan {
-  /// The new tokens of one page, for each KV head in turn.
+  /// The new tokens of one page, for some KV heads.
   struct Store {
     const SequenceView* sequence = nullptr;
+    Range kv_heads;
     Range places;
   };
 

@@ -58,11 +58,17 @@ class VisibleCells {
 
   [[nodiscard]] Index size() const { return sink_cells_.size() + recent_cells_.size(); }
   [[nodiscard]] Index keys() const { return sinks_.size() + recent_.size(); }
+  [[nodiscard]] Range sink_keys() const { return sinks_; }
+  [[nodiscard]] Range recent_keys() const { return recent_; }
+
+  /// The visible positions of a cell.
+  [[nodiscard]] Range in_cell(Index cell) const {
+    return intersect(grid_.positions_of(cell), cell < grid_.sink_cells() ? sinks_ : recent_);
+  }
 
   /// The visible positions of the i-th cell. Never empty.
   [[nodiscard]] Range operator[](Index i) const {
-    if (i < sink_cells_.size()) return intersect(grid_.positions_of(i), sinks_);
-    return intersect(grid_.positions_of(recent_cells_.begin + i - sink_cells_.size()), recent_);
+    return in_cell(i < sink_cells_.size() ? i : recent_cells_.begin + i - sink_cells_.size());
   }
 
   /// The visible cell that comes `steps` after `cell`, or else the last one.

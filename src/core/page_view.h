@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <span>
 
+#include "core/layer.h"
 #include "core/range.h"
+#include "sinkwell/borrowed.h"
 #include "sinkwell/tree.h"
 
 namespace sinkwell {
@@ -20,7 +22,7 @@ struct PageView {
   }
 };
 
-/// One sequence's part in one layer of a step.
+/// One sequence's part in one layer of a step, or in a call on a caller's own keys.
 struct SequenceView {
   PageView pages = {};
   /// Where the step's tokens are stored. A chain's are its positions. A tree's nodes are stored in
@@ -30,6 +32,12 @@ struct SequenceView {
   Index first_token = 0;
   /// Null for a chain.
   const Tree* tree = nullptr;
+  /// In place of `pages`, for keys that the caller owns. `places` are then the queries' positions.
+  const borrowed::Entry* entry = nullptr;
+
+  [[nodiscard]] Rule rule(const CheckedLayer& layer) const {
+    return entry == nullptr ? layer.rule : layer.rule.with_keys(entry->keys);
+  }
 
   /// The position of one of its tokens, which count from 0.
   [[nodiscard]] Index position_of(Index token) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 
 #include "core/range.h"
 #include "sinkwell/layer.h"
@@ -10,26 +11,42 @@ namespace sinkwell {
 /// Which keys a query sees. Every mask, tile range and eviction is derived from this class.
 class Rule {
  public:
+  /// A query sees up to `ahead` later keys. What is not given sets no limit.
+  Rule(Index sink_tokens, std::optional<Index> window, std::optional<Index> chunk,
+       std::optional<Index> ahead, bool streaming = false)
+      : sink_tokens_(sink_tokens),
+        window_(window.value_or(kMaxLength)),
+        chunk_(chunk.value_or(0)),
+        ahead_(ahead.value_or(2 * kMaxLength)),
+        streaming_(streaming) {}
+
   explicit Rule(const Layer& layer)
-      : sink_tokens_(layer.sink_tokens),
-        window_(layer.window.value_or(kMaxLength)),
-        chunk_(layer.chunk.value_or(0)),
-        streaming_(layer.streaming) {}
+      : Rule(layer.sink_tokens, layer.window, layer.chunk, 0, layer.streaming) {}
+
+  /// The same rule for a sequence that has only so many keys, wherever its queries stand.
+  [[nodiscard]] Rule with_keys(Index keys) const {
+    Rule rule = *this;
+    rule.keys_ = keys;
+    return rule;
+  }
 
   [[nodiscard]] Index sink_tokens() const { return sink_tokens_; }
 
-  /// The most keys that a query sees beside the sink tokens.
+  /// The most keys that a layer's query sees beside the sink tokens.
   [[nodiscard]] Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
 
   /// The sink tokens that the query at `position` sees.
   [[nodiscard]] Range sink_keys(Index position) const {
-    return {0, std::min(sink_tokens_, position + 1)};
+    return {0, std::min(sink_tokens_, end_of_keys(position))};
   }
 
   /// The other keys that it sees. Neither end ever moves back as `position` grows.
   [[nodiscard]] Range recent_keys(Index position) const {
-    const Index first = chunk_ > 0 ? round_down(position, chunk_) : position + 1 - window_;
-    return {std::max(sink_tokens_, first), position + 1};
+    const Range keys{std::max(sink_tokens_, position + 1 - window_), end_of_keys(position)};
+    if (chunk_ == 0) return keys;
+    // Before position 0, a chunk has no keys.
+    const Index first = position < 0 ? -chunk_ : round_down(position, chunk_);
+    return intersect(keys, {first, first + chunk_});
   }
 
   [[nodiscard]] bool is_sink(Index key) const { return key < sink_tokens_; }
@@ -50,9 +67,15 @@ class Rule {
   }
 
  private:
+  [[nodiscard]] Index end_of_keys(Index position) const {
+    return std::min(position + 1 + ahead_, keys_);
+  }
+
   Index sink_tokens_;
   Index window_;
   Index chunk_;
+  Index ahead_;
+  Index keys_ = 2 * kMaxLength;
   bool streaming_;
 };
 

@@ -14,15 +14,15 @@ std::vector<float> gather(std::span<const Token> tokens, std::vector<float> Toke
   return all;
 }
 
-std::optional<std::span<const float>> if_any(const std::vector<float>& values) {
-  return values.empty() ? std::nullopt : std::optional(std::span(values));
-}
-
 bool same_floats(const std::vector<float>& a, const std::vector<float>& b) {
   return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
 }
 
 }  // namespace
+
+std::optional<std::span<const float>> if_any(const std::vector<float>& values) {
+  return values.empty() ? std::nullopt : std::optional(std::span(values));
+}
 
 double accuracy(Storage storage) {
   if (storage == Storage::f32) return 1e-5;

@@ -16,6 +16,9 @@ namespace sinkwell::test {
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 inline constexpr std::array kStorages{Storage::f32, Storage::f16, Storage::bf16};
 
+/// Not given if it is empty.
+std::optional<std::span<const float>> if_any(const std::vector<float>& values);
+
 /// The documented bound on relative L2 error.
 double accuracy(Storage storage);
 

@@ -116,7 +116,7 @@ def test_mask_answers_in_the_kind_it_was_asked_in():
     [
         ({"query": np.zeros((2, 1, 8))}, "query is float64"),
         ({"query": np.zeros((2, 1, 8), ">f4")}, "query is >f4"),
-        ({"key": torch.zeros(1, 2, 1, 8)}, r"key is torch.float32 of shape \[1, 2, 1, 8\]"),
+        ({"key": torch.zeros(1, 2, 1, 8)}, r"key has shape \[1, 2, 1, 8\]"),
         ({"key": torch.zeros(2, 1, 8).to_sparse()}, "key is sparse"),
         ({"value": [[[0.0] * 8]] * 2}, "value is a list"),
         ({"value": None}, "value is missing"),

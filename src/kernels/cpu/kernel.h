@@ -4,13 +4,14 @@
 #include <string_view>
 
 #include "kernels/cpu/problem.h"
+#include "kernels/cpu/scratch.h"
 
 namespace sinkwell::cpu {
 
 /// The entry points of one instruction set. All run in the standard float mode.
 struct Kernel {
   /// Rotates, converts and packs the keys and values of `places`, which lie in one page.
-  void (*store)(const Problem&, const SequenceView&, Index kv_head, Range places);
+  void (*store)(const Problem&, const SequenceView&, Range kv_heads, Range places);
 
   /// Attends a block over all its segments and writes its output.
   void (*attend)(const Problem&, const RowBlock&, const Scratch&);
@@ -20,6 +21,10 @@ struct Kernel {
   void (*attend_segments)(const Problem&, const RowBlock&, Range segments, float* states,
                           const Scratch&);
   void (*merge)(const Problem&, const RowBlock&, float* states, const Scratch&);
+
+  /// Converts some of the new tokens into a caller's pages.
+  void (*store_in_slots)(const borrowed::StoreArgs&, const borrowed::NewTokens&, Range tokens);
+  void (*merge_parts)(const borrowed::MergeArgs&, Index token);
 };
 
 struct Isa {

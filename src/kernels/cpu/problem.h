@@ -10,7 +10,20 @@
 
 namespace sinkwell::cpu {
 
-constexpr Index element_bytes(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+constexpr Index element_bytes(DType dtype) {
+  if (dtype == DType::f32) return 4;
+  return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 1;
+}
+
+/// What a caller's keys or values are packed as. It holds each of them exactly.
+constexpr Storage storage_for(DType dtype) {
+  if (dtype == DType::f32) return Storage::f32;
+  return dtype == DType::f16 ? Storage::f16 : Storage::bf16;
+}
+
+inline float scale_of(const borrowed::Scales& scales, Index kv_head) {
+  return scales ? (*scales)[scales->size() == 1 ? 0 : static_cast<std::size_t>(kv_head)] : 1;
+}
 
 /// One checked call, as the kernels see it. Null pointers and a softcap of 0 mean "not given".
 struct Problem {
@@ -27,6 +40,8 @@ struct Problem {
   double softcap = 0;
   const float* sinks = nullptr;
   const float* alibi_slopes = nullptr;
+  /// For keys and values that the caller owns.
+  const borrowed::AttentionArgs* borrowed = nullptr;
 };
 
 /// The floats in one row's softmax state: its weighted values, its weights' sum, its reference.
@@ -38,11 +53,15 @@ inline Index state_floats(const Problem& problem) {
 /// each tile is fetched once for all of them.
 inline constexpr Index kBlockRows = 96;
 
-/// Some rows of one sequence and one KV head. The rows are its tokens x the head's query heads.
+/// Some rows of one sequence, for each of some KV heads. A KV head's rows are the sequence's tokens
+/// x its query heads.
 struct RowBlock {
   const SequenceView* sequence = nullptr;
-  Index kv_head = 0;
+  Range kv_heads;
   Range rows;
+
+  /// At most kBlockRows.
+  [[nodiscard]] Index size() const { return kv_heads.size() * rows.size(); }
 
   /// Counted from the sequence's first in the step.
   [[nodiscard]] Range tokens(const Problem& problem) const {
@@ -54,39 +73,14 @@ struct RowBlock {
     return sequence->positions_of(tokens(problem));
   }
 
+  [[nodiscard]] VisibleSegments segments(const Problem& problem) const {
+    return {sequence->rule(problem.layer), queries(problem)};
+  }
+
   /// The floats in the softmax states of one segment.
   [[nodiscard]] Index segment_floats(const Problem& problem) const {
-    return rows.size() * state_floats(problem);
+    return size() * state_floats(problem);
   }
-};
-
-/// One worker's memory. Its size depends on the layer alone.
-struct Scratch {
-  static Index query_floats(const Problem& problem) {
-    return round_up(problem.layer.spec.head_dim, kStrip);
-  }
-
-  static Index tile_bytes(const Problem& problem) {
-    return round_up(problem.format.keys.bytes() + problem.format.values.bytes(), kCacheLine);
-  }
-
-  static Index bytes(const Problem& problem) {
-    const Index floats = query_floats(problem) + kPageTokens + 2 * state_floats(problem);
-    return kBlockRows * floats * Index{sizeof(float)} + tile_bytes(problem);
-  }
-
-  Scratch(const Problem& problem, std::byte* memory)
-      : tile(memory),
-        queries(reinterpret_cast<float*>(memory + tile_bytes(problem))),
-        scores(queries + kBlockRows * query_floats(problem)),
-        segment(scores + kBlockRows * kPageTokens),
-        total(segment + kBlockRows * state_floats(problem)) {}
-
-  std::byte* tile;  // a panel of keys and one of values, for what no page holds ready
-  float* queries;   // [rows, query_floats]
-  float* scores;    // [rows, kPageTokens], and then the weights in their place
-  float* segment;   // [rows, state_floats]
-  float* total;     // [rows, state_floats]
 };
 
 }  // namespace sinkwell::cpu

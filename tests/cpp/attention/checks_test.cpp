@@ -64,7 +64,7 @@ TEST_F(Call, OutMayBeTheQueryItself) {
 TEST_F(Call, ThrowingFromPollCancelsAndTheLayerCanBeAttendedAgain) {
   int polls = 0;
   args.poll = [&] {
-    if (++polls == 3) throw std::range_error("enough");
+    if (++polls == 2) throw std::range_error("enough");  // after the keys are stored
   };
   EXPECT_THROW(attention(args), std::range_error);
   EXPECT_TRUE(refuses<StateError>("layer 0 has not been attended", [&] { step.commit(); }));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/generic/page_reader.h"
+#include "kernels/cpu/generic/mask_reader.h"
 #include "kernels/cpu/generic/rope.h"
 #include "kernels/cpu/generic/tile_attention.h"
 
@@ -13,25 +13,29 @@ class BlockAttention {
   BlockAttention(const Problem& problem, const RowBlock& block, const Scratch& scratch,
                  const Routines& for_keys, const Routines& for_values)
       : problem_(problem),
-        rule_(problem.layer.rule),
+        entry_(block.sequence->entry),
+        rule_(block.sequence->rule(problem.layer)),
         grid_(rule_),
         block_(block),
         scratch_(scratch),
         for_keys_(for_keys),
-        segments_(rule_, block.queries(problem)),
-        reader_(problem, block, scratch),
+        segments_(block.segments(problem)),
         tiles_(problem, scratch, for_keys, for_values),
-        count_(block.rows.size()),
+        count_(block.size()),
         total_(problem, scratch.total) {
-    Index token = block.rows.begin / problem.group;
-    Index member = block.rows.begin % problem.group;
-    for (Index row = 0; row < count_; ++row) {
-      rows_[row].token = block.sequence->first_token + token;
-      rows_[row].position = block.sequence->position_of(token);
-      rows_[row].head = block.kv_head * problem.group + member;
-      if (++member == problem.group) {
-        member = 0;
-        ++token;
+    Row* row = rows_.data();
+    for (Index kv_head = block.kv_heads.begin; kv_head < block.kv_heads.end; ++kv_head) {
+      Index token = block.rows.begin / problem.group;
+      Index member = block.rows.begin % problem.group;
+      for (Index i = 0; i < block.rows.size(); ++i, ++row) {
+        row->token = block.sequence->first_token + token;
+        row->position = block.sequence->position_of(token);
+        row->kv_head = kv_head;
+        row->head = kv_head * problem.group + member;
+        if (++member == problem.group) {
+          member = 0;
+          ++token;
+        }
       }
     }
   }
@@ -40,7 +44,8 @@ class BlockAttention {
 
   /// Leaves in `memory` each row's softmax over one segment. Prefetching stops before
   /// `end_segment`, which is another worker's.
-  void attend_segment(Index segment, Index end_segment, float* memory) {
+  template <class Reader>
+  void attend_segment(Reader& reader, Index segment, Index end_segment, float* memory) {
     const Index last_page = grid_.cell_of(segments_[end_segment - 1].end - 1);
     const Range keys = segments_[segment];
     const SoftmaxStates states(problem_, memory);
@@ -49,12 +54,14 @@ class BlockAttention {
     const Range pages = grid_.cells_of(keys);
     const Range all = block_.tokens(problem_);
     for (Index page = pages.begin; page < pages.end; ++page) {
-      for (Range tokens = reader_.sharing(page, all); !tokens.empty();
-           tokens = reader_.sharing(page, {tokens.end, all.end})) {
-        const Range rows = look_at(page, tokens);
-        if (rows.empty()) continue;
-        const Range slots = tiles_.slots_of_any(rows);
-        tiles_.attend(reader_.read(page, tokens.end - 1, slots, last_page), rows, states);
+      for (Index kv_head = block_.kv_heads.begin; kv_head < block_.kv_heads.end; ++kv_head) {
+        for (Range tokens = reader.sharing(page, all); !tokens.empty();
+             tokens = reader.sharing(page, {tokens.end, all.end})) {
+          const Range rows = look_at(page, kv_head, tokens);
+          if (rows.empty()) continue;
+          const Range slots = tiles_.slots_of_any(rows);
+          tiles_.attend(reader.read(page, kv_head, tokens.end - 1, slots, last_page), rows, states);
+        }
       }
     }
   }
@@ -75,8 +82,8 @@ class BlockAttention {
   void finish() const {
     for (Index row = 0; row < count_; ++row) {
       const Row& own = rows_[row];
-      total_[row].normalise();
-      write_row(total_[row].values(), problem_.out, own.token, own.head);
+      total_[row].normalise(entry_ == nullptr ? 1 : scale_of(entry_->value_scales, own.kv_head));
+      write_row(total_[row].values(), row_of(problem_.out, own.token, own.head));
       if (problem_.lse != nullptr) {
         problem_.lse[own.token * problem_.out.shape[1] + own.head] = total_[row].log_sum_exp();
       }
@@ -86,6 +93,7 @@ class BlockAttention {
  private:
   struct Row {
     Index token;
+    Index kv_head;
     Index head;
     Index position;
     /// Towards the keys that the block faces: where the query stands, and which of them it sees.
@@ -100,6 +108,8 @@ class BlockAttention {
     const Facing wanted = rule_.is_sink(key) ? Facing::sink_tokens : Facing::recent_tokens;
     if (facing_ == wanted) return;
     const Index floats = Scratch::query_floats(problem_);
+    const float* slopes = entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
+                                                                    : problem_.alibi_slopes;
     Rotator rotator(problem_.layer.rotation);
     for (Index row = 0; row < count_; ++row) {
       Row& own = rows_[row];
@@ -108,39 +118,69 @@ class BlockAttention {
       if (facing_ != Facing::nothing && apparent == own.apparent_position) continue;
       own.apparent_position = apparent;
       float* query = scratch_.queries + row * floats;
-      read_row(problem_.query, own.token, own.head, query);
+      const double scale = problem_.scale * read_query(own, query);
       rotator.rotate(query, apparent);
       for_keys_.pack_query(query, floats);
-      const float* slopes = problem_.alibi_slopes;
-      tiles_.row(row).slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head]);
+      tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
+                         .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head])};
     }
     facing_ = wanted;
   }
 
-  /// Tells the rows of `tokens` what they see of a page, and returns those that see any of it.
-  Range look_at(Index page, Range tokens) {
+  /// Returns the factor that its products with stored keys lack.
+  float read_query(const Row& own, float* query) const {
+    const auto given = row_of(problem_.query, own.token, own.head);
+    const float key_scale = entry_ == nullptr ? 1 : scale_of(entry_->key_scales, own.kv_head);
+    if (entry_ == nullptr || !problem_.borrowed->value_query) {
+      read_row(given, query);
+      return key_scale;
+    }
+    const float value_scale = scale_of(entry_->value_scales, own.kv_head);
+    RowBuffer both;
+    read_rows(given, row_of(*problem_.borrowed->value_query, own.token, own.head), both);
+    for (Index i = 0; i < Scratch::query_floats(problem_); ++i) {
+      query[i] = both[i] * (i < given.size ? key_scale : value_scale);
+    }
+    return 1;
+  }
+
+  /// Tells one head's rows of `tokens` what they see of a page, and returns those that see any.
+  Range look_at(Index page, Index kv_head, Range tokens) {
     const Range positions = grid_.positions_of(page);
+    const Index first = (kv_head - block_.kv_heads.begin) * block_.rows.size();
     const Range rows =
         intersect({tokens.begin * problem_.group, tokens.end * problem_.group}, block_.rows)
-            .shifted(-block_.rows.begin);
-    Range seeing;
+            .shifted(first - block_.rows.begin);
     for (Index row = rows.begin; row < rows.end; ++row) {
       RowInTile& own = tiles_.row(row);
       own.slots = intersect(rows_[row].keys, positions).shifted(-positions.begin);
       own.distance = rows_[row].apparent_position - positions.begin;
-      if (!own.slots.empty()) seeing = hull(seeing, {row, row + 1});
     }
+    if (entry_ != nullptr && entry_->mask) apply_mask(*entry_->mask, positions.begin, rows);
+    Range seeing = rows;
+    while (!seeing.empty() && tiles_.row(seeing.begin).slots.empty()) ++seeing.begin;
+    while (!seeing.empty() && tiles_.row(seeing.end - 1).slots.empty()) --seeing.end;
     return seeing;
   }
 
+  void apply_mask(const ConstTensor& mask, Index first_key, Range rows) {
+    MaskReader reader(mask);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      RowInTile& own = tiles_.row(row);
+      if (own.slots.empty()) continue;
+      reader.apply(rows_[row].token - block_.sequence->first_token, rows_[row].head, first_key, own,
+                   scratch_.biases + row * kPageTokens);
+    }
+  }
+
   const Problem& problem_;
-  const Rule& rule_;
+  const borrowed::Entry* entry_;
+  Rule rule_;
   PageGrid grid_;
   const RowBlock& block_;
   const Scratch& scratch_;
   const Routines& for_keys_;
   VisibleSegments segments_;
-  PageReader reader_;
   TileAttention tiles_;
   Index count_;
   SoftmaxStates total_;

@@ -2,6 +2,9 @@
 
 #include "kernels/cpu/generic/arithmetic.h"
 #include "kernels/cpu/generic/block_attention.h"
+#include "kernels/cpu/generic/borrowed_reader.h"
+#include "kernels/cpu/generic/borrowed_rows.h"
+#include "kernels/cpu/generic/page_reader.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
@@ -23,23 +26,39 @@ struct EntryPoints {
             routines_for(problem.format.values)};
   }
 
+  template <class Use>
+  static void with_reader(const Problem& problem, const RowBlock& block, const Scratch& scratch,
+                          const Use& use) {
+    if (problem.borrowed == nullptr) {
+      PageReader reader(problem, block, scratch);
+      use(reader);
+    } else {
+      BorrowedReader reader(problem, block, scratch);
+      use(reader);
+    }
+  }
+
   static void attend(const Problem& problem, const RowBlock& block, const Scratch& scratch) {
     BlockAttention attention = open(problem, block, scratch);
     attention.start();
-    for (Index segment = 0; segment < attention.segments(); ++segment) {
-      attention.attend_segment(segment, attention.segments(), scratch.segment);
-      attention.merge_segment(scratch.segment);
-    }
+    with_reader(problem, block, scratch, [&](auto& reader) {
+      for (Index segment = 0; segment < attention.segments(); ++segment) {
+        attention.attend_segment(reader, segment, attention.segments(), scratch.segment);
+        attention.merge_segment(scratch.segment);
+      }
+    });
     attention.finish();
   }
 
   static void attend_segments(const Problem& problem, const RowBlock& block, Range segments,
                               float* states, const Scratch& scratch) {
     BlockAttention attention = open(problem, block, scratch);
-    for (Index segment = segments.begin; segment < segments.end; ++segment) {
-      attention.attend_segment(segment, segments.end,
-                               states + segment * block.segment_floats(problem));
-    }
+    with_reader(problem, block, scratch, [&](auto& reader) {
+      for (Index segment = segments.begin; segment < segments.end; ++segment) {
+        attention.attend_segment(reader, segment, segments.end,
+                                 states + segment * block.segment_floats(problem));
+      }
+    });
   }
 
   static void merge(const Problem& problem, const RowBlock& block, float* states,
@@ -55,7 +74,11 @@ struct EntryPoints {
 
 /// Constant, so that no code of this instruction set runs before one is chosen.
 template <class Bf16>
-constexpr Kernel kKernelWith{&store_tokens, &EntryPoints<Bf16>::attend,
-                             &EntryPoints<Bf16>::attend_segments, &EntryPoints<Bf16>::merge};
+constexpr Kernel kKernelWith{&store_tokens,
+                             &EntryPoints<Bf16>::attend,
+                             &EntryPoints<Bf16>::attend_segments,
+                             &EntryPoints<Bf16>::merge,
+                             &store_in_slots,
+                             &merge_parts};
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -6,29 +6,41 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 
 inline float to_base_2(double natural) { return static_cast<float>(natural * std::numbers::log2e); }
 
-/// The call's scale and softcap, ready for base-2 logits.
+/// A scale and a softcap, ready for base-2 logits.
 struct Scaling {
-  explicit Scaling(const Problem& problem)
-      : factor(problem.softcap > 0 ? static_cast<float>(problem.scale / problem.softcap)
-                                   : to_base_2(problem.scale)),
-        cap(to_base_2(problem.softcap)) {}
+  Scaling() = default;
+  Scaling(double scale, double softcap)
+      : factor(softcap > 0 ? static_cast<float>(scale / softcap) : to_base_2(scale)),
+        cap(to_base_2(softcap)) {}
 
   float factor;
   float cap;
 };
 
+/// Some slots of a tile, as bits.
+using SlotSet = std::uint64_t;
+
+constexpr SlotSet slot_set(Range slots) {
+  return slots.empty() ? 0 : ~SlotSet{0} >> (kPageTokens - slots.size()) << slots.begin;
+}
+
 /// What turns one row's dot products with one tile into logits.
 struct RowInTile {
-  /// The slots that the row sees.
-  Range slots;
+  Scaling scaling = {};
   /// In base 2; 0 without ALiBi.
-  float slope;
+  float slope = 0;
   /// From the row's query back to the tile's first slot.
-  Index distance;
+  Index distance = 0;
+  /// The slots that the row sees, but for `holes`.
+  Range slots = {};
+  /// Under a caller's mask: what it adds to each logit, and the slots among `slots` that it hides.
+  const float* biases = nullptr;
+  SlotSet holes = 0;
 };
 
-/// Scale, softcap, ALiBi, and last the mask, which replaces whatever a hidden slot produced.
-SINKWELL_INLINE TileLogits make_logits(const float* scores, Scaling scaling, const RowInTile& row) {
+/// Scale, softcap, ALiBi, and last the masks, which replace whatever a hidden slot produced.
+SINKWELL_INLINE TileLogits make_logits(const float* scores, const RowInTile& row) {
+  const Scaling scaling = row.scaling;
   constexpr Index kVectors = kPageTokens / kLanes;
   TileLogits logits;
   SINKWELL_UNROLL
@@ -41,7 +53,14 @@ SINKWELL_INLINE TileLogits make_logits(const float* scores, Scaling scaling, con
     SINKWELL_UNROLL
     for (Index i = 0; i < kVectors; ++i) {
       const Floats behind = count_from(static_cast<float>(i * kLanes - row.distance));
-      logits[i] = madd(behind, splat(row.slope), logits[i]);
+      logits[i] = madd(abs(behind), splat(-row.slope), logits[i]);
+    }
+  }
+  if (row.biases != nullptr) {
+    SINKWELL_UNROLL
+    for (Index i = 0; i < kVectors; ++i) {
+      const Floats bias = load(row.biases + i * kLanes);
+      logits[i] = bias == -kInfinity ? bias : logits[i] + bias;
     }
   }
   if (row.slots.size() < kPageTokens) {
@@ -59,11 +78,10 @@ SINKWELL_INLINE TileLogits make_logits(const float* scores, Scaling scaling, con
 
 /// Turns consecutive rows of scores into weights, in place, and updates their states.
 template <class Arithmetic>
-void fold_rows(Scaling scaling, const RowInTile* in_tile, Range rows, float* scores,
-               SoftmaxStates states) {
+void fold_rows(const RowInTile* in_tile, Range rows, float* scores, SoftmaxStates states) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     float* own = scores + row * kPageTokens;
-    states[row].fold<Arithmetic>(make_logits(own, scaling, in_tile[row]), own);
+    states[row].fold<Arithmetic>(make_logits(own, in_tile[row]), own);
   }
 }
 

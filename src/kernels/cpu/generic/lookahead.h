@@ -2,37 +2,36 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Fetches a line of later tiles for each line that a product reads.
-///
-/// A core reads memory faster from two far-apart runs than from one. So the lines alternate between
-/// the second half of the next tile and the first half of the tile after that.
+/// Fetches a line of later tiles for each line that a product reads. A reader lists what to fetch:
+/// one address for each kRunBytes of the present tile.
 class Lookahead {
  public:
   Lookahead() = default;
-  Lookahead(const std::byte* next, const std::byte* after_next, Index tile_bytes)
-      : one_(next + tile_bytes / 2), other_(after_next) {}
+  explicit Lookahead(const std::byte* const* runs) : runs_(runs) {}
 
-  /// Where it stands once `bytes` of the present tile have been read.
+  [[nodiscard]] bool is_on() const { return runs_ != nullptr; }
+
+  /// Where it stands once `bytes` more of the present tile have been read.
   [[nodiscard]] SINKWELL_INLINE Lookahead after(Index bytes) const {
     Lookahead later = *this;
-    later.one_ += bytes / 2;
-    later.other_ += bytes / 2;
+    later.read_ += static_cast<std::size_t>(bytes);
     return later;
   }
 
-  template <Index Bytes>
+  template <std::size_t Bytes>
   SINKWELL_INLINE void fetch() {
     constexpr int kIntoSecondLevel = 2;
     SINKWELL_UNROLL
-    for (Index byte = 0; byte < Bytes; byte += kCacheLine) {
-      __builtin_prefetch(one_, 0, kIntoSecondLevel);
-      one_ = std::exchange(other_, one_ + std::min(Bytes, kCacheLine));
+    for (std::size_t byte = 0; byte < Bytes; byte += kCacheLine) {
+      const std::size_t at = read_ + byte;
+      __builtin_prefetch(runs_[at / kRunBytes] + at % kRunBytes, 0, kIntoSecondLevel);
     }
+    read_ += Bytes;
   }
 
  private:
-  const std::byte* one_ = nullptr;
-  const std::byte* other_ = nullptr;
+  const std::byte* const* runs_ = nullptr;
+  std::size_t read_ = 0;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

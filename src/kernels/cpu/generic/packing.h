@@ -89,7 +89,7 @@ inline const Packer& packer_for(const Panel& panel) {
                                          : kPacker<Packing<Storage::bf16>>;
 }
 
-inline void store_tokens(const Problem& problem, const SequenceView& sequence, Index kv_head,
+inline void store_tokens(const Problem& problem, const SequenceView& sequence, Range kv_heads,
                          Range places) {
   const PageFormat& format = problem.format;
   const PageGrid grid(problem.layer.rule);
@@ -100,14 +100,16 @@ inline void store_tokens(const Problem& problem, const SequenceView& sequence, I
     const Index own = place - sequence.places.begin;
     const Index token = sequence.first_token + own;
     const Index slot = grid.slot_of(place);
-    read_row(problem.key, token, kv_head, row.data());
-    rotator.rotate(row.data(), sequence.position_of(own));
-    packer_for(format.keys)
-        .put_key(row.data(), format.keys, page + format.keys_offset(kv_head), slot);
-    if (problem.layer.spec.values_in_keys) continue;
-    read_row(problem.value, token, kv_head, row.data());
-    packer_for(format.values)
-        .put_value(row.data(), format.values, page + format.values_offset(kv_head), slot);
+    for (Index head = kv_heads.begin; head < kv_heads.end; ++head) {
+      read_row(row_of(problem.key, token, head), row.data());
+      rotator.rotate(row.data(), sequence.position_of(own));
+      packer_for(format.keys)
+          .put_key(row.data(), format.keys, page + format.keys_offset(head), slot);
+      if (problem.layer.spec.values_in_keys) continue;
+      read_row(row_of(problem.value, token, head), row.data());
+      packer_for(format.values)
+          .put_value(row.data(), format.values, page + format.values_offset(head), slot);
+    }
   }
 }
 

@@ -13,11 +13,10 @@ class PageReader {
       : problem_(problem),
         sequence_(*block.sequence),
         scratch_(scratch.tile),
+        runs_(scratch.runs),
+        heads_(block.kv_heads),
         grid_(problem.layer.rule),
-        visible_(problem.layer.rule, block.queries(problem)),
-        head_offset_(problem.format.keys_offset(block.kv_head)) {
-    in_scratch_.fill(-1);
-  }
+        visible_(problem.layer.rule, block.queries(problem)) {}
 
   /// The first of `tokens`, as many as find the same keys in `page`: all of them in the committed
   /// history, and beyond it a run of nodes of which each is the parent of the next.
@@ -29,25 +28,43 @@ class PageReader {
   }
 
   /// `slots` of a page as `token` sees them. Prefetching goes no further than `last_page`.
-  Tile read(Index page, Index token, Range slots, Index last_page) {
+  Tile read(Index page, Index kv_head, Index token, Range slots, Index last_page) {
     const PageFormat& format = problem_.format;
-    const auto later = [&](Index steps) {
-      return head_of(std::min(visible_.after(page, steps), last_page));
-    };
-    with_keys_ = Lookahead(later(1), later(2), format.head_bytes);
-    with_values_ = with_keys_.after(format.keys.bytes());
-    const std::byte* keys = has_nodes(page) ? along_path(page, token, slots) : head_of(page);
+    list_runs(page, kv_head, last_page);
+    const Lookahead lookahead(runs_);
+    const std::byte* keys =
+        has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
     if (!problem_.layer.spec.values_in_keys) {
-      return {keys, keys + format.keys.bytes(), &with_keys_, &with_values_};
+      return {keys, keys + format.keys.bytes(), lookahead, lookahead.after(format.keys.bytes())};
     }
     std::byte* values = scratch_ + format.keys.bytes();
     packer_for(format.keys).values_from_keys(format, keys, slots, values);
-    return {keys, values, &with_keys_, nullptr};
+    return {keys, values, lookahead, {}};
   }
 
  private:
-  [[nodiscard]] const std::byte* head_of(Index page) const {
-    return sequence_.pages[page] + head_offset_;
+  [[nodiscard]] const std::byte* head_of(Index page, Index kv_head) const {
+    return sequence_.pages[page] + problem_.format.keys_offset(kv_head);
+  }
+
+  /// A core reads memory faster from two far-apart places than from one. So the runs alternate
+  /// between the second half of the next tile and the first half of the tile after that.
+  void list_runs(Index page, Index kv_head, Index last_page) const {
+    const auto next_tile = [&] {
+      if (++kv_head == heads_.end) {
+        kv_head = heads_.begin;
+        page = std::min(visible_.after(page, 1), last_page);
+      }
+      return head_of(page, kv_head);
+    };
+    const Index pairs = ceil_div(problem_.format.head_bytes, 2 * kRunBytes);
+    const std::byte* one = next_tile() + pairs * kRunBytes;
+    const std::byte* other = next_tile();
+    const std::byte** runs = runs_;
+    for (Index i = 0; i < pairs; ++i) {
+      runs[2 * i] = one + i * kRunBytes;
+      runs[2 * i + 1] = other + i * kRunBytes;
+    }
   }
 
   [[nodiscard]] bool has_nodes(Index page) const {
@@ -55,9 +72,10 @@ class PageReader {
   }
 
   /// The page as it would be if the path to `node` had been committed.
-  const std::byte* along_path(Index page, Index node, Range slots) {
+  const std::byte* along_path(Index page, Index kv_head, Index node, Range slots) {
     // Such a node's ancestors are all the nodes before it, and so are stored at their positions.
-    if (sequence_.tree->depths()[node] == node) return head_of(page);
+    if (sequence_.tree->depths()[node] == node) return head_of(page, kv_head);
+    if (std::exchange(head_in_scratch_, kv_head) != kv_head) in_scratch_.fill(-1);
     const Index length = sequence_.places.begin;
     for (Index slot = slots.end - 1; slot >= slots.begin; --slot) {
       const Index position = grid_.positions_of(page).begin + slot;
@@ -66,8 +84,8 @@ class PageReader {
       }
       const Index place = position < length ? position : length + node;
       if (std::exchange(in_scratch_[slot], place) == place) continue;
-      problem_.format.copy_token(head_of(grid_.cell_of(place)), grid_.slot_of(place), scratch_,
-                                 slot);
+      problem_.format.copy_token(head_of(grid_.cell_of(place), kv_head), grid_.slot_of(place),
+                                 scratch_, slot);
     }
     return scratch_;
   }
@@ -75,11 +93,11 @@ class PageReader {
   const Problem& problem_;
   const SequenceView& sequence_;
   std::byte* scratch_;
+  const std::byte** runs_;
+  Range heads_;
   PageGrid grid_;
   VisiblePages visible_;
-  Index head_offset_;
-  Lookahead with_keys_;
-  Lookahead with_values_;
+  Index head_in_scratch_ = -1;
   /// For each slot of the scratch tile, the place that it was copied from.
   std::array<Index, kPageTokens> in_scratch_;
 };

@@ -15,7 +15,7 @@ struct Product {
   const std::byte* right;
   Index strip_bytes;
   /// What to fetch meanwhile, if anything.
-  const Lookahead* lookahead;
+  Lookahead lookahead;
   float* sums;
   Index sums_stride;
   /// Panel rows outside this range have no effect, whatever they hold.
@@ -40,12 +40,12 @@ class RegisterBlock {
     const auto [begin, end] = product.depth;
     if (begin % kGroup != 0) add(block, product, first, begin / kGroup, Words{} + 0xffff0000U);
     const Range whole{ceil_div(begin, kGroup), end / kGroup};
-    if (product.lookahead == nullptr) {
+    if (!product.lookahead.is_on()) {
       for (Index group = whole.begin; group < whole.end; ++group) {
         add(block, product, first, group, ~Words{});
       }
     } else {
-      Lookahead lookahead = product.lookahead->after(first);
+      Lookahead lookahead = product.lookahead.after(first);
       for (Index group = whole.begin; group < whole.end; ++group) {
         lookahead.fetch<kVectors * kVectorBytes>();
         add(block, product, first, group, ~Words{});

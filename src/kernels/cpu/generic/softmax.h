@@ -5,9 +5,6 @@
 // Logits are in base 2 here: they carry a factor of log2(e).
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
-
 /// One row's logits for one tile.
 using TileLogits = std::array<Floats, kPageTokens / kLanes>;
 
@@ -64,14 +61,15 @@ class SoftmaxState {
     store(reference(), base);
   }
 
-  /// Turns `values` into the output. Every NaN comes out with the same bits, because which of two
-  /// NaNs an instruction passes on depends on the registers that the compiler picked. Every zero
-  /// comes out positive, because a hidden value times its zero weight may have turned the sign.
-  void normalise() const {
+  /// Turns `values` into the output, times `scale`. Every NaN comes out with the same bits, because
+  /// which of two NaNs an instruction passes on depends on the registers that the compiler picked.
+  /// Every zero comes out positive, because a hidden value times its zero weight may have turned
+  /// the sign.
+  void normalise(float scale) const {
     const float total = total_weight();
     const Floats divisor = splat(total == 0 ? 1 : total);
     for (Index i = 0; i < channels_; i += kLanes) {
-      const Floats out = load(values_ + i) / divisor + 0.0F;
+      const Floats out = load(values_ + i) / divisor * scale + 0.0F;
       store(values_ + i, out <= kInfinity ? out : splat(kNotANumber));
     }
   }

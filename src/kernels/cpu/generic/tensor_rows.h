@@ -1,50 +1,60 @@
 #pragma once
 
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/generic/elements.h"
 
 // Moves one head of one token between a caller's tensor and a row of floats.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Room for the longest row, and for a vector that starts at its last element.
-using RowBuffer = std::array<float, kMaxHeadDim + kStrip>;
+/// Room for the longest row, and for two strips that start at its last element.
+using RowBuffer = std::array<float, kMaxHeadDim + 2 * kStrip>;
 
-SINKWELL_INLINE Floats load_as(DType dtype, const void* address) {
-  if (dtype == DType::f32) return load(address);
-  return dtype == DType::f16 ? widen_f16(load<Halves>(address)) : widen_bf16(load<Halves>(address));
+/// A run of a caller's elements along a tensor's last axis.
+template <class Byte>
+struct CallerRow {
+  Byte* first;
+  DType dtype;
+  Index size;
+  /// In bytes.
+  Index stride;
+};
+
+/// The row that starts `offset` elements into the tensor.
+template <class Void, std::size_t Rank>
+auto row_at(const BasicTensor<Void, Rank>& tensor, Index offset) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  const Index size = element_bytes(tensor.dtype);
+  return CallerRow<Byte>{static_cast<Byte*>(tensor.data) + offset * size, tensor.dtype,
+                         tensor.shape.back(), tensor.strides.back() * size};
 }
 
-SINKWELL_INLINE void store_as(DType dtype, void* address, Floats floats) {
-  if (dtype == DType::f32) {
-    store(address, floats);
-  } else {
-    store(address, dtype == DType::f16 ? narrow_f16(floats) : narrow_bf16(floats));
-  }
+template <class Void>
+auto row_of(const BasicTensor<Void>& tensor, Index token, Index head) {
+  return row_at(tensor, token * tensor.strides[0] + head * tensor.strides[1]);
 }
 
 /// Strides are in bytes.
 inline void copy_elements(DType dtype, Index count, const std::byte* from, Index from_stride,
                           std::byte* to, Index to_stride) {
+  const Index size = element_bytes(dtype);
+  if (from_stride == size && to_stride == size) {
+    std::memcpy(to, from, static_cast<std::size_t>(count * size));
+    return;
+  }
   for (Index i = 0; i < count; ++i) {
-    if (dtype == DType::f32) {
+    if (size == 4) {
       store(to + i * to_stride, load<std::uint32_t>(from + i * from_stride));
-    } else {
+    } else if (size == 2) {
       store(to + i * to_stride, load<std::uint16_t>(from + i * from_stride));
+    } else {
+      to[i * to_stride] = from[i * from_stride];
     }
   }
 }
 
-template <class Void>
-Index row_offset(const BasicTensor<Void>& tensor, Index token, Index head) {
-  return (token * tensor.strides[0] + head * tensor.strides[1]) * element_bytes(tensor.dtype);
-}
-
 /// Fills `row` with zeros up to a whole strip.
-inline void read_row(const ConstTensor& tensor, Index token, Index head, float* row) {
-  const DType dtype = tensor.dtype;
-  const Index dim = tensor.shape[2];
+inline void read_row(CallerRow<const std::byte> from, float* row) {
+  const auto [first, dtype, dim, stride] = from;
   const Index size = element_bytes(dtype);
-  const Index stride = tensor.strides[2] * size;
-  const auto* first = static_cast<const std::byte*>(tensor.data) + row_offset(tensor, token, head);
   const Index direct = stride == size ? round_down(dim, kLanes) : 0;
   for (Index i = 0; i < direct; i += kLanes) store(row + i, load_as(dtype, first + i * size));
   for (Index i = direct; i < round_up(dim, kStrip); i += kLanes) {
@@ -57,12 +67,17 @@ inline void read_row(const ConstTensor& tensor, Index token, Index head, float* 
   }
 }
 
-inline void write_row(const float* row, const Tensor& tensor, Index token, Index head) {
-  const DType dtype = tensor.dtype;
-  const Index dim = tensor.shape[2];
+/// One row after another, and then zeros up to a whole strip.
+inline void read_rows(CallerRow<const std::byte> first, CallerRow<const std::byte> second,
+                      RowBuffer& row) {
+  read_row(first, row.data());
+  read_row(second, &row[first.size]);
+  std::fill_n(&row[first.size + second.size], kStrip, 0.0F);
+}
+
+inline void write_row(const float* row, CallerRow<std::byte> to) {
+  const auto [first, dtype, dim, stride] = to;
   const Index size = element_bytes(dtype);
-  const Index stride = tensor.strides[2] * size;
-  auto* first = static_cast<std::byte*>(tensor.data) + row_offset(tensor, token, head);
   const Index direct = stride == size ? round_down(dim, kLanes) : 0;
   for (Index i = 0; i < direct; i += kLanes) store_as(dtype, first + i * size, load(row + i));
   for (Index i = direct; i < dim; i += kLanes) {

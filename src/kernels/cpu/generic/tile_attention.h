@@ -10,7 +10,7 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 struct Routines {
   void (*pack_query)(float*, Index);
   void (*multiply)(const Product&, Index);
-  void (*fold)(Scaling, const RowInTile*, Range, float*, SoftmaxStates);
+  void (*fold)(const RowInTile*, Range, float*, SoftmaxStates);
 };
 
 /// One KV head's panels for the positions of one page, as a reader supplies them.
@@ -18,8 +18,8 @@ struct Tile {
   const std::byte* keys;
   const std::byte* values;
   /// What the last rows to read each panel fetch meanwhile, if anything.
-  const Lookahead* with_keys;
-  const Lookahead* with_values;
+  Lookahead with_keys;
+  Lookahead with_values;
 };
 
 /// Takes one tile into the softmax states of some rows.
@@ -27,11 +27,7 @@ class TileAttention {
  public:
   TileAttention(const Problem& problem, const Scratch& scratch, const Routines& for_keys,
                 const Routines& for_values)
-      : problem_(problem),
-        scratch_(scratch),
-        for_keys_(for_keys),
-        for_values_(for_values),
-        scaling_(problem) {}
+      : problem_(problem), scratch_(scratch), for_keys_(for_keys), for_values_(for_values) {}
 
   /// Each row's part in the next tile.
   [[nodiscard]] RowInTile& row(Index index) { return rows_[index]; }
@@ -45,7 +41,7 @@ class TileAttention {
 
   void attend(const Tile& tile, Range rows, SoftmaxStates states) const {
     score(tile, rows);
-    for_values_.fold(scaling_, rows_.data(), rows, scratch_.scores, states);
+    for_values_.fold(rows_.data(), rows, scratch_.scores, states);
     accumulate(tile, rows, states);
   }
 
@@ -69,7 +65,7 @@ class TileAttention {
                           .left_stride = floats,
                           .right = tile.keys,
                           .strip_bytes = panel.strip_bytes(),
-                          .lookahead = rows.end == all.end ? tile.with_keys : nullptr,
+                          .lookahead = rows.end == all.end ? tile.with_keys : Lookahead(),
                           .sums = scratch_.scores + rows.begin * kPageTokens,
                           .sums_stride = kPageTokens,
                           .depth = {0, panel.rows()},
@@ -86,7 +82,7 @@ class TileAttention {
       if (slots.empty()) return;
       Product product = times_values(tile, scratch_.scores + rows.begin * kPageTokens, slots,
                                      states[rows.begin].values());
-      product.lookahead = rows.end == all.end ? tile.with_values : nullptr;
+      product.lookahead = rows.end == all.end ? tile.with_values : Lookahead();
       product.accumulate = true;
       for_values_.multiply(product, rows.size());
     };
@@ -97,7 +93,14 @@ class TileAttention {
       }
       return;
     }
-    for (Index row = all.begin; row < all.end; ++row) add({row, row + 1}, rows_[row].slots);
+    for (Index row = all.begin; row < all.end; ++row) {
+      for (SlotSet left = slot_set(rows_[row].slots) & ~rows_[row].holes; left != 0;) {
+        const int first = std::countr_zero(left);
+        const Range run{first, first + std::countr_one(left >> first)};
+        add({row, row + 1}, run);
+        left &= ~slot_set(run);
+      }
+    }
   }
 
   [[nodiscard]] Product times_values(const Tile& tile, const float* weights, Range slots,
@@ -107,7 +110,7 @@ class TileAttention {
             .left_stride = kPageTokens,
             .right = tile.values,
             .strip_bytes = panel.strip_bytes(),
-            .lookahead = nullptr,
+            .lookahead = {},
             .sums = sums,
             .sums_stride = state_floats(problem_),
             .depth = slots,
@@ -117,7 +120,7 @@ class TileAttention {
 
   [[nodiscard]] bool see_the_same(Range rows) const {
     for (Index row = rows.begin; row < rows.end; ++row) {
-      if (rows_[row].slots != rows_[rows.begin].slots) return false;
+      if (rows_[row].slots != rows_[rows.begin].slots || rows_[row].holes != 0) return false;
     }
     return true;
   }
@@ -136,7 +139,6 @@ class TileAttention {
   const Scratch& scratch_;
   const Routines& for_keys_;
   const Routines& for_values_;
-  Scaling scaling_;
   std::array<RowInTile, kBlockRows> rows_;
 };
 

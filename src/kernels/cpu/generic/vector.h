@@ -9,6 +9,9 @@
 //   max(a, b)                 b if either is NaN
 //   any_greater(a, b)
 //   widen_f16, narrow_f16     rounding to nearest even
+//   lanes_of(condition)       bit i is set if lane i is
+//   zip(low, high)            words from their halves
+//   load_quads(rows, offset)  128-bit part i comes from rows[4 * i] + offset
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 constexpr int kLanes = SINKWELL_LANES;
@@ -17,6 +20,12 @@ using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
+/// A whole vector as twice as many lanes.
+using Shorts = std::uint16_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
 
 /// The same bits as another type.
 template <class To, class From>
@@ -47,16 +56,17 @@ SINKWELL_INLINE Floats count_from(float first) {
   return load(kCounts.data()) + first;
 }
 
-SINKWELL_INLINE Floats widen_bf16(Halves halves) {
-  return as<Floats>(__builtin_convertvector(halves, Words) << 16U);
+SINKWELL_INLINE Floats abs(Floats floats) { return as<Floats>(as<Words>(floats) & 0x7fffffffU); }
+
+template <int (*Source)(int), class Vector, int... Lanes>
+SINKWELL_INLINE Vector shuffle_lanes(Vector a, Vector b, std::integer_sequence<int, Lanes...>) {
+  return __builtin_shufflevector(a, b, Source(Lanes)...);
 }
 
-/// Rounds to nearest even, and keeps a NaN a NaN.
-SINKWELL_INLINE Halves narrow_bf16(Floats floats) {
-  const auto bits = as<Words>(floats);
-  const Words rounded = bits + 0x7fffU + (bits >> 16U & 1U);
-  const Words chosen = (bits & 0x7fffffffU) > 0x7f800000U ? bits | 0x400000U : rounded;
-  return __builtin_convertvector(chosen >> 16U, Halves);
+/// Lane i is lane Source(i) of `a` followed by `b`.
+template <int (*Source)(int), class Vector>
+SINKWELL_INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle_lanes<Source>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>());
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -27,6 +27,24 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
   return as<Halves>(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
 }
 
+SINKWELL_INLINE unsigned lanes_of(Ints condition) {
+  return static_cast<unsigned>(_mm256_movemask_ps(as<__m256>(condition)));
+}
+
+constexpr int from_each_half(int lane) { return lane / 8 * 8 + lane % 8 / 2 + lane % 2 * 4; }
+
+// From memory the broadcasts are plain loads, which leaves two shuffles.
+SINKWELL_INLINE Words zip(Halves low, Halves high) {
+  const auto quarters = as<Shorts>(
+      _mm256_shuffle_pd(as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(low))),
+                        as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(high))), 0b1100));
+  return as<Words>(shuffle<from_each_half>(quarters, quarters));
+}
+
+SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
+  return as<Words>(_mm256_set_m128(load<__m128>(rows[4] + offset), load<__m128>(rows[0] + offset)));
+}
+
 }  // namespace sinkwell::cpu::avx2
 
 #include "kernels/cpu/generic/entry_points.h"

@@ -29,4 +29,20 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
   return as<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, floats, _MM_FROUND_TO_NEAREST_INT));
 }
 
+SINKWELL_INLINE unsigned lanes_of(Ints condition) {
+  return _mm512_movepi32_mask(as<__m512i>(condition));
+}
+
+SINKWELL_INLINE Words zip(Halves low, Halves high) {
+  return as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(low))) |
+         as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(high))) << 16U;
+}
+
+SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
+  __m512 quads = _mm512_maskz_broadcast_f32x4(kAllLanes, load<__m128>(rows[0] + offset));
+  quads = _mm512_mask_broadcast_f32x4(quads, 0x00f0, load<__m128>(rows[4] + offset));
+  quads = _mm512_mask_broadcast_f32x4(quads, 0x0f00, load<__m128>(rows[8] + offset));
+  return as<Words>(_mm512_mask_broadcast_f32x4(quads, 0xf000, load<__m128>(rows[12] + offset)));
+}
+
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -26,6 +26,19 @@ SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
   return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;
 }
 
+SINKWELL_INLINE unsigned lanes_of(Ints condition) {
+  const Words bits = as<Words>(condition) & Words{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+}
+
+SINKWELL_INLINE Words zip(Halves low, Halves high) {
+  return as<Words>(__builtin_shufflevector(low, high, 0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
+  return load<Words>(rows[0] + offset);
+}
+
 // float16 has 13 fewer fraction bits than float32, and an exponent bias that is 112 smaller.
 constexpr std::uint32_t kRebias = 112U << 23U;
 

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -16,6 +17,7 @@
 #include <iterator>
 #include <limits>
 #include <numbers>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -29,6 +31,7 @@
 #include "kernels/cpu/isa/kernels.h"
 #include "kernels/cpu/page_format.h"
 #include "kernels/cpu/problem.h"
+#include "kernels/cpu/scratch.h"
 
 #define SINKWELL_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <chrono>
+
+namespace sinkwell::python {
+
+/// Lets Ctrl-C cancel a long call, without making a short one wait for the GIL.
+class SignalPoll {
+ public:
+  /// Call it once, with the GIL.
+  static void find_main_thread() {
+    const nanobind::object main = nanobind::module_::import_("threading").attr("main_thread")();
+    main_thread = nanobind::cast<unsigned long>(main.attr("ident"));
+  }
+
+  void operator()() {
+    if (Clock::now() < due_) return;
+    // Only the main thread runs signal handlers, and only it can count on the interpreter's life.
+    if (PyThread_get_thread_ident() != main_thread) return;
+    const nanobind::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+    due_ = Clock::now() + kInterval;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::milliseconds kInterval{100};
+  static inline unsigned long main_thread = 0;
+  Clock::time_point due_ = Clock::now() + kInterval;
+};
+
+}  // namespace sinkwell::python

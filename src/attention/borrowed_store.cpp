@@ -1,0 +1,107 @@
+#include "attention/borrowed_store.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "attention/call_checks.h"
+#include "attention/plan.h"
+#include "attention/tensor_checks.h"
+#include "core/float_mode.h"
+#include "core/parallel.h"
+#include "core/refusal.h"
+#include "core/thread_count.h"
+#include "kernels/cpu/kernel.h"
+
+namespace sinkwell::borrowed {
+namespace {
+
+/// A store divides by its scales.
+constexpr double kSmallestScale = 1e-30;
+
+void check_source(std::string_view name, const ConstTensor& source, Index tokens,
+                  const Pages& target, const StoreArgs& args) {
+  check_tensor(name, source, {tokens, target.shape[2], target.shape[3]},
+               "[one token for each slot, kv_heads, dim]", Elements::floats_or_fp8);
+  check_apart(name, source, "key_pages", args.key_pages);
+  check_apart(name, source, "value_pages", args.value_pages);
+}
+
+void check_slots(const StoreArgs& args) {
+  const Index room = args.key_pages.shape[0] * args.key_pages.shape[1];
+  std::vector<Index> slots;
+  for (const NewTokens& tokens : args.tokens) {
+    slots.insert(slots.end(), tokens.slots.begin(), tokens.slots.end());
+  }
+  std::ranges::sort(slots);
+  for (const Index slot : slots) {
+    if (slot < 0 || slot >= room) {
+      refuse("store: a slot is ", slot, ", but the pages have ", room, " slots, counted from 0.");
+    }
+  }
+  if (const auto twice = std::ranges::adjacent_find(slots); twice != slots.end()) {
+    refuse("store: two tokens go to slot ", *twice, ". Give each a slot of its own.");
+  }
+}
+
+}  // namespace
+
+void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values) {
+  check_readable(message(call, ": key_pages"), keys, Elements::floats_or_fp8);
+  check_readable(message(call, ": value_pages"), values, Elements::floats_or_fp8);
+  if (!std::equal(keys.shape.begin(), keys.shape.end() - 1, values.shape.begin())) {
+    refuse(call, ": key_pages has shape ", to_text(keys.shape), " and value_pages ",
+           to_text(values.shape),
+           ", but all axes before the last must be equal: ", "[pages, page_size, kv_heads, dim].");
+  }
+  if (keys.shape[2] < 1 || keys.shape[2] > kMaxKvHeads ||
+      std::min(keys.shape[3], values.shape[3]) < 1 ||
+      std::max(keys.shape[3], values.shape[3]) > kMaxHeadDim) {
+    refuse(call, ": key_pages has shape ", to_text(keys.shape), " and value_pages ",
+           to_text(values.shape), ", but kv_heads must be from 1 to ", kMaxKvHeads,
+           " and head sizes from 1 to ", kMaxHeadDim, ": [pages, page_size, kv_heads, dim].");
+  }
+}
+
+void check_scales(std::string_view name, const Scales& scales, Index kv_heads, double least) {
+  if (!scales) return;
+  if (std::ssize(*scales) != 1 && std::ssize(*scales) != kv_heads) {
+    refuse(name, " has ", scales->size(), " values, but needs one, or one for each of the ",
+           kv_heads, " KV heads.");
+  }
+  for (const float scale : *scales) checked_number(name, scale, least);
+}
+
+CheckedStore::CheckedStore(const StoreArgs& args) : args_(args) {
+  const StandardFloatMode mode;
+  cpu::chosen_isa();
+  check_pages("store", args.key_pages, args.value_pages);
+  check_writable("store: key_pages", args.key_pages);
+  check_writable("store: value_pages", args.value_pages);
+  const Index kv_heads = args.key_pages.shape[2];
+  double elements = 0;
+  for (const NewTokens& source : args.tokens) {
+    const Index count = std::ssize(source.slots);
+    check_source("store: key", source.key, count, args.key_pages, args);
+    check_source("store: value", source.value, count, args.value_pages, args);
+    check_scales("store: key_scales", source.key_scales, kv_heads, kSmallestScale);
+    check_scales("store: value_scales", source.value_scales, kv_heads, kSmallestScale);
+    for (Index first = 0; first < count; first += kPageTokens) {
+      tasks_.push_back({&source, {first, std::min(first + kPageTokens, count)}});
+    }
+    elements +=
+        static_cast<double>(count * kv_heads * (source.key.shape[2] + source.value.shape[2]));
+  }
+  check_slots(args);
+  threads_ = threads_to_move(elements, thread_count());
+}
+
+void CheckedStore::execute() const {
+  const cpu::Kernel& kernel = *cpu::chosen_isa().kernel;
+  parallel_for(std::ssize(tasks_), threads_, [&](Index i, int /*worker*/) {
+    kernel.store_in_slots(args_, *tasks_[i].source, tasks_[i].tokens);
+  });
+}
+
+void store(const StoreArgs& args) { CheckedStore(args).execute(); }
+
+}  // namespace sinkwell::borrowed

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/range.h"
+#include "sinkwell/borrowed.h"
+
+namespace sinkwell::borrowed {
+
+/// That the two describe the same tokens and heads. `call` starts the message.
+void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values);
+
+void check_scales(std::string_view name, const Scales& scales, Index kv_heads, double least);
+
+/// A store that has passed its checks, and so cannot fail.
+class CheckedStore {
+ public:
+  /// Throws ArgumentError and DeviceError.
+  explicit CheckedStore(const StoreArgs& args);
+
+  void execute() const;
+
+ private:
+  struct Task {
+    const NewTokens* source;
+    Range tokens;
+  };
+
+  const StoreArgs& args_;
+  std::vector<Task> tasks_;
+  int threads_ = 1;
+};
+
+}  // namespace sinkwell::borrowed

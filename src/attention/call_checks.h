@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/layer.h"
+#include "kernels/cpu/problem.h"
+
+// The checks that every kind of attention call shares. Each throws ArgumentError.
+namespace sinkwell {
+
+/// The kernels multiply options by log2(e) and by distances in float32.
+inline constexpr double kLargestOption = 1e30;
+
+/// What the kinds have in common.
+struct Call {
+  ConstTensor query;
+  Tensor out;
+  std::optional<std::span<float>> lse;
+  std::optional<double> scale;
+  std::optional<double> softcap;
+  std::optional<std::span<const float>> sinks;
+};
+
+/// The call as the kernels take it, for queries of `tokens` x `head_dim`.
+cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tokens,
+                          Index head_dim);
+
+double checked_number(std::string_view name, double value, double least = -kLargestOption);
+
+/// These give null for what is not given.
+const float* checked_slopes(std::string_view name,
+                            const std::optional<std::span<const float>>& slopes, Index heads);
+float* checked_lse(std::string_view name, const std::optional<std::span<float>>& lse, Index tokens,
+                   Index heads);
+void check_lse_size(std::string_view name, std::span<const float> lse, Index tokens, Index heads);
+
+}  // namespace sinkwell

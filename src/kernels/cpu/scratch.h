@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cpu/problem.h"
+
+namespace sinkwell::cpu {
+
+/// Prefetching goes by a list of addresses, each of which stands for this many bytes.
+inline constexpr Index kRunBytes = 4 * kCacheLine;
+
+/// One worker's memory. Its size depends on the layer alone.
+struct Scratch {
+  static Index query_floats(const Problem& problem) {
+    return round_up(problem.layer.spec.head_dim, kStrip);
+  }
+
+  static Index runs_in(const Panel& panel) { return ceil_div(panel.bytes(), kRunBytes); }
+
+  static Index bytes(const Problem& problem) { return Scratch(problem, nullptr).used_; }
+
+  Scratch(const Problem& problem, std::byte* memory) : memory_(memory) {
+    const PageFormat& format = problem.format;
+    const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
+    tile = take<std::byte>(format.keys.bytes() + format.values.bytes());
+    runs = take<const std::byte*>(runs_in(format.keys) + runs_in(format.values) + 1);
+    queries = take<float>(kBlockRows * query_floats(problem));
+    scores = take<float>(kBlockRows * kPageTokens);
+    segment = take<float>(kBlockRows * state_floats(problem));
+    total = take<float>(kBlockRows * state_floats(problem));
+    biases = take<float>(borrowed * kBlockRows * kPageTokens);
+    staged = take<float>(borrowed * kStrip * (query_floats(problem) + state_floats(problem)));
+  }
+
+  std::byte* tile;         // a panel of keys and one of values, for what no page holds ready
+  const std::byte** runs;  // what to prefetch while a tile is multiplied
+  float* queries;          // [rows, query_floats]
+  float* scores;           // [rows, kPageTokens], and then the weights in their place
+  float* segment;          // [rows, state_floats]
+  float* total;            // [rows, state_floats]
+  float* biases;           // [rows, kPageTokens]: a caller's mask for one tile
+  float* staged;           // a strip of a caller's tokens that cannot be packed from where they lie
+
+ private:
+  template <class Element>
+  Element* take(Index count) {
+    std::byte* first = memory_ == nullptr ? nullptr : memory_ + used_;
+    used_ += round_up(count * Index{sizeof(Element)}, kCacheLine);
+    return reinterpret_cast<Element*>(first);
+  }
+
+  std::byte* memory_;
+  Index used_ = 0;
+};
+
+}  // namespace sinkwell::cpu

@@ -1,0 +1,221 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "caller_tensor.h"
+#include "driver.h"
+
+namespace sinkwell::test {
+namespace {
+
+using borrowed::Entry;
+
+/// One head of one channel in 4 pages of 16. Keys are 0 and a value is its slot, so an output is
+/// the mean visible slot.
+class Probe : public testing::Test {
+ protected:
+  Probe() { std::iota(values_.begin(), values_.end(), 0.0F); }
+
+  borrowed::AttentionArgs call(Index rows) {
+    out_.assign(rows, -1);
+    return {.entries = entries_,
+            .query = ConstTensor::dense(queries_.data(), DType::f32, {rows, 1, 1}),
+            .key_pages = pages(keys_),
+            .value_pages = pages(values_),
+            .out = Tensor::dense(out_.data(), DType::f32, {rows, 1, 1})};
+  }
+
+  std::vector<float> means(const borrowed::AttentionArgs& args) {
+    borrowed::attention(args);
+    return out_;
+  }
+
+  /// Appends a token whose value is 1,000, and expects a refusal that changes nothing.
+  void expect_refusal(const Entry& entry, Index slot, std::string_view words) {
+    entries_ = {entry};
+    const float thousand = 1000;
+    const auto token = ConstTensor::dense(&thousand, DType::f32, {1, 1, 1});
+    const borrowed::NewTokens tokens{token, token, {&slot, 1}};
+    borrowed::AttentionArgs args = call(1);
+    args.store = {pages(keys_), pages(values_), {&tokens, 1}};
+    EXPECT_TRUE(refuses<ArgumentError>(words, [&] { return means(args); }));
+    EXPECT_EQ(std::ranges::max(values_), 63);
+    EXPECT_EQ(out_[0], -1);
+  }
+
+  static borrowed::Pages pages(std::vector<float>& memory) {
+    return borrowed::Pages::dense(memory.data(), DType::f32, {4, 16, 1, 1});
+  }
+
+  std::vector<Entry> entries_;
+  std::vector<float> queries_ = std::vector<float>(8);
+  std::vector<float> keys_ = std::vector<float>(64);
+  std::vector<float> values_ = std::vector<float>(64);
+  std::vector<float> out_;
+};
+
+TEST_F(Probe, RowsThatSeeNothingAreZero) {
+  entries_ = {{.queries = 1}, {.queries = 1, .keys = 5}, {.queries = 1}};
+  EXPECT_EQ(means(call(3)), (std::vector<float>{0, 2, 0}));
+  entries_ = {{.queries = 5, .keys = 2}};
+  EXPECT_EQ(means(call(5)), (std::vector<float>{0, 0, 0, 0, 0.5}));
+}
+
+TEST_F(Probe, RowsOfNoEntryAreLeftAlone) {
+  entries_ = {{.queries = 1, .keys = 3, .first_query = 1, .first_key = 15}};
+  EXPECT_EQ(means(call(3)), (std::vector<float>{-1, 16, -1}));
+}
+
+TEST_F(Probe, TheWindowLimitsOnlyThePastAndAheadOnlyTheFuture) {
+  entries_ = {{.queries = 1, .keys = 10, .query_offset = 2},
+              {.queries = 1, .keys = 10, .query_offset = 8}};
+  borrowed::AttentionArgs args = call(2);
+  args.window = 4;
+  args.ahead = std::nullopt;
+  EXPECT_EQ(means(args), (std::vector<float>{4.5, 7}));
+  args.ahead = 2;
+  EXPECT_EQ(means(args), (std::vector<float>{2, 7}));
+}
+
+TEST_F(Probe, PagesThatLeftTheWindowNeedNotExist) {
+  const std::array table{-1, 3};
+  entries_ = {{.queries = 1, .keys = 20, .page_table = table}};
+  borrowed::AttentionArgs args = call(1);
+  args.window = 4;
+  EXPECT_EQ(means(args)[0], 49.5);
+  args.window = 5;
+  EXPECT_TRUE(refuses<ArgumentError>("entry 0: page_table[0] is -1", [&] { return means(args); }));
+}
+
+TEST_F(Probe, OnlyMinusInfinityHidesAKey) {
+  const std::array<float, 2> lowest{std::numeric_limits<float>::lowest(),
+                                    std::numeric_limits<float>::lowest()};
+  const std::array seen{false, true};
+  entries_ = {
+      {.queries = 1, .keys = 2, .mask = ConstTensor::dense(&lowest, DType::f32, {1, 1, 2})},
+      {.queries = 1, .keys = 2, .mask = ConstTensor::dense(&seen, DType::boolean, {1, 1, 2})},
+      {.queries = 1, .keys = 9, .mask = ConstTensor::dense(&seen, DType::boolean, {1, 1, 1})}};
+  EXPECT_EQ(means(call(3)), (std::vector<float>{0.5, 1, 0}));
+}
+
+TEST_F(Probe, BadInputIsRefusedBeforeAnyWrite) {
+  const std::array table{2, 0};
+  const std::array<Index, 2> slots{3, 64};
+  expect_refusal({.queries = 1, .keys = 33, .page_table = table}, 0, "2 pages of 16");
+  expect_refusal({.queries = 1, .keys = 2, .first_key = 63}, 0, "end at token 65");
+  expect_refusal({.queries = 1, .keys = 2, .slots = slots}, 0, "slots[1] is 64");
+  expect_refusal({.queries = 1, .keys = 3, .slots = slots}, 0, "slots has 2");
+  expect_refusal({.queries = 2, .keys = 2}, 0, "queries is 2");
+  expect_refusal({.queries = 1, .keys = -1}, 0, "keys is -1");
+  expect_refusal({.queries = 1, .keys = 1}, 64, "a slot is 64");
+  expect_refusal({.queries = 1, .keys = 1}, -1, "a slot is -1");
+}
+
+TEST_F(Probe, OutMayNotLieInThePages) {
+  borrowed::AttentionArgs args = call(1);
+  args.out.data = &values_[5];
+  EXPECT_TRUE(refuses<ArgumentError>("out overlaps value_pages", [&] { return means(args); }));
+}
+
+TEST_F(Probe, NoSlotIsWrittenTwiceOrFromThePagesThemselves) {
+  const std::array<Index, 2> twice{7, 7};
+  const auto two = ConstTensor::dense(queries_.data(), DType::f32, {2, 1, 1});
+  borrowed::NewTokens tokens{two, two, twice};
+  const auto store = [&] { borrowed::store({pages(keys_), pages(values_), {&tokens, 1}}); };
+  EXPECT_TRUE(refuses<ArgumentError>("two tokens go to slot 7", store));
+  tokens.value.data = values_.data();
+  EXPECT_TRUE(refuses<ArgumentError>("value overlaps value_pages", store));
+  EXPECT_EQ(values_[7], 7);
+}
+
+TEST(Borrowed, GivesTheBitsOfTheCache) {
+  std::mt19937 random(0);
+  const Layer layer{.kv_heads = 2, .head_dim = 32, .window = 1100, .sink_tokens = 3};
+  const Index count = 1300;
+  const Tokens tokens = random_tokens(layer, 4, count, random);
+  CallerPages keys(DType::bf16, {1, count, 2, 32});
+  CallerPages values(DType::bf16, {1, count, 2, 32});
+  for (Index slot = 0; slot < count; ++slot) {
+    const borrowed::NewTokens token{
+        ConstTensor::dense(tokens[slot].key.data(), DType::f32, {1, 2, 32}),
+        ConstTensor::dense(tokens[slot].value.data(), DType::f32, {1, 2, 32}),
+        {&slot, 1}};
+    borrowed::store({keys.view(), values.view(), {&token, 1}});
+  }
+  const Entry entry{.queries = 1, .keys = count};
+  std::vector<float> out(tokens.back().query.size());
+  borrowed::attention(
+      {.entries = {&entry, 1},
+       .query = ConstTensor::dense(tokens.back().query.data(), DType::f32, {1, 4, 32}),
+       .key_pages = keys.view(),
+       .value_pages = values.view(),
+       .out = Tensor::dense(out.data(), DType::f32, {1, 4, 32}),
+       .window = layer.window,
+       .sink_tokens = layer.sink_tokens});
+  EXPECT_EQ(out, run(layer, tokens).back().out);
+}
+
+unsigned stored_as(DType dtype, float value, float scale = 1) {
+  CallerPages keys(dtype, {1, 1, 1, 1});
+  CallerPages values(dtype, {1, 1, 1, 1});
+  const Index slot = 0;
+  const auto source = ConstTensor::dense(&value, DType::f32, {1, 1, 1});
+  const borrowed::NewTokens token{source, source, {&slot, 1}, std::span(&scale, 1)};
+  borrowed::store({keys.view(), values.view(), {&token, 1}});
+  return keys.get(0, 0);
+}
+
+TEST(BorrowedStore, Fp8RoundsToNearestEvenAndSaturates) {
+  for (const auto& [dtype, largest] :
+       {std::pair{DType::fp8_e4m3, 0x7eU}, {DType::fp8_e5m2, 0x7bU}}) {
+    for (unsigned code = 0; code < largest; ++code) {
+      const auto middle = static_cast<float>((decode(dtype, code) + decode(dtype, code + 1)) / 2);
+      EXPECT_EQ(stored_as(dtype, std::nextafter(middle, 0.0F)), code);
+      EXPECT_EQ(stored_as(dtype, middle), code + code % 2);
+      EXPECT_EQ(stored_as(dtype, -std::nextafter(middle, HUGE_VALF)), 0x80 + code + 1);
+    }
+    EXPECT_EQ(stored_as(dtype, 1e9), largest);
+    EXPECT_TRUE(std::isnan(decode(dtype, stored_as(dtype, kNan))));
+    EXPECT_EQ(decode(dtype, stored_as(dtype, 3000, 1000)), 3);
+  }
+}
+
+TEST(BorrowedStore, EveryFp8CodeIsReadAsItsValue) {
+  for (const DType dtype : {DType::fp8_e4m3, DType::fp8_e5m2}) {
+    std::array<std::uint8_t, 256> codes{};
+    std::iota(codes.begin(), codes.end(), 0);
+    CallerPages keys(DType::f32, {1, 1, 1, 256});
+    CallerPages values(DType::f32, {1, 1, 1, 256});
+    const Index slot = 0;
+    const auto source = ConstTensor::dense(codes.data(), dtype, {1, 1, 256});
+    const borrowed::NewTokens token{source, source, {&slot, 1}};
+    borrowed::store({keys.view(), values.view(), {&token, 1}});
+    for (const std::uint8_t code : codes) {
+      const double read = decode(DType::f32, keys.get(0, code));
+      const double expected = decode(dtype, code);
+      EXPECT_TRUE(read == expected || (std::isnan(read) && std::isnan(expected))) << int{code};
+    }
+  }
+}
+
+TEST(BorrowedMerge, WeighsPartsByTheirSumsAndLeavesOutEmptyOnes) {
+  const float infinity = HUGE_VALF;
+  std::array<float, 3> first{10, kNan, kNan};
+  const std::array<float, 3> second{30, 5, kNan};
+  std::array first_lse{1000.0F, -infinity, infinity};
+  const std::array second_lse{1000 + std::log(3.0F), 2.0F, -infinity};
+  const auto out = Tensor::dense(first.data(), DType::f32, {3, 1, 1});
+  const std::array<borrowed::Part, 2> parts{
+      {{out, first_lse}, {ConstTensor::dense(second.data(), DType::f32, {3, 1, 1}), second_lse}}};
+  borrowed::merge({.parts = parts, .out = out, .lse = first_lse});
+  EXPECT_NEAR(first[0], 25, 1e-3);
+  EXPECT_NEAR(first_lse[0], 1000 + 2 * std::numbers::ln2, 1e-4);
+  EXPECT_EQ(first[1], 5);
+  EXPECT_EQ(first_lse[1], 2);
+  EXPECT_EQ(first[2], 0);
+  EXPECT_EQ(first_lse[2], -infinity);
+}
+
+}  // namespace
+}  // namespace sinkwell::test
