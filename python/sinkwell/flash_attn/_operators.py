@@ -1,0 +1,124 @@
+"""The PyTorch operators, through which every call goes, traced or not.
+
+All checks of shapes and values run inside them, so compiled code gets the same refusals.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._errors import ArgumentError, DeviceError, Error, StateError
+from ._call import Call, reword
+from ._forward import forward
+from ._inductor import lower_storage_offsets
+from ._shapes import lse_shape, output_dtype, output_shape
+
+_SCHEMA_TYPES: dict[Any, str] = {
+    str: "str",
+    bool: "bool",
+    int | None: "SymInt?",
+    float | None: "float?",
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+}
+_TYPES = {field: _SCHEMA_TYPES[kind] for field, kind in Call.__annotations__.items()}
+_TENSORS = tuple((i, field) for i, field in enumerate(Call._fields) if "Tensor" in _TYPES[field])
+_REQUIRED = tuple(field for field, kind in _TYPES.items() if kind == "Tensor")
+
+# Library.define costs a fraction of torch.library.custom_op on each call.
+_library = torch.library.Library("sinkwell", "FRAGMENT")
+
+
+def _kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
+    """Returns (output, lse). Each is empty if it went into `out`, or was not asked for."""
+    call = Call(*arguments)
+    try:
+        return forward(call)
+    except Error as error:
+        reword(call, error)
+        raise
+
+
+def _fake_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
+    call = Call(*arguments)
+    written = (call.k_cache, call.v_cache, call.out)
+    if any(t is not None and isinstance(t.storage_offset(), torch.SymInt) for t in written):
+        lower_storage_offsets()
+    return (
+        call.q.new_empty(output_shape(call) if call.out is None else 0, dtype=output_dtype(call)),
+        call.q.new_empty(lse_shape(call) if call.return_lse else 0, dtype=torch.float32),
+    )
+
+
+def _define(name: str, written: tuple[str, ...]) -> Any:
+    arguments = ", ".join(
+        f"{kind.replace('Tensor', f'Tensor({field}!)') if field in written else kind} {field}"
+        for field, kind in _TYPES.items()
+    )
+    _library.define(f"{name}({arguments}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, _kernel, "CPU")
+    torch.library.register_fake(f"sinkwell::{name}", _fake_kernel, lib=_library)
+    return getattr(torch.ops.sinkwell, name).default
+
+
+# Two, so that a compiler never copies, or orders its work around, a cache that is only read.
+_attend = _define("flash_attn", written=("out",))
+_append_and_attend = _define("flash_attn_append", written=("out", "k_cache", "v_cache"))
+
+
+@torch.library.custom_op("sinkwell::forward_only", mutates_args=())
+def _forward_only(result: Tensor, source: Tensor) -> Tensor:
+    """Ties `result` to `source` for autograd, by a backward pass that raises."""
+    return result.clone()
+
+
+# The refusal is an operator too: a compiler traces the backward pass even if it never runs.
+@torch.library.custom_op("sinkwell::refuse_backward", mutates_args=())
+def _refuse_backward(gradient: Tensor) -> Tensor:
+    raise StateError("sinkwell has no backward pass. Train with another attention.")
+
+
+_forward_only.register_fake(lambda result, source: torch.empty_like(result))
+_forward_only.register_autograd(lambda context, gradient: (None, _refuse_backward(gradient)))
+_refuse_backward.register_fake(lambda gradient: gradient.new_empty((), dtype=torch.float32))
+
+
+def run(call: Call) -> tuple[Tensor, Tensor]:
+    """The output, and the lse if `call.return_lse`."""
+    arguments: list[Any] = list(call)
+    followed = []
+    for index, field in _TENSORS:
+        tensor = arguments[index]
+        if tensor is None and field not in _REQUIRED:
+            continue
+        if not (isinstance(tensor, Tensor) and tensor.is_cpu and tensor.layout == torch.strided):
+            raise _not_a_plain_tensor(call, field, tensor)
+        if tensor.requires_grad:
+            if field == "out":
+                raise ArgumentError(
+                    f"{call.function}: out requires a gradient. Pass out.detach(), or no out."
+                )
+            followed.append(tensor)
+            arguments[index] = tensor.detach()
+
+    out, lse = (_attend if call.k is None else _append_and_attend)(*arguments)
+    if call.out is not None:
+        out = call.out
+    if followed and torch.is_grad_enabled():
+        source = torch.stack([t[(slice(0, 1),) * t.ndim].float().sum() for t in followed]).sum()
+        tied, lse = _forward_only(out, source), _forward_only(lse, source)
+        out = tied if call.out is None else out.copy_(tied)
+    return out, lse
+
+
+def _not_a_plain_tensor(call: Call, field: str, value: object) -> Error:
+    error: Error
+    if not isinstance(value, Tensor):
+        error = ArgumentError(f"{field} is a {type(value).__name__}, but must be a PyTorch tensor.")
+    elif not value.is_cpu:
+        error = DeviceError(f"{field} is on {value.device}. Move it to the cpu.")
+    else:
+        error = ArgumentError(f"{field} is {value.layout}. Pass a dense copy.")
+    reword(call, error)
+    return error
