@@ -1,0 +1,133 @@
+"""One layer's blocks of keys and values. It knows nothing of attention."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .. import borrowed
+from .._errors import ArgumentError, DeviceError
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+@dataclass
+class KVScales:
+    """An fp8 cache stores key / key_scale and value / value_scale. Each is one number."""
+
+    key_scale: Tensor
+    value_scale: Tensor
+    key_scale_cpu: float = field(init=False)
+    value_scale_cpu: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key_scale_cpu = _read_scale("key_scale", self.key_scale)
+        self.value_scale_cpu = _read_scale("value_scale", self.value_scale)
+
+
+def _read_scale(name: str, scale: Tensor) -> float:
+    number = torch.as_tensor(scale)
+    if number.numel() != 1 or not 0 < number.item() < math.inf:
+        raise ArgumentError(f"KVScales: {name} is {scale}, but must be one positive number.")
+    return float(number.item())
+
+
+class KVCache:
+    """The keys and values of one layer. A token's slot is block * block_size + its offset.
+
+    Args:
+        num_blocks: How many blocks there are.
+        num_heads: KV heads.
+        head_size: The size of a key, and of a value.
+        dtype: float32, float16, bfloat16, float8_e4m3fn or float8_e5m2.
+        device: The CPU.
+        block_size: Tokens in a block.
+        layout: "HND" is [block, head, token, dim], and "NHD" is [block, token, head, dim].
+    """
+
+    def __init__(
+        self,
+        *,
+        num_blocks: int,
+        num_heads: int,
+        head_size: int,
+        dtype: torch.dtype,
+        device: torch.device | str,
+        block_size: int = 64,
+        layout: Literal["HND", "NHD"] = "HND",
+    ) -> None:
+        for name, size, most in (
+            ("num_blocks", num_blocks, 2**31 - 1),
+            ("num_heads", num_heads, 65_536),
+            ("head_size", head_size, 1024),
+            ("block_size", block_size, 2**31 - 1),
+        ):
+            if not (hasattr(size, "__index__") and 1 <= size <= most):
+                raise ArgumentError(f"KVCache: {name} is {size!r}, but must be 1 to {most:,}.")
+        if dtype not in _FLOATS + _FP8:
+            raise ArgumentError(f"KVCache: dtype is {dtype}, but must be one of {_FLOATS + _FP8}.")
+        if torch.device(device).type != "cpu":
+            raise DeviceError(f"KVCache: device is {device}, but must be cpu.")
+        if layout not in ("HND", "NHD"):
+            raise ArgumentError(f"KVCache: layout is {layout!r}, but must be 'HND' or 'NHD'.")
+        self.block_size = block_size
+        self.layout = layout
+        block = (num_heads, block_size) if layout == "HND" else (block_size, num_heads)
+        key = torch.zeros(num_blocks, *block, head_size, dtype=dtype, device=device)
+        self.kv_cache = (key, torch.zeros_like(key))
+
+    @property
+    def key(self) -> Tensor:
+        return self.kv_cache[0]
+
+    @property
+    def value(self) -> Tensor:
+        return self.kv_cache[1]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.key.dtype
+
+    def can_scale(self, kv_scales: KVScales) -> bool:
+        """Whether the scales change what is stored. Only an fp8 cache needs them."""
+        return self.dtype in _FP8 and (kv_scales.key_scale_cpu, kv_scales.value_scale_cpu) != (1, 1)
+
+    def store(self, *, key: Tensor, value: Tensor, slots: Tensor, kv_scales: KVScales) -> None:
+        """Write [tokens, num_heads, head_size] keys and values: all, or after a refusal none."""
+        check_tokens("store", self, key, value)
+        key_pages, value_pages = pages(self)
+        key_scale, value_scale = scales(self, kv_scales)
+        new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)
+        borrowed.store(key_pages=key_pages, value_pages=value_pages, new=[new])
+
+
+def pages(cache: KVCache) -> tuple[Tensor, Tensor]:
+    """Views of the keys and the values as [block, token, head, dim]."""
+    if cache.layout == "NHD":
+        return cache.kv_cache
+    return cache.key.transpose(1, 2), cache.value.transpose(1, 2)
+
+
+def scales(cache: KVCache, kv_scales: KVScales) -> tuple[float | None, float | None]:
+    if not cache.can_scale(kv_scales):
+        return None, None
+    return kv_scales.key_scale_cpu, kv_scales.value_scale_cpu
+
+
+def check_tokens(function: str, cache: KVCache, key: Tensor, value: Tensor) -> None:
+    heads, size = cache.key.shape[1 if cache.layout == "HND" else 2], cache.key.shape[3]
+    dtypes = _FLOATS if cache.dtype in _FP8 else (cache.dtype,)
+    for name, tensor in (("key", key), ("value", value)):
+        if not isinstance(tensor, Tensor):
+            raise ArgumentError(
+                f"{function}: {name} is a {type(tensor).__name__}, but must be a PyTorch tensor."
+            )
+        if tensor.dtype not in dtypes or tensor.shape != (*key.shape[:1], heads, size):
+            raise ArgumentError(
+                f"{function}: {name} is {tensor.dtype} of shape {list(tensor.shape)}, but this "
+                f"cache takes {' or '.join(map(str, dtypes))} of shape [tokens, {heads}, {size}], "
+                "with as many values as keys."
+            )
