@@ -47,6 +47,11 @@ add_library(sinkwell
   src/kernels/cpu/isa/avx2.cpp
   src/kernels/cpu/isa/avx512.cpp
   src/kernels/cpu/isa/avx512bf16.cpp
+  src/kernels/cpu/isa/avx512vnni.cpp
+  src/kernels/cpu/isa/avxvnni.cpp
+  src/kernels/cpu/isa/neon.cpp
+  src/kernels/cpu/isa/neonbf16.cpp
+  src/kernels/cpu/isa/neondot.cpp
   src/kernels/cpu/isa/portable.cpp
   src/kernels/cpu/kernel.cpp
   src/kernels/cpu/page_format.cpp

@@ -21,6 +21,7 @@ add_executable(sinkwell_tests
   cpp/driver.cpp
   cpp/kernels/accuracy_test.cpp
   cpp/kernels/host_store_test.cpp
+  cpp/kernels/quantised_test.cpp
   cpp/main.cpp
   cpp/reference.cpp)
 target_include_directories(sinkwell_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/src)
@@ -29,7 +30,9 @@ target_link_libraries(sinkwell_tests PRIVATE sinkwell::sinkwell GTest::gtest)
 # Every test on every instruction set. Those that the processor lacks report themselves skipped.
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND isas avx2 avx512 avx512bf16)
+  list(APPEND isas avx2 avxvnni avx512 avx512vnni avx512bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND isas neon neondot neonbf16)
 endif()
 foreach(isa IN LISTS isas)
   add_test(NAME ${isa} COMMAND sinkwell_tests --gtest_brief=1)

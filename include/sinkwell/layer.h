@@ -12,8 +12,8 @@ inline constexpr std::int64_t kMaxKvHeads = 65536;
 /// The most tokens that a sequence can see in its life.
 inline constexpr std::int64_t kMaxLength = std::int64_t{1} << 40;
 
-/// How the cache holds an element.
-enum class Storage : std::uint8_t { f32, f16, bf16 };
+/// How the cache holds an element. The last three quantise each head of each token by itself.
+enum class Storage : std::uint8_t { f32, f16, bf16, fp8, int8, int4 };
 
 /// The storage of keys and of values. One `Storage` converts to a pair of it.
 struct StoragePair {

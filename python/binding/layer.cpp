@@ -21,12 +21,17 @@ void require_class(std::string_view name, nb::handle object, const char* type) {
 }
 
 Storage to_storage(nb::handle object) {
-  constexpr std::array<std::pair<std::string_view, Storage>, 3> kNames{
-      {{"f32", Storage::f32}, {"f16", Storage::f16}, {"bf16", Storage::bf16}}};
+  constexpr std::array<std::pair<std::string_view, Storage>, 6> kNames{{{"f32", Storage::f32},
+                                                                        {"f16", Storage::f16},
+                                                                        {"bf16", Storage::bf16},
+                                                                        {"fp8", Storage::fp8},
+                                                                        {"int8", Storage::int8},
+                                                                        {"int4", Storage::int4}}};
   for (const auto& [name, storage] : kNames) {
     if (text_of(object) == name) return storage;
   }
-  refuse_object("Layer: storage", object, "'f32', 'f16', 'bf16', or a (key, value) pair of those");
+  refuse_object("Layer: storage", object,
+                "'f32', 'f16', 'bf16', 'fp8', 'int8', 'int4', or a (key, value) pair of those");
 }
 
 StoragePair to_storage_pair(nb::handle object) {

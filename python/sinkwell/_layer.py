@@ -9,7 +9,7 @@ import numpy as np
 from . import _core
 from ._frameworks import is_torch, to_numpy
 
-StorageName: TypeAlias = Literal["f32", "f16", "bf16"]
+StorageName: TypeAlias = Literal["f32", "f16", "bf16", "fp8", "int8", "int4"]
 Storage: TypeAlias = StorageName | tuple[StorageName, StorageName]
 
 
@@ -53,7 +53,7 @@ class Layer:
             None is full attention.
         sink_tokens: How many of a sequence's first tokens stay visible for ever.
         chunk: In place of a window: a query sees the keys with p // chunk == j // chunk.
-        storage: "f32", "f16", "bf16", or a (key, value) pair of those.
+        storage: "f32", "f16", "bf16", "fp8", "int8", "int4", or a (key, value) pair of those.
         rope: Without it, queries and keys are used as given.
         streaming: Measure RoPE and ALiBi distances inside the cache, as StreamingLLM does.
         shares: The index of an earlier, equal layer whose keys and values this one reads.

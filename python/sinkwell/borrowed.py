@@ -7,7 +7,7 @@ keys are one page. Every check comes before the first write, and no page is ever
 """
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
@@ -138,13 +138,10 @@ def attention(
     export_pages = export_written if tokens else export
     keys = export_pages("attention: key_pages", key_pages)
     values = export_pages("attention: value_pages", value_pages)
-    if out is None:
+    given_out = out is not None
+    if not given_out:
         out = empty_like(query, (*query.shape[:2], *value_pages.shape[-1:]))
-        out[...] = 0
-    lse = None
-    if return_lse:
-        lse = empty_like(query, query.shape[:2], float32=True)
-        lse[...] = -np.inf
+    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
     entries = _items("attention: entries", entries, Entry)
     _core.attend_borrowed(
         [_entry_fields(entry) for entry in entries],
@@ -160,6 +157,11 @@ def attention(
         softcap,
         optional_numpy("attention: sinks", sinks, np.float32),
     )
+    for rows in _rows_of_no_entry(entries, len(query)):
+        if not given_out:
+            out[rows] = 0
+        if lse is not None:
+            lse[rows] = -np.inf
     sources = [query, key_pages, value_pages, value_query, sinks]
     sources += [tensor for item in new for tensor in (item.key, item.value)]
     sources += [tensor for entry in entries for tensor in (entry.mask, entry.alibi_slopes)]
@@ -204,6 +206,17 @@ def _items(name: str, items: Any, kind: type[_Item]) -> Sequence[_Item]:
         what = "" if kind is object else f" of {kind.__name__}"
         raise ArgumentError(f"{name} is {reprlib.repr(items)}, but must be a list{what}.")
     return items
+
+
+def _rows_of_no_entry(entries: Sequence[Entry], rows: int) -> Iterator[slice]:
+    free = 0
+    for entry in entries:
+        first = free if entry.first_query is None else int(entry.first_query)
+        if first > free:
+            yield slice(free, first)
+        free = first + int(entry.queries)
+    if free < rows:
+        yield slice(free, rows)
 
 
 def _scales(name: str, scales: Any) -> object:

@@ -24,13 +24,13 @@ Rope random_rope(Dice& dice, Index head_dim) {
 
 Layer random_layer(Dice& dice) {
   Layer layer{.kv_heads = dice.between(1, 2), .head_dim = dice.pick({1, 2, 7, 16, 24, 33})};
-  layer.storage = kStorages[dice.between(0, 2)];
+  layer.storage = kStorages[dice.between(0, 5)];
   layer.values_in_keys = dice.one_in(5);
   if (layer.values_in_keys) {
     layer.value_dim = dice.between(1, layer.head_dim);
   } else {
     if (dice.one_in(2)) layer.value_dim = dice.pick({1, 5, 16, 40, 64, 113});
-    if (dice.one_in(4)) layer.storage.value = kStorages[dice.between(0, 2)];
+    if (dice.one_in(4)) layer.storage.value = kStorages[dice.between(0, 5)];
     if (layer.head_dim > 1 && dice.one_in(2)) layer.rope = random_rope(dice, layer.head_dim);
   }
   const Index reach = dice.pick({1, 2, 5, 63, 64, 65, 130, 700, 1100});

@@ -25,8 +25,7 @@ std::optional<std::span<const float>> if_any(const std::vector<float>& values) {
 }
 
 double accuracy(Storage storage) {
-  if (storage == Storage::f32) return 1e-5;
-  return storage == Storage::f16 ? 1e-3 : 6e-3;
+  return std::array{1e-5, 1e-3, 6e-3, 5e-2, 2e-2, 0.16}.at(static_cast<std::size_t>(storage));
 }
 
 Tokens random_tokens(const Layer& layer, Index heads, Index count, std::mt19937& random) {

@@ -14,7 +14,12 @@
 namespace sinkwell::test {
 
 inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-inline constexpr std::array kStorages{Storage::f32, Storage::f16, Storage::bf16};
+inline constexpr std::array kFloatStorages{Storage::f32, Storage::f16, Storage::bf16};
+inline constexpr std::array kQuantisedStorages{Storage::fp8, Storage::int8, Storage::int4};
+inline constexpr std::array kStorages{Storage::f32, Storage::f16,  Storage::bf16,
+                                      Storage::fp8, Storage::int8, Storage::int4};
+
+inline bool is_float(Storage storage) { return storage <= Storage::bf16; }
 
 /// Not given if it is empty.
 std::optional<std::span<const float>> if_any(const std::vector<float>& values);

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <memory>
 
@@ -36,16 +35,6 @@ void discard(void* memory, Index bytes) {
   auto size = static_cast<std::size_t>(bytes);
   if (std::align(unit, unit, memory, size) != nullptr) {
     madvise(memory, size / unit * unit, MADV_DONTNEED);
-  }
-}
-
-/// Copies the first `rows` rows of the first `columns` columns, in whole groups and strips.
-void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
-                 std::byte* to) {
-  const Index bytes = round_up(rows, rows_per_group(panel.storage())) * panel.row_bytes();
-  for (Index column = 0; column < columns; column += kStrip) {
-    const Index offset = panel.offset(0, column);
-    std::memcpy(to + offset, from + offset, static_cast<std::size_t>(bytes));
   }
 }
 
@@ -105,11 +94,8 @@ void HostStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte
                             Index tokens) const noexcept {
   const PageFormat format(layer);
   for (Index head = 0; head < layer.kv_heads; ++head) {
-    const Index keys = format.keys_offset(head);
-    copy_corner(format.keys, layer.head_dim, tokens, from + keys, to + keys);
-    if (layer.values_in_keys) continue;
-    const Index values = format.values_offset(head);
-    copy_corner(format.values, tokens, value_dim(layer), from + values, to + values);
+    const Index offset = format.keys_offset(head);
+    format.copy_tokens(from + offset, to + offset, tokens);
   }
 }
 

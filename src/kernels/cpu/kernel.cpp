@@ -4,31 +4,75 @@
 #include <cstdlib>
 #include <string>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 #include "core/refusal.h"
 #include "kernels/cpu/isa/kernels.h"
 
 namespace sinkwell::cpu {
 namespace {
 
+constexpr Isa kPortable{"portable", &portable::kKernel, true, true};
+
+#if defined(__x86_64__)
+
+bool has_avx_vnni() {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid_count(7, 1, words.data(), &words[1], &words[2], &words[3]) != 0 &&
+         (words[0] >> 4U & 1U) != 0;
+}
+
 auto detect_isas() {
-  const Isa portable{"portable", &portable::kKernel, true, true};
-#ifdef __x86_64__
   // These also check that the system saves the wide registers. F16C predates AVX2 everywhere.
   __builtin_cpu_init();
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  const bool bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
+  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
   // The bf16 dot does about twice the work of a float32 FMA on AMD, but half of it on Intel.
   const bool amd = __builtin_cpu_is("amd");
-  return std::array{portable, Isa{"avx2", &avx2::kKernel, avx2, true},
+  return std::array{kPortable,
+                    Isa{"avx2", &avx2::kKernel, avx2, true},
+                    Isa{"avxvnni", &avxvnni::kKernel, avx2 && has_avx_vnni(), true},
                     Isa{"avx512", &avx512::kKernel, avx512, true},
+                    Isa{"avx512vnni", &avx512vnni::kKernel, vnni, true},
                     Isa{"avx512bf16", &avx512bf16::kKernel, bf16, amd}};
-#else
-  return std::array{portable};
-#endif
 }
+
+#elif defined(SINKWELL_ARM_EXTENSIONS)
+
+auto detect_isas() {
+#if defined(__linux__)
+  const bool dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  const bool bf16 = dot && (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  const bool dot = true;
+  const bool bf16 = false;
+#else
+  const bool dot = false;
+  const bool bf16 = false;
+#endif
+  return std::array{kPortable, Isa{"neon", &neon::kKernel, true, true},
+                    Isa{"neondot", &neondot::kKernel, dot, true},
+                    Isa{"neonbf16", &neonbf16::kKernel, bf16, true}};
+}
+
+#elif defined(__aarch64__)
+
+auto detect_isas() { return std::array{kPortable, Isa{"neon", &neon::kKernel, true, true}}; }
+
+#else
+
+auto detect_isas() { return std::array{kPortable}; }
+
+#endif
 
 const Isa& choose_isa() {
   const char* variable = std::getenv("SINKWELL_ISA");

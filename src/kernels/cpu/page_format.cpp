@@ -5,14 +5,63 @@
 namespace sinkwell::cpu {
 namespace {
 
-/// Copies `count` pieces of 2 or 4 bytes that lie `stride` apart.
-void copy_pieces(const std::byte* from, std::byte* to, Index size, Index stride, Index count) {
-  for (Index at = 0; at < count * stride; at += stride) {
-    if (size == 2) {
-      std::memcpy(to + at, from + at, 2);
-    } else {
-      std::memcpy(to + at, from + at, 4);
+void copy_scales(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
+                 Index to_slot, Index count) {
+  if (!is_quantised(panel.storage())) return;
+  constexpr Index kSize = sizeof(float);
+  std::memcpy(to + panel.scales_offset() + to_slot * kSize,
+              from + panel.scales_offset() + from_slot * kSize,
+              static_cast<std::size_t>(count * kSize));
+}
+
+void copy_column(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
+                 Index to_slot) {
+  copy_scales(panel, from, from_slot, to, to_slot, 1);
+  from += panel.offset(0, from_slot);
+  to += panel.offset(0, to_slot);
+  const Index step = panel.group_bytes();
+  const Index end = panel.strip_bytes();
+  if (panel.storage() == Storage::f16) {
+    for (Index at = 0; at < end; at += step) std::memcpy(to + at, from + at, 2);
+  } else {
+    for (Index at = 0; at < end; at += step) std::memcpy(to + at, from + at, 4);
+  }
+}
+
+void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
+              Index to_slot) {
+  copy_scales(panel, from, from_slot, to, to_slot, 1);
+  const Storage storage = panel.storage();
+  const Index group = rows_per_group(storage);
+  const unsigned from_shift = shift_of_row(storage, from_slot % group);
+  const unsigned to_shift = shift_of_row(storage, to_slot % group);
+  const std::uint32_t mask = mask_of_row(storage, to_slot % group);
+  for (Index column = 0; column < panel.strips() * kStrip; column += kStrip) {
+    const std::byte* source = from + panel.offset(from_slot / group, column);
+    std::byte* target = to + panel.offset(to_slot / group, column);
+    if (group == 1) {
+      std::memcpy(target, source, static_cast<std::size_t>(panel.group_bytes()));
+      continue;
     }
+    std::array<std::uint32_t, kStrip> given{};
+    std::array<std::uint32_t, kStrip> words{};
+    std::memcpy(given.data(), source, sizeof given);
+    std::memcpy(words.data(), target, sizeof words);
+    for (Index i = 0; i < kStrip; ++i) {
+      words[i] = (words[i] & ~mask) | (given[i] >> from_shift << to_shift & mask);
+    }
+    std::memcpy(target, words.data(), sizeof words);
+  }
+}
+
+/// Copies the first `rows` rows of the first `columns` columns, in whole groups and strips.
+void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
+                 std::byte* to) {
+  copy_scales(panel, from, 0, to, 0, kPageTokens);
+  const Index bytes = ceil_div(rows, rows_per_group(panel.storage())) * panel.group_bytes();
+  for (Index column = 0; column < columns; column += kStrip) {
+    const Index offset = panel.offset(0, column);
+    std::memcpy(to + offset, from + offset, static_cast<std::size_t>(bytes));
   }
 }
 
@@ -20,15 +69,15 @@ void copy_pieces(const std::byte* from, std::byte* to, Index size, Index stride,
 
 void PageFormat::copy_token(const std::byte* from, Index from_slot, std::byte* to,
                             Index to_slot) const {
-  const Index group = rows_per_group(keys.storage());
-  copy_pieces(from + keys.offset(0, from_slot), to + keys.offset(0, to_slot),
-              group * element_bytes(keys.storage()), group * keys.row_bytes(), keys.rows() / group);
+  copy_column(keys, from, from_slot, to, to_slot);
   if (head_bytes == keys.bytes()) return;
-  for (Index channel = 0; channel < values.strips() * kStrip; channel += kStrip) {
-    copy_pieces(from + keys.bytes() + values.offset(from_slot, channel),
-                to + keys.bytes() + values.offset(to_slot, channel),
-                element_bytes(values.storage()), values.offset(0, 1), kStrip);
-  }
+  copy_row(values, from + keys.bytes(), from_slot, to + keys.bytes(), to_slot);
+}
+
+void PageFormat::copy_tokens(const std::byte* from, std::byte* to, Index tokens) const {
+  copy_corner(keys, key_channels.count, tokens, from, to);
+  if (head_bytes == keys.bytes()) return;
+  copy_corner(values, tokens, value_channels.count, from + keys.bytes(), to + keys.bytes());
 }
 
 }  // namespace sinkwell::cpu

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 
 #include "core/grid.h"
 #include "core/layer.h"
@@ -12,39 +14,106 @@ inline constexpr Index kCacheLine = 64;
 /// Columns in a strip: one AVX-512 vector of sums.
 inline constexpr Index kStrip = 16;
 
-constexpr Index element_bytes(Storage storage) { return storage == Storage::f32 ? 4 : 2; }
+/// A quantised token is mixed (see `kMixingSigns`), and then held as codes and one scale. With n
+/// bits, an integer code c stands for (c / 2^(n-1) - 1) * scale. An fp8 code is e4m3 without its
+/// denormals and its NaN, and stands for its value / 256 * scale.
+constexpr bool is_quantised(Storage storage) { return storage > Storage::bf16; }
 
-/// How many rows are interleaved in each column. The bf16 dot instruction wants pairs, and other
-/// processors widen a pair with a shift and a mask.
-constexpr Index rows_per_group(Storage storage) { return storage == Storage::bf16 ? 2 : 1; }
+constexpr Index element_bits(Storage storage) {
+  if (storage == Storage::f32) return 32;
+  if (storage == Storage::int4) return 4;
+  return is_quantised(storage) ? 8 : 16;
+}
+
+/// How many rows share a 32-bit word in each column, as the dot instructions want them. float16
+/// is widened from a run of halves, so it has no words.
+constexpr Index rows_per_group(Storage storage) {
+  return storage == Storage::f16 ? 1 : 32 / element_bits(storage);
+}
+
+/// Where in its word a row of a group lies. One mask over the word picks rows that follow each
+/// other: two of fp8, or four of int4.
+constexpr unsigned shift_of_row(Storage storage, Index row) {
+  if (storage == Storage::fp8) return static_cast<unsigned>(row % 2 * 16 + row / 2 * 8);
+  if (storage == Storage::int4) return static_cast<unsigned>(row % 4 * 8 + row / 4 * 4);
+  return static_cast<unsigned>(row * element_bits(storage));
+}
+
+constexpr std::uint32_t mask_of_row(Storage storage, Index row) {
+  return ~0U >> (32 - element_bits(storage)) << shift_of_row(storage, row);
+}
+
+/// Mixing spreads an outlier channel over its neighbours: each channel takes its sign here, and
+/// each block of channels becomes its Hadamard transform, divided by the block's size. The signs
+/// keep a regular token, such as a constant one, from turning into an outlier itself.
+inline constexpr std::array<float, kMaxHeadDim> kMixingSigns = [] {
+  std::array<float, kMaxHeadDim> signs{};
+  std::uint64_t state = 1;
+  for (float& sign : signs) {
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    sign = state >> 63U == 0 ? 1 : -1;
+  }
+  return signs;
+}();
+
+/// The channels of a stored token.
+struct Channels {
+  constexpr Channels(Storage storage, Index dim)
+      : count(is_quantised(storage) ? round_up(dim, kStrip) : dim),
+        block(is_quantised(storage) ? count & -count : 1) {}
+
+  /// Those that the first `dim` of the caller's channels are mixed into.
+  [[nodiscard]] constexpr Channels leading(Index dim) const {
+    Channels some = *this;
+    some.count = round_up(dim, block);
+    return some;
+  }
+
+  Index count;
+  /// How many are mixed together: a power of two that divides `count`. 1 is no mixing.
+  Index block;
+};
 
 /// The right-hand matrix of a product, [rows, columns], laid out as
-/// [strip][group of rows][column in strip][row in group]. A product reads each strip from start to
-/// end, and needs no horizontal sum.
+/// [strip][group of rows][column in strip]. A product reads each strip from start to end, and needs
+/// no horizontal sum. The tokens' scales, if any, follow the last strip.
 class Panel {
  public:
   constexpr Panel(Storage storage, Index rows, Index columns)
       : storage_(storage),
-        rows_(round_up(rows, rows_per_group(storage))),
+        groups_(ceil_div(rows, rows_per_group(storage))),
+        group_bytes_(kStrip * (storage == Storage::f16 ? 2 : 4)),
+        rows_(groups_ * rows_per_group(storage)),
         strips_(ceil_div(columns, kStrip)) {}
 
   [[nodiscard]] constexpr Storage storage() const { return storage_; }
   /// Rounded up to whole groups.
   [[nodiscard]] constexpr Index rows() const { return rows_; }
+  [[nodiscard]] constexpr Index groups() const { return groups_; }
   [[nodiscard]] constexpr Index strips() const { return strips_; }
-  [[nodiscard]] constexpr Index row_bytes() const { return kStrip * element_bytes(storage_); }
-  [[nodiscard]] constexpr Index strip_bytes() const { return rows_ * row_bytes(); }
-  [[nodiscard]] constexpr Index bytes() const { return strips_ * strip_bytes(); }
+  [[nodiscard]] constexpr Index group_bytes() const { return group_bytes_; }
+  [[nodiscard]] constexpr Index strip_bytes() const { return groups_ * group_bytes_; }
+  [[nodiscard]] constexpr Index scales_offset() const { return strips_ * strip_bytes(); }
+  [[nodiscard]] constexpr Index bytes() const {
+    return scales_offset() + (is_quantised(storage_) ? kPageTokens * Index{sizeof(float)} : 0);
+  }
 
-  /// The byte offset of an element.
-  [[nodiscard]] constexpr Index offset(Index row, Index column) const {
-    const Index group = rows_per_group(storage_);
-    return column / kStrip * strip_bytes() + (row - row % group) * row_bytes() +
-           (column % kStrip * group + row % group) * element_bytes(storage_);
+  /// The byte offset of one column of a group.
+  [[nodiscard]] constexpr Index offset(Index group, Index column) const {
+    return column / kStrip * strip_bytes() + group * group_bytes_ +
+           column % kStrip * (group_bytes_ / kStrip);
+  }
+
+  /// Of the panel at `first`. Null unless it is quantised.
+  [[nodiscard]] const float* scales(const std::byte* first) const {
+    return is_quantised(storage_) ? reinterpret_cast<const float*>(first + scales_offset())
+                                  : nullptr;
   }
 
  private:
   Storage storage_;
+  Index groups_;
+  Index group_bytes_;
   Index rows_;
   Index strips_;
 };
@@ -53,17 +122,24 @@ class Panel {
 /// The format is the same for every instruction set.
 struct PageFormat {
   explicit PageFormat(const Layer& layer)
-      : keys(layer.storage.key, layer.head_dim, kPageTokens),
-        values(layer.storage.value, kPageTokens, value_dim(layer)),
+      : key_channels(layer.storage.key, layer.head_dim),
+        value_channels(layer.values_in_keys ? key_channels.leading(value_dim(layer))
+                                            : Channels(layer.storage.value, value_dim(layer))),
+        keys(layer.storage.key, key_channels.count, kPageTokens),
+        values(layer.storage.value, kPageTokens, value_channels.count),
         head_bytes(keys.bytes() + (layer.values_in_keys ? 0 : values.bytes())),
         bytes(layer.kv_heads * head_bytes) {}
 
   [[nodiscard]] Index keys_offset(Index head) const { return head * head_bytes; }
   [[nodiscard]] Index values_offset(Index head) const { return keys_offset(head) + keys.bytes(); }
 
-  /// Copies one token's stored bytes between two heads' parts of pages.
+  /// These copy stored bytes between two heads' parts of pages.
   void copy_token(const std::byte* from, Index from_slot, std::byte* to, Index to_slot) const;
+  /// The first `tokens`, and perhaps a few more.
+  void copy_tokens(const std::byte* from, std::byte* to, Index tokens) const;
 
+  Channels key_channels;
+  Channels value_channels;
   Panel keys;
   /// With values in keys this panel is not in the page, but made in scratch a tile at a time.
   Panel values;

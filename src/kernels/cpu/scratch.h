@@ -11,8 +11,9 @@ inline constexpr Index kRunBytes = 4 * kCacheLine;
 
 /// One worker's memory. Its size depends on the layer alone.
 struct Scratch {
+  /// A whole number of the four vectors that are packed together.
   static Index query_floats(const Problem& problem) {
-    return round_up(problem.layer.spec.head_dim, kStrip);
+    return round_up(problem.layer.spec.head_dim, 4 * kStrip);
   }
 
   static Index runs_in(const Panel& panel) { return ceil_div(panel.bytes(), kRunBytes); }

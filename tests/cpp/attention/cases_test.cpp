@@ -20,7 +20,24 @@ class EachStorage : public testing::TestWithParam<Storage> {
     return rule;
   }
 
+  /// Whether a result is `expected` in every channel. Quantising gives all constant tokens the same
+  /// relative errors, which are divided out. That leaves the rounding of the weights to 7 bits.
+  [[nodiscard]] testing::AssertionResult is(const Result<float>& result, float expected,
+                                            float ulps = 0) const {
+    const float slack = is_float(GetParam()) ? ulps * 0x1p-24F : 0.01F;
+    for (std::size_t i = 0; i < unit.out.size(); ++i) {
+      const float found = result.out[i] / unit.out[i];
+      if (std::abs(unit.out[i] - 1) <= 2 * accuracy(GetParam()) &&
+          std::abs(found - expected) <= slack * expected) {
+        continue;
+      }
+      return testing::AssertionFailure() << result.out[i] << " where 1 gives " << unit.out[i];
+    }
+    return testing::AssertionSuccess();
+  }
+
   std::mt19937 random{1};
+  Result<float> unit = run(small({}), constant_tokens(small({}), 1, 0, 1))[0];
 };
 
 INSTANTIATE_TEST_SUITE_P(Cases, EachStorage, testing::ValuesIn(kStorages));
@@ -29,24 +46,24 @@ TEST_P(EachStorage, AChunkKeepsTheKeysThatItsEarlierRowsNeed) {
   const Layer layer = small({.window = 4, .sink_tokens = 2});
   for (const Index chunk : {1, 3, 4, 5, 9, 21}) {
     const Results results = run(layer, probe_tokens(layer, 0, 21), chunk);
-    EXPECT_FLOAT_EQ(results[10].out[0], 35.0F / 6) << chunk;
-    EXPECT_EQ(results[20].out[0], 12.5) << chunk;
+    EXPECT_TRUE(is(results[10], 35.0F / 6, 4)) << chunk;
+    EXPECT_TRUE(is(results[20], 12.5)) << chunk;
   }
 }
 
 TEST_P(EachStorage, TheWindowCountsTheQueryItself) {
-  for (const auto& [window, mean] : {std::pair{4, 7.5}, {5, 7.0}}) {
+  for (const auto& [window, mean] : {std::pair{4, 7.5F}, {5, 7.0F}}) {
     const Layer layer = small({.window = window});
-    EXPECT_EQ(run(layer, probe_tokens(layer, 0, 10))[9].out[0], mean);
+    EXPECT_TRUE(is(run(layer, probe_tokens(layer, 0, 10))[9], mean));
   }
 }
 
 TEST_P(EachStorage, AChunkedLayerSeesItsOwnChunkAndTheSinkTokens) {
   const Layer layer = small({.sink_tokens = 1, .chunk = 8});
   const Results results = run(layer, probe_tokens(layer, 0, 20), 3);
-  EXPECT_EQ(results[7].out[0], 3.5);
-  EXPECT_EQ(results[8].out[0], 4);
-  EXPECT_EQ(results[18].out[0], 12.75);
+  EXPECT_TRUE(is(results[7], 3.5));
+  EXPECT_TRUE(is(results[8], 4));
+  EXPECT_TRUE(is(results[18], 12.75));
 }
 
 TEST_P(EachStorage, RejectedDraftsLeaveNoTraceAfterTheRingWraps) {
@@ -60,8 +77,8 @@ TEST_P(EachStorage, RejectedDraftsLeaveNoTraceAfterTheRingWraps) {
   sequence.rewind(3);
 
   Step step = cache.step({{sequence, 1}});
-  EXPECT_EQ(attend(step, 0, probe_tokens(ring, 21, 1))[0].out[0], 17.5);
-  EXPECT_EQ(attend(step, 1, probe_tokens(ring, 21, 1))[0].out[0], 10.5);
+  EXPECT_TRUE(is(attend(step, 0, probe_tokens(ring, 21, 1))[0], 17.5));
+  EXPECT_TRUE(is(attend(step, 1, probe_tokens(ring, 21, 1))[0], 10.5));
   step.commit();
   EXPECT_EQ(sequence.length(), 22);
 }
@@ -71,7 +88,10 @@ TEST_P(EachStorage, NoHeadSpillsIntoTheNext) {
   Tokens tokens = random_tokens(layer, 10, 300, random);
   for (Token& token : tokens) token.value = {0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4};
   for (const auto& result : run(layer, tokens, 37)) {
-    for (int i = 0; i < 30; ++i) ASSERT_NEAR(result.out[i], std::floor(i / 6.0), 1e-5);
+    for (int i = 0; i < 30; ++i) {
+      const double head = std::floor(i / 6.0);
+      ASSERT_NEAR(result.out[i], head, is_float(GetParam()) ? 1e-5 : accuracy(GetParam()) * head);
+    }
   }
 }
 
@@ -79,20 +99,20 @@ TEST_P(EachStorage, TheSoftcapComesBeforeTheMask) {
   const Layer layer = small({});
   Tokens tokens = constant_tokens(layer, 2, 0, 1000);
   tokens[0] = constant_tokens(layer, 1, 0, 1)[0];
-  EXPECT_EQ(run(layer, tokens, 2, {.softcap = 1})[0].out[0], 1);
+  EXPECT_TRUE(is(run(layer, tokens, 2, {.softcap = 1})[0], 1));
 }
 
 TEST_P(EachStorage, AlibiAppliesInDecode) {
   const Layer layer = small({});
   const Options options{.slopes = {std::numbers::ln2_v<float>}};
-  EXPECT_FLOAT_EQ(run(layer, probe_tokens(layer, 0, 3), 1, options)[2].out[0], 10.0F / 7);
+  EXPECT_TRUE(is(run(layer, probe_tokens(layer, 0, 3), 1, options)[2], 10.0F / 7, 4));
 }
 
 TEST_P(EachStorage, StreamingShortensAlibiDistancesToSinkTokens) {
   const Layer layer = small({.window = 2, .sink_tokens = 1, .streaming = true});
   const Options options{.slopes = {std::numbers::ln2_v<float>}};
   // Positions 0, 99 and 100 weigh 1, 2 and 4.
-  EXPECT_FLOAT_EQ(run(layer, probe_tokens(layer, 0, 101), 7, options)[100].out[0], 598.0F / 7);
+  EXPECT_TRUE(is(run(layer, probe_tokens(layer, 0, 101), 7, options)[100], 598.0F / 7, 4));
 }
 
 TEST_P(EachStorage, NanAndInfinityReachOnlyTheRowsThatSeeThem) {
@@ -118,7 +138,7 @@ TEST_P(EachStorage, NanLeftInARecycledPageIsUnfelt) {
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, constant_tokens(layer, 64, kNan, kNan));
   sequence = cache.new_sequence();
-  EXPECT_EQ(feed(cache, sequence, probe_tokens(layer, 0, 3))[2].out[0], 1);
+  EXPECT_TRUE(is(feed(cache, sequence, probe_tokens(layer, 0, 3))[2], 1));
 }
 
 TEST_P(EachStorage, ASequenceMayBringNoTokens) {
@@ -126,7 +146,7 @@ TEST_P(EachStorage, ASequenceMayBringNoTokens) {
   Cache cache({layer});
   std::array sequences{cache.new_sequence(), cache.new_sequence(), cache.new_sequence()};
   Step step = cache.step({{sequences[0], 0}, {sequences[1], 5}, {sequences[2], 0}});
-  EXPECT_EQ(attend(step, 0, probe_tokens(layer, 0, 5))[4].out[0], 2);
+  EXPECT_TRUE(is(attend(step, 0, probe_tokens(layer, 0, 5))[4], 2));
   step.commit();
   EXPECT_EQ(sequences[0].length() + sequences[2].length(), 0);
 }
@@ -137,7 +157,7 @@ TEST_P(EachStorage, TheSinkLogitCountsOnceAndIsNeitherScaledNorCapped) {
   const Options scaled{.scale = 9, .softcap = 0.1, .sinks = {std::log(3.0F)}};
   for (const auto& [options, share] : {std::pair{Options{.sinks = {0}}, 0.75F}, {scaled, 0.5F}}) {
     const Results results = run(layer, tokens, 1000, options);
-    for (Index p = 2; p < 4096; ++p) ASSERT_FLOAT_EQ(results[p].out[0], share) << p;
+    for (Index p = 2; p < 4096; ++p) ASSERT_TRUE(is(results[p], share, 4)) << p;
     EXPECT_FLOAT_EQ(results.back().lse[0], std::log(3 / share));
   }
 }
@@ -147,6 +167,10 @@ TEST_P(EachStorage, ARowWhoseLogitsAreAllMinusInfinityGivesZero) {
   Tokens tokens = constant_tokens(layer, 2, 1, 1);
   for (Token& token : tokens) token.key[0] = -std::numeric_limits<float>::infinity();
   const Result<float> result = run(layer, tokens)[1];
+  if (!is_float(GetParam())) {
+    EXPECT_TRUE(std::isnan(result.out[0])) << "a token with an infinity has no scale";
+    return;
+  }
   EXPECT_EQ(result.out[0], 0);
   EXPECT_EQ(result.lse[0], -std::numeric_limits<float>::infinity());
 }
@@ -184,10 +208,10 @@ TEST_P(EachStorage, BeamsReorderedByForkingStayApart) {
     feed(cache, beams[i], constant_tokens(layer, 40, 0, 10 * static_cast<float>(i + 1)));
   }
   beams = {beams[2].fork(), beams[0].fork(), beams[0].fork()};
-  EXPECT_EQ(feed(cache, beams[0], constant_tokens(layer, 1, 0, 30))[0].out[0], 30);
-  EXPECT_EQ(feed(cache, beams[1], constant_tokens(layer, 1, 0, 51))[0].out[0], 11);
-  EXPECT_EQ(feed(cache, beams[2], constant_tokens(layer, 1, 0, 10))[0].out[0], 10);
-  EXPECT_EQ(feed(cache, beams[1], constant_tokens(layer, 1, 0, 11))[0].out[0], 11);
+  EXPECT_TRUE(is(feed(cache, beams[0], constant_tokens(layer, 1, 0, 30))[0], 30));
+  EXPECT_TRUE(is(feed(cache, beams[1], constant_tokens(layer, 1, 0, 51))[0], 11));
+  EXPECT_TRUE(is(feed(cache, beams[2], constant_tokens(layer, 1, 0, 10))[0], 10));
+  EXPECT_TRUE(is(feed(cache, beams[1], constant_tokens(layer, 1, 0, 11))[0], 11));
 }
 
 }  // namespace

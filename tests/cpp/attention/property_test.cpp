@@ -13,7 +13,7 @@
 namespace sinkwell::test {
 namespace {
 
-/// To 6 fraction bits, and no denormal: every storage type holds that exactly.
+/// To 6 fraction bits, and no denormal: every float storage type holds that exactly.
 void make_exact(std::vector<float>& values) {
   for (float& value : values) {
     value = std::abs(value) < 1e-3 ? 0 : value;
@@ -22,10 +22,14 @@ void make_exact(std::vector<float>& values) {
 }
 
 /// The largest error allowed in one element. Inputs are stored exactly unless they are rotated, so
-/// only rotated keys, and the bf16 dot's weights, bring the error of 16 bits.
+/// only rotated keys, and the bf16 dot's weights, bring the error of 16 bits. A quantised element
+/// may be six times the typical error off: such layers are here mainly for their bits.
 double tolerance(const Layer& layer) {
+  if (!is_float(layer.storage.key) || !is_float(layer.storage.value)) {
+    return 6 * std::max(accuracy(layer.storage.key), accuracy(layer.storage.value));
+  }
   if (layer.rope && layer.storage.key == Storage::bf16) return 4e-2;
-  if (info().isa == "avx512bf16" && layer.storage.value == Storage::bf16) return 1.5e-2;
+  if (info().isa.ends_with("bf16") && layer.storage.value == Storage::bf16) return 1.5e-2;
   return layer.rope && layer.storage.key == Storage::f16 ? 4e-3 : 3e-5;
 }
 
@@ -191,7 +195,7 @@ class RandomScenario : public testing::TestWithParam<int> {
 
 TEST_P(RandomScenario, MatchesFloat64AndTheBitsOfOnePass) { Scenario(GetParam()).play(); }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomScenario, testing::Range(0, 120));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomScenario, testing::Range(0, 180));
 
 }  // namespace
 }  // namespace sinkwell::test

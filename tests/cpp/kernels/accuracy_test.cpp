@@ -21,6 +21,9 @@ class Accuracy : public testing::TestWithParam<Storage> {
 
 INSTANTIATE_TEST_SUITE_P(Kernel, Accuracy, testing::ValuesIn(kStorages));
 
+class FloatAccuracy : public Accuracy {};
+INSTANTIATE_TEST_SUITE_P(Kernel, FloatAccuracy, testing::ValuesIn(kFloatStorages));
+
 TEST_P(Accuracy, MeetsTheDocumentedBoundOn2048Keys) {
   const Layer layer{.kv_heads = 1, .head_dim = 128, .storage = GetParam()};
   const Tokens tokens = random_tokens(layer, 1, 2048, random);
@@ -61,7 +64,7 @@ TEST_P(Accuracy, ReadsTheLastChannelOfAnyHeadSizeAndRatio) {
   }
 }
 
-TEST_P(Accuracy, ValuesInKeysGiveTheBitsOfValuesStoredApart) {
+TEST_P(FloatAccuracy, ValuesInKeysGiveTheBitsOfValuesStoredApart) {
   Layer layer{.kv_heads = 1, .head_dim = 576, .value_dim = 512, .storage = GetParam()};
   Tokens tokens = random_tokens(layer, 3, 70, random);
   for (Token& token : tokens) token.value.assign(token.key.begin(), token.key.begin() + 512);
@@ -88,17 +91,18 @@ TEST_P(Accuracy, DoesNotDriftInALongStream) {
 }
 
 // An offset of 100 cancels in the softmax, but leaves the channel only the precision that the type
-// has at 100. These are the figures in docs/limits.md.
-TEST_P(Accuracy, AKeyOutlierCostsOnlyItsOwnChannelsPrecision) {
+// has at 100, or when it is mixed, makes every channel's steps coarser. These are the figures in
+// docs/limits.md.
+TEST_P(Accuracy, AKeyOutlierCostsWhatTheDocsSay) {
   const Layer layer{.kv_heads = 1, .head_dim = 128, .storage = GetParam()};
   const Tokens plain = random_tokens(layer, 1, 512, random);
   Tokens shifted = plain;
   for (Token& token : shifted) token.key[5] += 100;
   const double error = relative_error(layer, {}, plain, run(layer, shifted), 448);
-  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2}[static_cast<int>(GetParam())]));
+  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2, 0.3, 3e-2, 0.5}[static_cast<int>(GetParam())]));
 }
 
-TEST_P(Accuracy, FollowsLogitsThatClimbOrFallSteeply) {
+TEST_P(FloatAccuracy, FollowsLogitsThatClimbOrFallSteeply) {
   const Layer layer{.kv_heads = 1, .head_dim = 2, .storage = GetParam()};
   Tokens tokens = random_tokens(layer, 2, 1200, random);
   for (Index p = 0; p < 1200; ++p) {

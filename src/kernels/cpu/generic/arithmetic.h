@@ -1,20 +1,26 @@
 #pragma once
 
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/generic/elements.h"
 
 // An arithmetic says how a row of queries or weights (left) meets a stored panel (right):
 //   kPasses        multiply-adds for each group of panel rows
 //   right, left    the operands of a pass. `keep` clears the hidden half of a pair of rows
-//   multiply_add   into float32 sums
-//   pack_query     turns a row of floats, in place, into what `left` reads
-//   put_weights    the same for two vectors of weights, and adds them to `sum`
+//   multiply_add   into sums of 32 bits
+//   pack           turns a row of floats, in place, into what `left` reads
+//   put_weights    unless quantised: the same for two vectors of weights, and adds them to `sum`
+// Those of this file add in float32. See also integer_arithmetic.h.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// Widens stored elements to float32, which is exact, and leaves queries and weights as they are.
 template <Storage S>
 struct Widened {
+  using Lanes = Floats;
   static constexpr Storage kStorage = S;
   static constexpr int kPasses = rows_per_group(S);
+
+  static SINKWELL_INLINE Floats from_pairs(Words pairs, int pass) {
+    return as<Floats>(pass == 0 ? pairs << 16U : pairs & 0xffff0000U);
+  }
 
   static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words keep) {
     if constexpr (S == Storage::f32) {
@@ -22,8 +28,7 @@ struct Widened {
     } else if constexpr (S == Storage::f16) {
       return widen_f16(load<Halves>(group));
     } else {
-      const Words pair = load<Words>(group) & keep;
-      return as<Floats>(pass == 0 ? pair << 16U : pair & 0xffff0000U);
+      return from_pairs(load<Words>(group) & keep, pass);
     }
   }
 
@@ -35,7 +40,7 @@ struct Widened {
     return madd(a, b, sum);
   }
 
-  static void pack_query(float* /*row*/, Index /*floats*/) {}
+  static SINKWELL_INLINE void pack(float* /*row*/, Index /*floats*/) {}
 
   static SINKWELL_INLINE Floats put_weights(float* row, Index at, Floats low, Floats high,
                                             Floats sum) {
@@ -46,5 +51,69 @@ struct Widened {
 };
 
 using WidenedBf16 = Widened<Storage::bf16>;
+
+/// bf16 panels through a dot instruction, two rows at a time. Queries and weights are rounded to
+/// bf16 for it, and packed in pairs into the first half of their rows. `Dot` has `add(sum, a, b)`
+/// and `narrow(low, high)`.
+template <class Dot>
+struct DottedBf16 {
+  using Lanes = Floats;
+  static constexpr Storage kStorage = Storage::bf16;
+  static constexpr int kPasses = 1;
+
+  static SINKWELL_INLINE Floats from_pairs(Words pairs, int /*pass*/) { return as<Floats>(pairs); }
+
+  static SINKWELL_INLINE Floats right(const std::byte* group, int /*pass*/, Words keep) {
+    return as<Floats>(load<Words>(group) & keep);
+  }
+
+  static SINKWELL_INLINE Floats left(const float* row, Index group, int /*pass*/) {
+    return as<Floats>(Words{} + load<std::uint32_t>(row + group));
+  }
+
+  static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+    return Dot::add(sum, a, b);
+  }
+
+  static SINKWELL_INLINE void pack(float* row, Index floats) {
+    for (Index i = 0; i < floats; i += Index{2} * kLanes) {
+      store(row + i / 2, Dot::narrow(load(row + i), load(row + i + kLanes)));
+    }
+  }
+
+  // The sum is of the rounded weights, so that a row's weights still add up to one.
+  static SINKWELL_INLINE Floats put_weights(float* row, Index at, Floats low, Floats high,
+                                            Floats sum) {
+    const Floats packed = Dot::narrow(low, high);
+    store(row + at / 2, packed);
+    return Dot::add(sum, packed, as<Floats>(Words{} + 0x3f803f80U));
+  }
+};
+
+/// A word of fp8 is two pairs of bf16, which go through that type's arithmetic.
+template <class Bf16>
+struct Fp8As {
+  using Lanes = Floats;
+  static constexpr Storage kStorage = Storage::fp8;
+  static constexpr int kPasses = 2 * Bf16::kPasses;
+
+  static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words /*keep*/) {
+    const auto codes = load<Shorts>(group);
+    const auto high = as<SignedShorts>(pass < Bf16::kPasses ? codes << 8U : codes);
+    // The sign stays, and the exponent gets 0111 in front.
+    const Shorts pairs = (as<Shorts>(high >> 4) & 0x87f0U) | 0x3800U;
+    return Bf16::from_pairs(as<Words>(pairs), pass % Bf16::kPasses);
+  }
+
+  static SINKWELL_INLINE Floats left(const float* row, Index group, int pass) {
+    return Bf16::left(row, 2 * group + pass / Bf16::kPasses, pass % Bf16::kPasses);
+  }
+
+  static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+    return Bf16::multiply_add(a, b, sum);
+  }
+
+  static SINKWELL_INLINE void pack(float* row, Index floats) { Bf16::pack(row, floats); }
+};
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/generic/mask_reader.h"
+#include "kernels/cpu/generic/mixing.h"
 #include "kernels/cpu/generic/rope.h"
 #include "kernels/cpu/generic/tile_attention.h"
 
@@ -82,6 +83,7 @@ class BlockAttention {
   void finish() const {
     for (Index row = 0; row < count_; ++row) {
       const Row& own = rows_[row];
+      unmix(total_[row].values(), problem_.format.value_channels);
       total_[row].normalise(entry_ == nullptr ? 1 : scale_of(entry_->value_scales, own.kv_head));
       write_row(total_[row].values(), row_of(problem_.out, own.token, own.head));
       if (problem_.lse != nullptr) {
@@ -110,6 +112,7 @@ class BlockAttention {
     const Index floats = Scratch::query_floats(problem_);
     const float* slopes = entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
                                                                     : problem_.alibi_slopes;
+    const Channels channels = problem_.format.key_channels;
     Rotator rotator(problem_.layer.rotation);
     for (Index row = 0; row < count_; ++row) {
       Row& own = rows_[row];
@@ -118,9 +121,12 @@ class BlockAttention {
       if (facing_ != Facing::nothing && apparent == own.apparent_position) continue;
       own.apparent_position = apparent;
       float* query = scratch_.queries + row * floats;
-      const double scale = problem_.scale * read_query(own, query);
+      const double scale =
+          problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
+      std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);
       rotator.rotate(query, apparent);
-      for_keys_.pack_query(query, floats);
+      mix(query, channels);
+      for_keys_.pack(query, floats);
       tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
                          .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head])};
     }
@@ -138,7 +144,7 @@ class BlockAttention {
     const float value_scale = scale_of(entry_->value_scales, own.kv_head);
     RowBuffer both;
     read_rows(given, row_of(*problem_.borrowed->value_query, own.token, own.head), both);
-    for (Index i = 0; i < Scratch::query_floats(problem_); ++i) {
+    for (Index i = 0; i < round_up(problem_.format.key_channels.count, kStrip); ++i) {
       query[i] = both[i] * (i < given.size ? key_scale : value_scale);
     }
     return 1;

@@ -41,7 +41,7 @@ class BorrowedReader {
     list_runs(args_.key_pages, next_->keys, kv_head, {scratch_.runs, std::size_t(key_runs)});
     list_runs(args_.value_pages, next_->values, kv_head,
               {scratch_.runs + key_runs, std::size_t(Scratch::runs_in(format_.values))});
-    return {keys, values, Lookahead(scratch_.runs), Lookahead(scratch_.runs + key_runs)};
+    return {keys, values, {}, Lookahead(scratch_.runs), Lookahead(scratch_.runs + key_runs)};
   }
 
  private:

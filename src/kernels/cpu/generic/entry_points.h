@@ -9,15 +9,25 @@
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 template <class Arithmetic>
-constexpr Routines kRoutines{&Arithmetic::pack_query, &multiply<Arithmetic>,
-                             &fold_rows<Arithmetic>};
+void pack_row(float* row, Index floats) {
+  Arithmetic::pack(row, floats);
+}
 
-/// The `Kernel` of an instruction set whose arithmetic for bf16 is `Bf16`.
-template <class Bf16>
+template <class Arithmetic>
+constexpr Routines kRoutines{&pack_row<Arithmetic>, &multiply<Arithmetic>, &fold_rows<Arithmetic>};
+
+/// The `Kernel` of an instruction set whose arithmetic for bf16 is `Bf16`, and whose integer dots
+/// for int8 and int4 are these.
+template <class Bf16, class Int8Dot, class Int4Dot>
 struct EntryPoints {
   static const Routines& routines_for(const Panel& panel) {
-    if (panel.storage() == Storage::f32) return kRoutines<Widened<Storage::f32>>;
-    return panel.storage() == Storage::f16 ? kRoutines<Widened<Storage::f16>> : kRoutines<Bf16>;
+    static constexpr std::array kByStorage{kRoutines<Widened<Storage::f32>>,
+                                           kRoutines<Widened<Storage::f16>>,
+                                           kRoutines<Bf16>,
+                                           kRoutines<Fp8As<Bf16>>,
+                                           kRoutines<Integers<Storage::int8, Int8Dot>>,
+                                           kRoutines<Integers<Storage::int4, Int4Dot>>};
+    return kByStorage[static_cast<std::size_t>(panel.storage())];
   }
 
   static BlockAttention open(const Problem& problem, const RowBlock& block,
@@ -70,15 +80,10 @@ struct EntryPoints {
     }
     attention.finish();
   }
-};
 
-/// Constant, so that no code of this instruction set runs before one is chosen.
-template <class Bf16>
-constexpr Kernel kKernelWith{&store_tokens,
-                             &EntryPoints<Bf16>::attend,
-                             &EntryPoints<Bf16>::attend_segments,
-                             &EntryPoints<Bf16>::merge,
-                             &store_in_slots,
-                             &merge_parts};
+  /// Constant, so that no code of this instruction set runs before one is chosen.
+  static constexpr Kernel kKernel{&store_tokens, &attend,         &attend_segments,
+                                  &merge,        &store_in_slots, &merge_parts};
+};
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

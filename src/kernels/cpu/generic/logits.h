@@ -39,12 +39,19 @@ struct RowInTile {
 };
 
 /// Scale, softcap, ALiBi, and last the masks, which replace whatever a hidden slot produced.
-SINKWELL_INLINE TileLogits make_logits(const float* scores, const RowInTile& row) {
+SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales,
+                                       const RowInTile& row) {
   const Scaling scaling = row.scaling;
   constexpr Index kVectors = kPageTokens / kLanes;
   TileLogits logits;
   SINKWELL_UNROLL
-  for (Index i = 0; i < kVectors; ++i) logits[i] = load(scores + i * kLanes) * scaling.factor;
+  for (Index i = 0; i < kVectors; ++i) logits[i] = load(scores + i * kLanes);
+  if (key_scales != nullptr) {
+    SINKWELL_UNROLL
+    for (Index i = 0; i < kVectors; ++i) logits[i] *= load(key_scales + i * kLanes);
+  }
+  SINKWELL_UNROLL
+  for (Index i = 0; i < kVectors; ++i) logits[i] *= scaling.factor;
   if (scaling.cap > 0) {
     SINKWELL_UNROLL
     for (Index i = 0; i < kVectors; ++i) logits[i] = tanh(logits[i]) * scaling.cap;
@@ -76,12 +83,25 @@ SINKWELL_INLINE TileLogits make_logits(const float* scores, const RowInTile& row
   return logits;
 }
 
+/// One for each slot of a tile. Null for what is not quantised.
+struct TileScales {
+  const float* keys;
+  const float* values;
+};
+
 /// Turns consecutive rows of scores into weights, in place, and updates their states.
 template <class Arithmetic>
-void fold_rows(const RowInTile* in_tile, Range rows, float* scores, SoftmaxStates states) {
+void fold_rows(const RowInTile* in_tile, Range rows, TileScales scales, float* scores,
+               SoftmaxStates states) {
   for (Index row = rows.begin; row < rows.end; ++row) {
     float* own = scores + row * kPageTokens;
-    states[row].fold<Arithmetic>(make_logits(own, in_tile[row]), own);
+    states[row].fold<Arithmetic>(make_logits(own, scales.keys, in_tile[row]), scales.values, own);
+  }
+  // In a loop of its own, so that one row's wait for its largest weight overlaps the next one's.
+  if constexpr (is_quantised(Arithmetic::kStorage)) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      Arithmetic::pack(scores + row * kPageTokens, kPageTokens);
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "kernels/cpu/generic/mixing.h"
+#include "kernels/cpu/generic/quantising.h"
 #include "kernels/cpu/generic/rope.h"
 #include "kernels/cpu/generic/tensor_rows.h"
 
@@ -7,86 +9,121 @@
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 template <Storage S>
-struct Packing {
-  using Element = std::conditional_t<S == Storage::f32, std::uint32_t, std::uint16_t>;
-  using Elements = std::array<Element, kMaxHeadDim>;
-  static constexpr Index kSize = sizeof(Element);
-  static constexpr Index kGroup = rows_per_group(S);
-  static constexpr Index kGroupBytes = kStrip * kGroup * kSize;
-
-  static void narrow(const float* row, Index count, Elements& elements) {
-    constexpr DType kHalf = S == Storage::f16 ? DType::f16 : DType::bf16;
-    for (Index i = 0; i < count; i += kLanes) {
-      store_as(S == Storage::f32 ? DType::f32 : kHalf, &elements[i], load(row + i));
-    }
-  }
-
-  /// A key is a column of its panel.
-  static void put_key(const float* row, const Panel& panel, std::byte* keys, Index slot) {
-    const Index groups = panel.rows() / kGroup;
-    Elements elements;
-    narrow(row, panel.rows(), elements);
+class Packing {
+ public:
+  /// A key is a column of its panel. `row` is spoilt.
+  static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot) {
+    encode(row, panel.rows(), panel, keys, slot);
+    const Index groups = panel.groups();
     std::byte* column = keys + panel.offset(0, slot);
     for (Index group = 0; group < groups; ++group) {
-      std::memcpy(column + group * kGroupBytes, &elements[group * kGroup], kGroup * kSize);
+      std::uint32_t word = 0;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kGroup; ++i) {
+        word |= load<std::uint32_t>(row + group * kGroup + i) << shift_of_row(S, i);
+      }
+      store(column + group * kGroupBytes, static_cast<Unit>(word));
     }
   }
 
-  /// A value is a row of its panel.
-  static void put_value(const float* row, const Panel& panel, std::byte* values, Index slot) {
-    const Index strips = panel.strips();
+  /// A value is a row of its panel. `row` is spoilt.
+  static void put_value(float* row, const Panel& panel, std::byte* values, Index slot) {
+    const Index count = panel.strips() * kStrip;
     const Index strip_bytes = panel.strip_bytes();
-    Elements elements;
-    narrow(row, strips * kStrip, elements);
-    std::byte* first = values + panel.offset(slot, 0);
-    for (Index strip = 0; strip < strips; ++strip) {
-      for (Index i = 0; i < kStrip; ++i) {
-        store(first + strip * strip_bytes + i * kGroup * kSize, elements[strip * kStrip + i]);
+    const unsigned shift = shift_of_row(S, slot % kGroup);
+    const std::uint32_t others = ~mask_of_row(S, slot % kGroup);
+    std::byte* first = values + panel.offset(slot / kGroup, 0);
+    if constexpr (S != Storage::f16) encode(row, count, panel, values, slot);
+    for (Index i = 0; i < count; i += kLanes) {
+      std::byte* to = first + i / kStrip * strip_bytes + i % kStrip * kUnit;
+      if constexpr (S == Storage::f16) {
+        store(to, narrow_f16(load(row + i)));
+      } else if constexpr (S == Storage::f32) {
+        store(to, load(row + i));
+      } else {
+        store(to, (load<Words>(to) & others) | load<Words>(row + i) << shift);
       }
     }
   }
 
   /// Makes a value panel from the leading channels of the keys in `slots`: a transposition, of one
-  /// strip of tokens by one strip of channels at a time.
+  /// strip of tokens by one group of channels at a time.
   static void values_from_keys(const PageFormat& format, const std::byte* keys, Range slots,
                                std::byte* values) {
-    const Index channels = std::min(format.keys.rows(), format.values.strips() * kStrip);
+    const Index groups = std::min(format.keys.groups(), format.values.strips() * kStrip / kGroup);
+    const Panel panel = format.values;
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      for (Index channel = 0; channel < channels; channel += kStrip) {
-        const std::byte* from = keys + format.keys.offset(channel, slot);
-        std::byte* to = values + format.values.offset(slot, channel);
-        const Index groups = std::min(kStrip, channels - channel) / kGroup;
-        for (Index group = 0; group < groups; ++group) {
-          transpose_group(from + group * kGroupBytes, to + group * kGroup * kGroup * kSize);
-        }
+      const std::byte* from = keys + format.keys.offset(0, slot);
+      for (Index group = 0; group < groups; ++group) {
+        const auto squares = as<std::array<std::array<Unit, kGroup>, kStrip / kGroup>>(
+            transpose_squares(load<Line>(from + group * kGroupBytes)));
+        std::byte* to = values + panel.offset(slot / kGroup, group * kGroup);
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kStrip / kGroup; ++i) store(to + i * kGroupBytes, squares[i]);
       }
     }
   }
 
  private:
-  static SINKWELL_INLINE void transpose_group(const std::byte* from, std::byte* to) {
-    SINKWELL_UNROLL
-    for (Index i = 0; i < kStrip / kGroup; ++i) {
-      auto square = load<std::array<Element, kGroup * kGroup>>(from + i * kGroup * kGroup * kSize);
-      if constexpr (kGroup == 2) std::swap(square[1], square[2]);
-      store(to + i * kGroupBytes, square);
+  /// What one column of a group is held in.
+  using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
+  static constexpr Index kUnit = sizeof(Unit);
+  static constexpr Index kGroup = rows_per_group(S);
+  static constexpr Index kGroupBytes = kStrip * kUnit;
+  /// One group of one strip.
+  using Line =
+      std::conditional_t<kGroup == 1, std::array<Unit, kStrip>, std::array<Words, kStrip / kLanes>>;
+
+  /// Turns each float, in place, into a word with its stored bits, and stores any scale.
+  static void encode(float* row, Index count, const Panel& panel, std::byte* first, Index slot) {
+    if constexpr (is_quantised(S)) {
+      store(first + panel.scales_offset() + slot * Index{sizeof(float)}, quantise<S>(row, count));
+    } else if constexpr (S != Storage::f32) {
+      for (Index i = 0; i < count; i += kLanes) {
+        const Floats x = load(row + i);
+        store(row + i, S == Storage::f16 ? zip(narrow_f16(x), Halves{}) : round_to_bf16(x));
+      }
+    }
+  }
+
+  /// Each kGroup words in a row are a square of elements. A stage swaps its off-diagonal blocks of
+  /// Step x Step.
+  template <int Step = 1>
+  static SINKWELL_INLINE Line transpose_squares(const Line& line) {
+    if constexpr (Step == kGroup) {
+      return line;
+    } else {
+      constexpr unsigned kShift = shift_of_row(S, Step);
+      constexpr std::uint32_t kLow = ~0U / ((1U << kShift) + 1);
+      Line swapped;
+      SINKWELL_UNROLL
+      for (std::size_t i = 0; i < line.size(); ++i) {
+        const Words own = line[i];
+        const Words other = shuffle<across<Step % kLanes>>(line[i ^ Step / kLanes], own);
+        const Words first = (own & kLow) | (other & kLow) << kShift;
+        const Words second = (own & ~kLow) | (other & ~kLow) >> kShift;
+        swapped[i] = (i & Step / kLanes) != 0 ? second : shuffle<by_bit<Step>>(first, second);
+      }
+      return transpose_squares<2 * Step>(swapped);
     }
   }
 };
 
 struct Packer {
-  void (*put_key)(const float*, const Panel&, std::byte*, Index);
-  void (*put_value)(const float*, const Panel&, std::byte*, Index);
+  void (*put_key)(float*, const Panel&, std::byte*, Index);
+  void (*put_value)(float*, const Panel&, std::byte*, Index);
   void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
 };
 
-template <class Packed>
-constexpr Packer kPacker{&Packed::put_key, &Packed::put_value, &Packed::values_from_keys};
+template <Storage S>
+constexpr Packer kPacker{&Packing<S>::put_key, &Packing<S>::put_value,
+                         &Packing<S>::values_from_keys};
 
 inline const Packer& packer_for(const Panel& panel) {
-  if (panel.storage() == Storage::f32) return kPacker<Packing<Storage::f32>>;
-  return panel.storage() == Storage::f16 ? kPacker<Packing<Storage::f16>>
-                                         : kPacker<Packing<Storage::bf16>>;
+  static constexpr std::array kPackers{kPacker<Storage::f32>,  kPacker<Storage::f16>,
+                                       kPacker<Storage::bf16>, kPacker<Storage::fp8>,
+                                       kPacker<Storage::int8>, kPacker<Storage::int4>};
+  return kPackers[static_cast<std::size_t>(panel.storage())];
 }
 
 inline void store_tokens(const Problem& problem, const SequenceView& sequence, Range kv_heads,
@@ -103,10 +140,12 @@ inline void store_tokens(const Problem& problem, const SequenceView& sequence, R
     for (Index head = kv_heads.begin; head < kv_heads.end; ++head) {
       read_row(row_of(problem.key, token, head), row.data());
       rotator.rotate(row.data(), sequence.position_of(own));
+      mix(row.data(), format.key_channels);
       packer_for(format.keys)
           .put_key(row.data(), format.keys, page + format.keys_offset(head), slot);
       if (problem.layer.spec.values_in_keys) continue;
       read_row(row_of(problem.value, token, head), row.data());
+      mix(row.data(), format.value_channels);
       packer_for(format.values)
           .put_value(row.data(), format.values, page + format.values_offset(head), slot);
     }

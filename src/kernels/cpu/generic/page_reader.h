@@ -34,12 +34,18 @@ class PageReader {
     const Lookahead lookahead(runs_);
     const std::byte* keys =
         has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
+    const float* key_scales = format.keys.scales(keys);
     if (!problem_.layer.spec.values_in_keys) {
-      return {keys, keys + format.keys.bytes(), lookahead, lookahead.after(format.keys.bytes())};
+      const std::byte* values = keys + format.keys.bytes();
+      return {keys,
+              values,
+              {key_scales, format.values.scales(values)},
+              lookahead,
+              lookahead.after(format.keys.bytes())};
     }
     std::byte* values = scratch_ + format.keys.bytes();
     packer_for(format.keys).values_from_keys(format, keys, slots, values);
-    return {keys, values, lookahead, {}};
+    return {keys, values, {key_scales, key_scales}, lookahead, {}};
   }
 
  private:

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/cpu/generic/integer_arithmetic.h"
 #include "kernels/cpu/generic/lookahead.h"
-#include "kernels/cpu/generic/vector.h"
 
 // Both products of attention, queries x keys and weights x values, are this one loop. Each sum
 // takes its terms in the order of the panel's rows, so the shape of the register block never
@@ -18,7 +18,8 @@ struct Product {
   Lookahead lookahead;
   float* sums;
   Index sums_stride;
-  /// Panel rows outside this range have no effect, whatever they hold.
+  /// Panel rows outside this range have no effect, whatever they hold. Quantised codes are always
+  /// finite, so there it is enough that `left` is zero outside it.
   Range depth;
   Range strips;
   /// Add to the sums, or start them from zero.
@@ -30,42 +31,92 @@ class RegisterBlock {
  public:
   static SINKWELL_INLINE void multiply(const Product& product, Index strip) {
     float* sums = product.sums + strip * kStrip;
-    Sums block;
-    SINKWELL_UNROLL
-    for (int i = 0; i < Rows * kVectors; ++i) {
-      block[i] = product.accumulate ? load(sums + offset(product, i)) : Floats{};
-    }
-
     const Index first = strip * product.strip_bytes;
-    const auto [begin, end] = product.depth;
-    if (begin % kGroup != 0) add(block, product, first, begin / kGroup, Words{} + 0xffff0000U);
-    const Range whole{ceil_div(begin, kGroup), end / kGroup};
-    if (!product.lookahead.is_on()) {
-      for (Index group = whole.begin; group < whole.end; ++group) {
-        add(block, product, first, group, ~Words{});
-      }
+    if constexpr (std::is_same_v<Lanes, Floats>) {
+      multiply_floats(product, first, sums);
     } else {
-      Lookahead lookahead = product.lookahead.after(first);
-      for (Index group = whole.begin; group < whole.end; ++group) {
-        lookahead.fetch<kVectors * kVectorBytes>();
-        add(block, product, first, group, ~Words{});
-      }
+      multiply_integers(product, first, sums);
     }
-    if (end % kGroup != 0) add(block, product, first, end / kGroup, Words{} + 0x0000ffffU);
-
-    SINKWELL_UNROLL
-    for (int i = 0; i < Rows * kVectors; ++i) store(sums + offset(product, i), block[i]);
   }
 
  private:
   static constexpr int kPerStrip = kStrip / kLanes;
   static constexpr int kVectors = Strips * kPerStrip;
   static constexpr Index kGroup = rows_per_group(Arithmetic::kStorage);
-  static constexpr Index kVectorBytes = kLanes * kGroup * element_bytes(Arithmetic::kStorage);
-  using Sums = std::array<Floats, std::size_t{Rows} * kVectors>;
+  static constexpr Index kVectorBytes = kLanes * kGroup * element_bits(Arithmetic::kStorage) / 8;
+  using Lanes = typename Arithmetic::Lanes;
+  using Sums = std::array<Lanes, std::size_t{Rows} * kVectors>;
 
   static SINKWELL_INLINE Index offset(const Product& product, Index i) {
     return i / kVectors * product.sums_stride + i % kVectors * kLanes;
+  }
+
+  static SINKWELL_INLINE Range groups_touched(const Product& product) {
+    return {product.depth.begin / kGroup, ceil_div(product.depth.end, kGroup)};
+  }
+
+  static SINKWELL_INLINE void multiply_floats(const Product& product, Index first, float* sums) {
+    Sums block;
+    SINKWELL_UNROLL
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      block[i] = product.accumulate ? load(sums + offset(product, i)) : Floats{};
+    }
+    Lookahead lookahead = product.lookahead.after(first);
+    if constexpr (Arithmetic::kStorage == Storage::bf16) {
+      const auto [begin, end] = product.depth;
+      if (begin % 2 != 0) add(block, product, first, begin / 2, Words{} + 0xffff0000U);
+      add_groups(block, product, first, {ceil_div(begin, 2), end / 2}, lookahead);
+      if (end % 2 != 0) add(block, product, first, end / 2, Words{} + 0x0000ffffU);
+    } else {
+      add_groups(block, product, first, groups_touched(product), lookahead);
+    }
+    SINKWELL_UNROLL
+    for (int i = 0; i < Rows * kVectors; ++i) store(sums + offset(product, i), block[i]);
+  }
+
+  static SINKWELL_INLINE RowScale scale_of_row(const Product& product, Index row) {
+    return load<RowScale>(product.left + (row + 1) * product.left_stride - 2);
+  }
+
+  static SINKWELL_INLINE void multiply_integers(const Product& product, Index first, float* sums) {
+    Sums block;
+    SINKWELL_UNROLL
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      block[i] = Words{} + scale_of_row(product, i / kVectors).correction;
+    }
+    Lookahead lookahead = product.lookahead.after(first);
+    const Range groups = groups_touched(product);
+    if constexpr (constexpr Index kRun = Arithmetic::kGroupsPerRun; kRun > 0) {
+      for (Index group = groups.begin; group < groups.end; group += kRun) {
+        Sums run{};
+        add_groups(run, product, first, {group, std::min(group + kRun, groups.end)}, lookahead);
+        SINKWELL_UNROLL
+        for (int i = 0; i < Rows * kVectors; ++i) block[i] += Arithmetic::widen(run[i]);
+      }
+    } else {
+      add_groups(block, product, first, groups, lookahead);
+    }
+    SINKWELL_UNROLL
+    for (int i = 0; i < Rows * kVectors; ++i) {
+      float* sum = sums + offset(product, i);
+      store(sum, madd(Arithmetic::to_floats(block[i]),
+                      splat(scale_of_row(product, i / kVectors).largest),
+                      product.accumulate ? load(sum) : Floats{}));
+    }
+  }
+
+  static SINKWELL_INLINE void add_groups(Sums& block, const Product& product, Index first,
+                                         Range groups, Lookahead& lookahead) {
+    if (!lookahead.is_on()) {
+      for (Index group = groups.begin; group < groups.end; ++group) {
+        add(block, product, first, group, ~Words{});
+      }
+      return;
+    }
+    for (Index group = groups.begin; group < groups.end; ++group) {
+      lookahead.fetch<kVectors * kVectorBytes>();
+      add(block, product, first, group, ~Words{});
+    }
   }
 
   static SINKWELL_INLINE void add(Sums& block, const Product& product, Index first, Index group,
@@ -80,7 +131,7 @@ class RegisterBlock {
         const int vector = Rows >= kVectors ? i % kVectors : i / Rows;
         const std::byte* right = product.right + at + vector / kPerStrip * product.strip_bytes +
                                  vector % kPerStrip * kVectorBytes;
-        Floats& sum = block[row * kVectors + vector];
+        Lanes& sum = block[row * kVectors + vector];
         sum = Arithmetic::multiply_add(
             Arithmetic::left(product.left + row * product.left_stride, group, pass),
             Arithmetic::right(right, pass, keep), sum);

@@ -32,8 +32,9 @@ class SoftmaxState {
   }
 
   /// Takes in a tile's logits, and writes their weights for the product with its values.
+  /// Quantised values have `scales`, which go into the weights.
   template <class Arithmetic>
-  SINKWELL_INLINE void fold(const TileLogits& logits, float* weights) const {
+  SINKWELL_INLINE void fold(const TileLogits& logits, const float* scales, float* weights) const {
     // The reference lags the maximum by up to a factor of 2^8, so that rescaling is rare.
     constexpr float kSlack = 8;
     Floats largest = logits[0];
@@ -45,8 +46,17 @@ class SoftmaxState {
     Floats sums = load(weight_sums());
     SINKWELL_UNROLL
     for (Index i = 0; i < kPageTokens / kLanes; i += 2) {
-      sums = Arithmetic::put_weights(weights, i * kLanes, exp2(logits[i] - base),
-                                     exp2(logits[i + 1] - base), sums);
+      const Floats low = exp2(logits[i] - base);
+      const Floats high = exp2(logits[i + 1] - base);
+      const Index at = i * kLanes;
+      if constexpr (is_quantised(Arithmetic::kStorage)) {
+        // The scale of a hidden slot may be anything.
+        store(weights + at, low == 0 ? low : low * load(scales + at));
+        store(weights + at + kLanes, high == 0 ? high : high * load(scales + at + kLanes));
+        sums += low + high;
+      } else {
+        sums = Arithmetic::put_weights(weights, at, low, high, sums);
+      }
     }
     store(weight_sums(), sums);
   }

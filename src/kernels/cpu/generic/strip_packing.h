@@ -32,7 +32,7 @@ SINKWELL_INLINE std::array<Words, 4> columns_of(const std::byte* const* rows, In
 
 template <Storage S>
 struct StripPacking {
-  static constexpr Index kSize = element_bytes(S);
+  static constexpr Index kSize = element_bits(S) / 8;
   static constexpr Index kGroup = rows_per_group(S);
 
   /// The tokens become the columns from `slot` on.

@@ -8,15 +8,16 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// One arithmetic's instances. Keys pick one and values another, and the two meet per tile.
 struct Routines {
-  void (*pack_query)(float*, Index);
+  void (*pack)(float*, Index);
   void (*multiply)(const Product&, Index);
-  void (*fold)(const RowInTile*, Range, float*, SoftmaxStates);
+  void (*fold)(const RowInTile*, Range, TileScales, float*, SoftmaxStates);
 };
 
 /// One KV head's panels for the positions of one page, as a reader supplies them.
 struct Tile {
   const std::byte* keys;
   const std::byte* values;
+  TileScales scales;
   /// What the last rows to read each panel fetch meanwhile, if anything.
   Lookahead with_keys;
   Lookahead with_values;
@@ -41,7 +42,7 @@ class TileAttention {
 
   void attend(const Tile& tile, Range rows, SoftmaxStates states) const {
     score(tile, rows);
-    for_values_.fold(rows_.data(), rows, scratch_.scores, states);
+    for_values_.fold(rows_.data(), rows, tile.scales, scratch_.scores, states);
     accumulate(tile, rows, states);
   }
 
@@ -86,7 +87,7 @@ class TileAttention {
       product.accumulate = true;
       for_values_.multiply(product, rows.size());
     };
-    if (see_the_same(all) || are_finite(tile, slots_of_any(all))) {
+    if (tile.scales.values != nullptr || see_the_same(all) || are_finite(tile, slots_of_any(all))) {
       for (Range rows = next_group(all.begin, all.end); !rows.empty();
            rows = next_group(rows.end, all.end)) {
         add(rows, slots_of_any(rows));

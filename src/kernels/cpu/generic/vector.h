@@ -23,6 +23,9 @@ using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
 /// A whole vector as twice as many lanes.
 using Shorts = std::uint16_t __attribute__((vector_size(4 * kLanes)));
+using SignedShorts = std::int16_t __attribute__((vector_size(4 * kLanes)));
+/// And as four times as many.
+using Octets = std::uint8_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
@@ -67,6 +70,27 @@ SINKWELL_INLINE Vector shuffle_lanes(Vector a, Vector b, std::integer_sequence<i
 template <int (*Source)(int), class Vector>
 SINKWELL_INLINE Vector shuffle(Vector a, Vector b) {
   return shuffle_lanes<Source>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>());
+}
+
+/// For `shuffle`: each lane swaps with the one that is Step away.
+template <int Step>
+constexpr int across(int lane) {
+  return lane ^ Step;
+}
+
+template <class Vector, int Step = kLanes / 2>
+SINKWELL_INLINE auto sum_of_lanes(Vector x) {
+  if constexpr (Step == 0) {
+    return +x[0];
+  } else {
+    return sum_of_lanes<Vector, Step / 2>(x + shuffle<across<Step>>(x, x));
+  }
+}
+
+/// For `shuffle`: lanes whose number has the bit Step come from `b`.
+template <int Step>
+constexpr int by_bit(int lane) {
+  return lane + ((lane & Step) == 0 ? 0 : kLanes);
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

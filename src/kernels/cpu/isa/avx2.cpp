@@ -5,52 +5,15 @@
 SINKWELL_BEGIN_TARGET("avx2,fma,f16c")
 
 #define SINKWELL_ISA avx2
-#define SINKWELL_LANES 8
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/isa/avx2_vector.h"
 
-namespace sinkwell::cpu::avx2 {
-
-// 6 rows x 2 vectors: 12 of the 16 registers hold sums.
-constexpr int kMaxRows = 6;
-constexpr int kAccumulators = 12;
-
-SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-SINKWELL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
-
-SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
-  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)) != 0;
-}
-
-SINKWELL_INLINE Floats widen_f16(Halves halves) { return _mm256_cvtph_ps(as<__m128i>(halves)); }
-
-SINKWELL_INLINE Halves narrow_f16(Floats floats) {
-  return as<Halves>(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
-}
-
-SINKWELL_INLINE unsigned lanes_of(Ints condition) {
-  return static_cast<unsigned>(_mm256_movemask_ps(as<__m256>(condition)));
-}
-
-constexpr int from_each_half(int lane) { return lane / 8 * 8 + lane % 8 / 2 + lane % 2 * 4; }
-
-// From memory the broadcasts are plain loads, which leaves two shuffles.
-SINKWELL_INLINE Words zip(Halves low, Halves high) {
-  const auto quarters = as<Shorts>(
-      _mm256_shuffle_pd(as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(low))),
-                        as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(high))), 0b1100));
-  return as<Words>(shuffle<from_each_half>(quarters, quarters));
-}
-
-SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
-  return as<Words>(_mm256_set_m128(load<__m128>(rows[4] + offset), load<__m128>(rows[0] + offset)));
-}
-
-}  // namespace sinkwell::cpu::avx2
+#include "kernels/cpu/isa/dots_without_vnni.h"
 
 #include "kernels/cpu/generic/entry_points.h"
 
 SINKWELL_END_TARGET
 
-constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx2::kKernel = kKernelWith<WidenedBf16>;
+constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx2::kKernel =
+    EntryPoints<WidenedBf16, ShortDot, NibbleDot>::kKernel;
 
 #endif  // __x86_64__

@@ -7,10 +7,13 @@ SINKWELL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 #define SINKWELL_ISA avx512
 #include "kernels/cpu/isa/avx512_vector.h"
 
+#include "kernels/cpu/isa/dots_without_vnni.h"
+
 #include "kernels/cpu/generic/entry_points.h"
 
 SINKWELL_END_TARGET
 
-constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx512::kKernel = kKernelWith<WidenedBf16>;
+constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx512::kKernel =
+    EntryPoints<WidenedBf16, ShortDot, NibbleDot>::kKernel;
 
 #endif  // __x86_64__

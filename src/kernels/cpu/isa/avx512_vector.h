@@ -1,6 +1,6 @@
 #pragma once
 
-// The primitives of both AVX-512 kernels.
+// The primitives of the AVX-512 kernels.
 #define SINKWELL_LANES 16
 #include "kernels/cpu/generic/vector.h"
 
@@ -43,6 +43,14 @@ SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
   quads = _mm512_mask_broadcast_f32x4(quads, 0x00f0, load<__m128>(rows[4] + offset));
   quads = _mm512_mask_broadcast_f32x4(quads, 0x0f00, load<__m128>(rows[8] + offset));
   return as<Words>(_mm512_mask_broadcast_f32x4(quads, 0xf000, load<__m128>(rows[12] + offset)));
+}
+
+SINKWELL_INLINE Words madd_shorts(Words a, Words b) {
+  return as<Words>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
+}
+
+SINKWELL_INLINE Shorts madd_bytes(Words unsigned_bytes, Words signed_bytes) {
+  return as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(unsigned_bytes), as<__m512i>(signed_bytes)));
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

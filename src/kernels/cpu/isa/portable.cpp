@@ -2,8 +2,7 @@
 #include "kernels/cpu/isa/target.h"
 
 #define SINKWELL_ISA portable
-#define SINKWELL_LANES 4
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/isa/quad_vector.h"
 
 namespace sinkwell::cpu::portable {
 
@@ -19,24 +18,9 @@ SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) {
 #endif
 }
 
-SINKWELL_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
-
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
   const Ints greater = a > b;
   return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;
-}
-
-SINKWELL_INLINE unsigned lanes_of(Ints condition) {
-  const Words bits = as<Words>(condition) & Words{1, 2, 4, 8};
-  return bits[0] | bits[1] | bits[2] | bits[3];
-}
-
-SINKWELL_INLINE Words zip(Halves low, Halves high) {
-  return as<Words>(__builtin_shufflevector(low, high, 0, 4, 1, 5, 2, 6, 3, 7));
-}
-
-SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {
-  return load<Words>(rows[0] + offset);
 }
 
 // float16 has 13 fewer fraction bits than float32, and an exponent bias that is 112 smaller.
@@ -64,8 +48,25 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
   return __builtin_convertvector(bits | (as<Words>(floats) >> 16U & 0x8000U), Halves);
 }
 
+/// See generic/integer_arithmetic.h.
+struct ByteDot {
+  using Left = std::int8_t;
+  static constexpr bool kSignedRight = true;
+  static constexpr Index kAddsPerRun = 0;
+
+  static SINKWELL_INLINE SignedShorts high_bytes(Words x) { return as<SignedShorts>(x) >> 8; }
+  static SINKWELL_INLINE SignedShorts low_bytes(Words x) { return high_bytes(x << 8U); }
+
+  static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
+    // A product of two bytes fits 16 bits, and so does a sum of two: no left code is -128.
+    const SignedShorts pairs = low_bytes(a) * low_bytes(b) + high_bytes(a) * high_bytes(b);
+    return sum + as<Words>((as<Ints>(as<Words>(pairs) << 16U) >> 16) + (as<Ints>(pairs) >> 16));
+  }
+};
+
 }  // namespace sinkwell::cpu::portable
 
 #include "kernels/cpu/generic/entry_points.h"
 
-constinit const sinkwell::cpu::Kernel sinkwell::cpu::portable::kKernel = kKernelWith<WidenedBf16>;
+constinit const sinkwell::cpu::Kernel sinkwell::cpu::portable::kKernel =
+    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;

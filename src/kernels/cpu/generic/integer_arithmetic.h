@@ -1,0 +1,98 @@
+#pragma once
+
+#include "kernels/cpu/generic/quantising.h"
+
+// The arithmetics for integer panels: see arithmetic.h. A row of queries or weights is itself
+// quantised, so sums are exact until they are scaled. An instruction set supplies `Dot`:
+//   Left             the type of the left codes: 8 or 16 bits, signed
+//   add(sum, a, b)   adds to each word of `sum` the products of the elements of a word of `a`
+//   (left)
+//                    and of `b` (stored, and as wide as `Left`)
+//   kSignedRight     whether it takes `b` as signed
+//   kAddsPerRun      0; or `add` keeps sums of 16 bits, which `widen` must take out this often
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+/// The last two words of a packed row.
+struct RowScale {
+  /// What the stored codes' offset adds to each sum, negated.
+  std::uint32_t correction;
+  /// The size of the largest element.
+  float largest;
+};
+
+constexpr int evens(int lane) { return 2 * lane; }
+constexpr int middle_swapped(int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2; }
+
+template <Storage S, class Dot>
+struct Integers {
+  using Lanes = Words;
+  static constexpr Storage kStorage = S;
+  static constexpr bool kWide = sizeof(typename Dot::Left) == 2;
+  static constexpr int kPasses = S == Storage::int4 || kWide ? 2 : 1;
+  static constexpr Index kGroupsPerRun = Dot::kAddsPerRun / kPasses;
+  static_assert(S == Storage::int8 || !kWide);
+
+  /// The largest left code. With 14 bits, a sum of 1,024 products still fits a word.
+  static constexpr float kLimit = kWide ? 16383 : 127;
+  static constexpr std::uint32_t kHalf = 1U << (element_bits(S) - 1);
+  static constexpr bool kFlipped = S == Storage::int8 && Dot::kSignedRight;
+
+  static SINKWELL_INLINE Words right(const std::byte* group, int pass, Words /*keep*/) {
+    const auto codes = load<Shorts>(group);
+    if constexpr (S == Storage::int4) {
+      return as<Words>((pass == 0 ? codes : codes >> 4U) & 0x0f0fU);
+    } else if constexpr (kWide) {
+      return as<Words>(pass == 0 ? codes & 0xffU : codes >> 8U);
+    } else {
+      return as<Words>(kFlipped ? codes ^ 0x8080U : codes);
+    }
+  }
+
+  static SINKWELL_INLINE Words left(const float* row, Index group, int pass) {
+    return Words{} + load<std::uint32_t>(row + group * kPasses + pass);
+  }
+
+  static SINKWELL_INLINE Words multiply_add(Words a, Words b, Words sum) {
+    return Dot::add(sum, a, b);
+  }
+
+  static SINKWELL_INLINE Words widen(Words run) { return Dot::widen(run); }
+
+  /// A corrected sum, in units of the left row's largest element and the stored token's scale.
+  static SINKWELL_INLINE Floats to_floats(Words sum) {
+    return __builtin_convertvector(as<Ints>(sum), Floats) * (1 / (kLimit * kHalf));
+  }
+
+  /// `floats` is a multiple of four vectors.
+  static SINKWELL_INLINE void pack(float* row, Index floats) {
+    Largest finder;
+    for (Index i = 0; i < floats; i += kLanes) finder.take(abs(load(row + i)));
+    const float largest = finder.value();
+    const Floats factor = splat(factor_to(kLimit, largest, row, floats));
+    Words sum{};
+    for (Index i = 0; i < floats; i += Index{4} * kLanes) {
+      const Shorts low = round_two(row + i, factor, sum);
+      const Shorts high = round_two(row + i + Index{2} * kLanes, factor, sum);
+      if constexpr (kWide) {
+        store(row + i / 2, std::array{low, high});
+      } else {
+        store(row + i / 4, shuffle<evens>(as<Octets>(low), as<Octets>(high)));
+      }
+    }
+    const std::uint32_t total =
+        sum_of_lanes(sum) - static_cast<std::uint32_t>(floats) * as<std::uint32_t>(kRounder);
+    store(row + floats - 2, RowScale{kFlipped ? 0 : -kHalf * total, largest});
+  }
+
+ private:
+  /// Two vectors' codes, in the order in which the passes take them.
+  static SINKWELL_INLINE Shorts round_two(const float* row, Floats factor, Words& sum) {
+    const auto low = as<Words>(madd(load(row), factor, splat(kRounder)));
+    const auto high = as<Words>(madd(load(row + kLanes), factor, splat(kRounder)));
+    sum += low + high;
+    const Shorts codes = shuffle<evens>(as<Shorts>(low), as<Shorts>(high));
+    return kWide ? shuffle<middle_swapped>(codes, codes) : codes;
+  }
+};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA
