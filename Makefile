@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
 SOURCES := pyproject.toml CMakeLists.txt \
-  $(shell find include src python -name __pycache__ -prune -o -type f -print)
+  $(shell find include src python bench/native -name __pycache__ -prune -o -type f -print)
 CPP_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
 CONFIGURE = $(BIN)/cmake -S . -G Ninja -DSINKWELL_DEVELOP=ON --log-level=WARNING \
   -DCMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
@@ -27,7 +27,7 @@ test-cpp: .venv/tools
 	$(BIN)/cmake --build build/release
 	$(CTEST) build/release
 
-test-python: .venv/installed .venv/tools
+test-python: .venv/installed .venv/tools .venv/ggml
 	$(BIN)/pytest -q
 
 # Without OpenMP, so that the library's own threads are tested too.
@@ -51,10 +51,8 @@ format: .venv/tools
 	@$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: .venv/installed .venv/tools
-	$(CONFIGURE) -B build/release
-	$(BIN)/cmake --build build/release --target sinkwell_limits
-	$(BIN)/python bench/attention.py build/release/bench/libsinkwell_limits.so $(ARGS)
+bench: .venv/installed .venv/tools .venv/ggml
+	$(BIN)/sinkwell bench --ggml .venv/ggml $(ARGS)
 
 clean:
 	rm -rf build .venv
@@ -63,10 +61,14 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install '.[transformers]'
+	$(BIN)/pip install '.[transformers,bench]'
 	touch $@
 
 .venv/tools: tools/requirements.txt tools/get_googletest.sh | $(BIN)/pip
 	$(BIN)/pip install --quiet -r tools/requirements.txt
 	sh tools/get_googletest.sh .venv/googletest
+	touch $@
+
+.venv/ggml: tools/get_ggml.sh | .venv/tools
+	sh tools/get_ggml.sh $@
 	touch $@

@@ -19,8 +19,10 @@ SPLIT_COMMANDS = ("generate", "perplexity")
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
     try:
-        if args.command != "info":
-            plots = ("matplotlib",) if getattr(args, "plot", None) else ()
+        plots = ("matplotlib",) if getattr(args, "plot", None) else ()
+        if args.command == "bench":
+            require_extra("sinkwell bench", "bench", ("rich", *plots))
+        elif args.command != "info":
             require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + plots)
         command = importlib.import_module(f"{__name__}.{args.command}").run
         if args.command in SPLIT_COMMANDS and (launch := current_launch()).ranks > 1:

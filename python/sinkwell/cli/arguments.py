@@ -3,18 +3,21 @@
 import argparse
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from .._layer import StorageName
+from ..bench.peers import PEERS
+from ..bench.workloads import INTERFACES, STUDIES
 from .terminal import one_line
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_WINDOW = 1020
 # As a window: impose none, and follow the model's own layers.
 OWN_LAYERS = "none"
+NO_PEERS = "none"
 DTYPES = ("f32", "f16", "bf16")
 STORAGES: tuple[StorageName, ...] = get_args(StorageName)
 LONG_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -74,10 +77,10 @@ def _list_of(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: [parse(part.strip()) for part in text.split(",")]
 
 
-def _image(text: str) -> Path:
+def _image(text: str, advice: str = "") -> Path:
     if Path(text).suffix.lower() not in IMAGE_FORMATS:
         raise argparse.ArgumentTypeError(
-            f"{text!r} must end in one of {', '.join(IMAGE_FORMATS)}. Put FILE before --plot"
+            f"{text!r} must end in one of {', '.join(IMAGE_FORMATS)}{advice}"
         )
     return Path(text)
 
@@ -174,7 +177,7 @@ def _add_perplexity(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=_count(2), metavar="N", help="stop after this many tokens")
     add(
         "--plot",
-        type=_image,
+        type=lambda text: _image(text, ". Put FILE before --plot"),
         nargs="?",
         const=Path("perplexity.png"),
         metavar="IMAGE",
@@ -207,11 +210,38 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=_size, metavar="SIZE", help="find the longest forward in, say, 2GiB")
 
 
+def _add_bench(parser: argparse.ArgumentParser) -> None:
+    def names(flag: str, choices: Collection[str], default: str) -> None:
+        meaning = f"any of {', '.join(choices)} (default: {default})"
+        add(flag, nargs="+", action="extend", choices=choices, metavar="NAME", help=meaning)
+
+    add = parser.add_argument
+    names("--workloads", list(STUDIES), "all")
+    add(
+        "--storage",
+        nargs="+",
+        action="extend",
+        type=_storage,
+        metavar="TYPE",
+        help=f"any of {', '.join(STORAGES)}, or two as KEYS,VALUES (default: each of those, but "
+        "bf16 alone for tree, context, flash_attn and paged)",
+    )
+    names("--through", INTERFACES, "all these ways to call sinkwell")
+    names("--peers", [*PEERS, NO_PEERS], "those that are installed")
+    add("--ggml", type=Path, metavar="DIR", help="a native build of ggml, as shared libraries")
+    add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
+    add("--repeats", type=_count(1, 1000), default=9, metavar="N", help="default: %(default)s")
+    add("--json", type=Path, metavar="FILE", help="write every sample and verdict")
+    add("--markdown", type=Path, metavar="FILE", help="write the tables")
+    add("--plot", type=_image, metavar="IMAGE", help="draw the results")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sinkwell", description="Language models in fixed memory.")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_generate(commands.add_parser("generate", help="continue a text"))
     _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
     _add_plan(commands.add_parser("plan", help="work out the cache's size from a model's config"))
+    _add_bench(commands.add_parser("bench", help="time attention on this machine, beside others"))
     commands.add_parser("info", help="show the version, the kernel and the threads")
     return parser

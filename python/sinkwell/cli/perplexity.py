@@ -6,6 +6,7 @@ from .._errors import ArgumentError
 from ..distributed import Shard
 from ..transformers._layout import DEFAULT_SINK_TOKENS
 from .model import Model, Policy, load_from_flags
+from .output_file import check_writable
 from .reading import Reading, score
 from .table import print_rows
 from .text_file import read_text
@@ -42,9 +43,7 @@ def _comparisons(model: Model, policy: Policy, tokens: int) -> dict[Policy, int]
 def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     text = read_text(args.file, args.encoding)
     if args.plot:
-        from . import plot
-
-        plot.check_target(args.plot)
+        check_writable(args.plot)
     model, policy = load_from_flags(args, shard)
     ids = tokenise(model.tokenizer, text, args.max_tokens)
     if len(ids) < 2:
@@ -60,4 +59,6 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     ]
     print_table(readings)
     if args.plot:
-        plot.draw(readings, f"{args.model} on {args.file.name}", model.context_length, args.plot)
+        from .plot import draw
+
+        draw(readings, f"{args.model} on {args.file.name}", model.context_length, args.plot)

@@ -1,24 +1,14 @@
 """Draws loss and cache memory against position."""
 
-import os
 import warnings
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .._errors import ArgumentError
 from .reading import Reading
 from .terminal import one_line
 
 POINTS = 64
-
-
-def check_target(path: Path) -> None:
-    """Refuses now what would otherwise fail after minutes of reading."""
-    if not path.parent.is_dir():
-        raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}.")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise ArgumentError(f"cannot write {path}: it is a folder, or permission is lacking.")
 
 
 def draw(readings: list[Reading], title: str, context_length: int, path: Path) -> None:

@@ -1,0 +1,29 @@
+"""The other libraries that sinkwell is timed against. Each is imported only if it is to run."""
+
+import importlib
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..runner import Peer, UnsupportedError
+
+# For each peer, its module here and the packages that it needs.
+PEERS = {
+    "torch": ("torch_sdpa", ("torch",)),
+    "onnxruntime": ("onnxruntime_gqa", ("onnxruntime", "onnx")),
+    "openvino": ("openvino_paged", ("openvino",)),
+    "ggml": ("ggml_flash", ()),
+}
+
+
+def load(name: str, threads: int, ggml: Path | None) -> Peer:
+    module, packages = PEERS[name]
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise UnsupportedError(f"not installed (pip install {' '.join(missing)})")
+    if name == "ggml" and ggml is None:
+        raise UnsupportedError("no build was given (--ggml DIR)")
+    try:
+        make = importlib.import_module(f"{__name__}.{module}").Library
+    except ImportError as error:
+        raise UnsupportedError(f"cannot be imported: {error}") from error
+    peer: Peer = make(threads, ggml) if name == "ggml" else make(threads)
+    return peer

@@ -1,0 +1,64 @@
+"""The timers, on a clock that only the test moves."""
+
+import pytest
+
+from sinkwell.bench import timing
+from sinkwell.bench.timing import Timer, interleave, settle
+
+
+class Clock:
+    def __init__(self):
+        self.now = self.used = self.spin_until = 0.0
+        self.calls = []
+
+    def perf_counter(self):
+        return self.now
+
+    def process_time(self):
+        return self.used
+
+    def sleep(self, seconds):
+        self.used += min(seconds, max(0, self.spin_until - self.now))
+        self.now += seconds
+
+    def contender(self, name, seconds, spins=0):
+        """It takes twice as long while another's threads spin."""
+
+        def call():
+            crowded = self.now < self.spin_until and self.calls[-1] != name
+            self.now += seconds * (1 + crowded)
+            self.spin_until = max(self.spin_until, self.now + spins)
+            self.calls.append(name)
+
+        return call
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(timing, "time", clock := Clock())
+    return clock
+
+
+def test_a_contender_waits_for_the_threads_of_the_one_before(clock):
+    timers = [Timer(clock.contender("a", 0.001, spins=0.2)), Timer(clock.contender("b", 0.1))]
+    interleave(timers, 3, lambda _: None)
+    assert timers[0].samples == pytest.approx([0.001] * 3)
+    assert timers[1].samples == pytest.approx([0.1] * 3)
+    assert not any(timer.disturbed for timer in timers)
+
+
+def test_threads_that_never_rest_are_noticed(clock):
+    clock.spin_until = 1e9
+    assert not settle()
+
+
+def test_the_order_turns_round_and_only_a_slow_peer_sits_rounds_out(clock):
+    timers = [
+        Timer(clock.contender("a", 4)),
+        Timer(clock.contender("b", 0.125), may_sit_out=True),
+        Timer(clock.contender("C", 4), may_sit_out=True),
+    ]
+    clock.calls.clear()
+    interleave(timers, 6, lambda _: clock.calls.append(" "))
+    assert "".join(clock.calls) == " ab Cba ab Cba ab Cba"
