@@ -27,6 +27,11 @@ add_executable(sinkwell_tests
 target_include_directories(sinkwell_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(sinkwell_tests PRIVATE sinkwell::sinkwell GTest::gtest)
 
+# A program of its own, because it replaces operator new.
+add_executable(sinkwell_allocation_test cpp/cache/allocation_test.cpp)
+target_link_libraries(sinkwell_allocation_test PRIVATE sinkwell::sinkwell GTest::gtest_main)
+add_test(NAME allocations COMMAND sinkwell_allocation_test --gtest_brief=1)
+
 # Every test on every instruction set. Those that the processor lacks report themselves skipped.
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

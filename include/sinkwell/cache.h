@@ -20,6 +20,10 @@ namespace detail {
 struct CacheState;
 class SequenceState;
 class StepState;
+struct EndStep {
+  void operator()(StepState* step) const noexcept;
+};
+using StepHandle = std::unique_ptr<StepState, EndStep>;
 const std::shared_ptr<SequenceState>& state_of(const Sequence& sequence);
 }  // namespace detail
 
@@ -102,10 +106,10 @@ class Step {
  private:
   friend class Cache;
   friend void attention(const AttentionArgs& args);
-  explicit Step(std::unique_ptr<detail::StepState> state);
+  explicit Step(detail::StepHandle state);
   [[nodiscard]] detail::StepState& state() const;
 
-  std::unique_ptr<detail::StepState> state_;
+  detail::StepHandle state_;
 };
 
 /// The layers of one model and a pool of pages for its sequences. Steps on different sequences

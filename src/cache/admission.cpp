@@ -49,7 +49,8 @@ Index count_of(const StepEntry& entry) {
 Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
                     std::string_view call) {
   Index bytes = 0;
-  std::vector<const SequenceState*> seen;
+  std::vector<const SequenceState*>& seen = cache.listed;
+  seen.clear();
   for (const StepEntry& entry : entries) {
     const SequenceState& sequence = *state_of(entry.sequence);
     if (sequence.cache().get() != &cache) {

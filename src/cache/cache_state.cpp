@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "cache/step_state.h"
 #include "core/refusal.h"
 
 namespace sinkwell::detail {
@@ -59,6 +60,23 @@ CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const Cac
       owners.push_back(std::ssize(layers));
     }
     layers.emplace_back(std::move(next));
+  }
+}
+
+CacheState::~CacheState() = default;
+
+std::unique_ptr<StepState> CacheState::take_spare_step() {
+  const std::scoped_lock lock(mutex);
+  for (std::unique_ptr<StepState>& spare : spare_steps) {
+    if (spare) return std::move(spare);
+  }
+  return nullptr;
+}
+
+void CacheState::keep_spare_step(std::unique_ptr<StepState> step) noexcept {
+  const std::scoped_lock lock(mutex);
+  for (std::unique_ptr<StepState>& spare : spare_steps) {
+    if (!spare) std::swap(spare, step);
   }
 }
 

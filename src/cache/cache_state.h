@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -20,9 +22,19 @@ struct CacheLayer : CheckedLayer {
 /// What a cache's sequences and steps have in common. Each of them keeps it alive.
 struct CacheState {
   CacheState(const std::vector<std::optional<Layer>>& model, const CacheOptions& given);
+  CacheState(const CacheState&) = delete;
+  CacheState& operator=(const CacheState&) = delete;
+  CacheState(CacheState&&) = delete;
+  CacheState& operator=(CacheState&&) = delete;
+  ~CacheState();
 
   /// Throws ArgumentError unless `index` names an attention layer.
   [[nodiscard]] const CacheLayer& layer(Index index) const;
+
+  /// Ended steps are used again, so that a steady decode step allocates nothing. Both take the
+  /// mutex. Null if there is none.
+  std::unique_ptr<StepState> take_spare_step();
+  void keep_spare_step(std::unique_ptr<StepState> step) noexcept;
 
   CacheOptions options;
   std::vector<std::optional<CacheLayer>> layers;
@@ -32,6 +44,9 @@ struct CacheState {
   /// Guards the pool and every sequence's bookkeeping. It is never held while attending.
   std::mutex mutex;
   PagePool pool;
+  /// Where a step's sequences are sorted to find one that is listed twice.
+  mutable std::vector<const SequenceState*> listed;
+  std::array<std::unique_ptr<StepState>, 16> spare_steps;
 };
 
 }  // namespace sinkwell::detail

@@ -65,7 +65,7 @@ void Sequence::free() {
   state_->free();
 }
 
-Step::Step(std::unique_ptr<detail::StepState> state) : state_(std::move(state)) {}
+Step::Step(detail::StepHandle state) : state_(std::move(state)) {}
 Step::Step(Step&&) noexcept = default;
 Step& Step::operator=(Step&&) noexcept = default;
 Step::~Step() = default;
@@ -106,7 +106,7 @@ Sequence Cache::new_sequence() {
 }
 
 Step Cache::step(std::span<const StepEntry> entries) {
-  return Step(std::make_unique<detail::StepState>(state(), entries));
+  return Step(detail::StepState::begin(state(), entries));
 }
 
 Step Cache::step(std::initializer_list<StepEntry> entries) { return step(std::span(entries)); }

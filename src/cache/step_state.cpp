@@ -42,10 +42,28 @@ class StepState::Turn {
   Status after_ = Status::open;
 };
 
-StepState::StepState(std::shared_ptr<CacheState> cache, std::span<const StepEntry> entries)
-    : cache_(std::move(cache)),
-      parts_(entries.begin(), entries.end()),
-      stored_(cache_->owners.size()) {
+StepHandle StepState::begin(const std::shared_ptr<CacheState>& cache,
+                            std::span<const StepEntry> entries) {
+  std::unique_ptr<StepState> spare = cache->take_spare_step();
+  StepHandle step(spare ? spare.release() : new StepState);
+  step->cache_ = cache;
+  step->open(entries);
+  return step;
+}
+
+void EndStep::operator()(StepState* step) const noexcept {
+  if (step->is_open()) step->end(roll_back);
+  step->status_ = StepState::Status::ended;
+  step->parts_.clear();
+  const std::shared_ptr<CacheState> cache = std::move(step->cache_);
+  cache->keep_spare_step(std::unique_ptr<StepState>(step));
+}
+
+void StepState::open(std::span<const StepEntry> entries) {
+  for (const StepEntry& entry : entries) parts_.emplace_back(entry);
+  stored_.assign(cache_->owners.size(), false);
+  tokens_ = 0;
+  views_.clear();
   views_.reserve(parts_.size());
   const std::scoped_lock lock(cache_->mutex);
   const Index bytes = admitted_bytes(*cache_, entries);
@@ -56,6 +74,7 @@ StepState::StepState(std::shared_ptr<CacheState> cache, std::span<const StepEntr
     tokens_ = add_product(tokens_, part.tokens(), 1);
   }
   reserve(bytes);
+  status_ = Status::open;
 }
 
 void StepState::reserve(Index bytes) {
@@ -69,10 +88,6 @@ void StepState::reserve(Index bytes) {
                                 " short. Free a sequence or bring fewer tokens."),
                         shortfall);
   }
-}
-
-StepState::~StepState() {
-  if (is_open()) end(roll_back);
 }
 
 std::vector<Index> StepState::positions() const {

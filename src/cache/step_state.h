@@ -13,19 +13,16 @@
 
 namespace sinkwell::detail {
 
-/// A step from its reservation to its end.
+/// A step from its reservation to its end. When its handle goes, it is aborted if it is still open,
+/// and the cache keeps it for a later step.
 class StepState {
  public:
   /// What attends a layer, given the pages and positions of each sequence.
   using Attend = FunctionRef<void(const CheckedLayer&, std::span<const SequenceView>)>;
 
   /// Checks the entries and reserves their pages, or throws with nothing changed.
-  StepState(std::shared_ptr<CacheState> cache, std::span<const StepEntry> entries);
-  StepState(const StepState&) = delete;
-  StepState& operator=(const StepState&) = delete;
-  StepState(StepState&&) = delete;
-  StepState& operator=(StepState&&) = delete;
-  ~StepState();
+  static StepHandle begin(const std::shared_ptr<CacheState>& cache,
+                          std::span<const StepEntry> entries);
 
   [[nodiscard]] const CacheState& cache() const { return *cache_; }
   [[nodiscard]] bool is_open() const noexcept { return status_ != Status::ended; }
@@ -40,9 +37,11 @@ class StepState {
   void abort();
 
  private:
+  friend EndStep;
   enum class Status : std::uint8_t { open, busy, ended };
   class Turn;
 
+  void open(std::span<const StepEntry> entries);
   void reserve(Index bytes);
   void end(void (*finish)(const StepPart&)) noexcept;
 
@@ -54,7 +53,7 @@ class StepState {
   Index tokens_ = 0;
   /// Where `decide` looks first: callers mostly go through the sequences in order.
   std::size_t next_to_decide_ = 0;
-  std::atomic<Status> status_ = Status::open;
+  std::atomic<Status> status_ = Status::ended;
 };
 
 }  // namespace sinkwell::detail
