@@ -14,7 +14,7 @@ TIDY = $(BIN)/clang-tidy --quiet -p build/lint '--extra-arg=-D__malloc__(...)=__
   --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test test-cpp test-python test-sanitized lint format bench clean
+.PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -36,6 +36,12 @@ test-sanitized: .venv/tools
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE)'
 	$(BIN)/cmake --build build/sanitized
 	$(CTEST) build/sanitized
+
+# Emulation is slow, so the property tests run their first ten seeds.
+test-arm: .venv/tools
+	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake
+	$(BIN)/cmake --build build/arm --target sinkwell_tests
+	GTEST_FILTER='-Seeds/*/??:Seeds/*/???' $(CTEST) build/arm --tests-regex '^neon'
 
 lint: .venv/installed .venv/tools
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)

@@ -1,4 +1,11 @@
-find_package(GTest REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  set(SINKWELL_GOOGLETEST /usr/src/googletest CACHE PATH "GoogleTest's source")
+  add_subdirectory(${SINKWELL_GOOGLETEST} googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -w -O0)
+else()
+  find_package(GTest REQUIRED)
+endif()
+add_compile_options(-O1)  # More would take longer to compile than it saves.
 
 add_executable(sinkwell_tests
   cpp/attention/borrowed_property_test.cpp
