@@ -135,6 +135,7 @@ class RegisterBlock {
         sum = Arithmetic::multiply_add(
             Arithmetic::left(product.left + row * product.left_stride, group, pass),
             Arithmetic::right(right, pass, keep), sum);
+        if constexpr (is_quantised(Arithmetic::kStorage)) settle(sum);
       }
     }
   }

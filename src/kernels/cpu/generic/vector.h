@@ -49,6 +49,15 @@ SINKWELL_INLINE void store(void* address, Value value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+/// Has `value` in a register at this point. Integer sums may be reordered, and GCC otherwise does
+/// all of a block's products before any of its additions, and runs out of registers.
+template <class Vector>
+SINKWELL_INLINE void settle([[maybe_unused]] Vector& value) {
+#if defined(__x86_64__) && !defined(__clang__)
+  asm volatile("" : "+v"(value));
+#endif
+}
+
 /// Subtracting zero, unlike adding it, changes no value, so it compiles to a plain broadcast.
 SINKWELL_INLINE Floats splat(float value) { return value - Floats{}; }
 
