@@ -23,9 +23,9 @@ void copy_history(const Sequence& source, Sequence& sequence, std::int64_t token
   const auto& cache = detail::state_of(sequence)->cache();
   const PageStore& store = cache->pool.store();
   const std::array entries{StepEntry{sequence, tokens}};
-  detail::StepState step(cache, entries);
+  const detail::StepHandle step = detail::StepState::begin(cache, entries);
   for (const Index index : cache->owners) {
-    step.attend_layer(index, [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
+    step->attend_layer(index, [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
       if (store.page_bytes(layer.spec) != store.page_bytes(original.cache()->layer(0).spec)) {
         refuse("copy_history: the source's layer must have the same shape and storage.");
       }
@@ -38,7 +38,7 @@ void copy_history(const Sequence& source, Sequence& sequence, std::int64_t token
       }
     });
   }
-  step.commit();
+  step->commit();
 }
 
 }  // namespace sinkwell::bench

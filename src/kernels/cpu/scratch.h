@@ -9,6 +9,11 @@ namespace sinkwell::cpu {
 /// Prefetching goes by a list of addresses, each of which stands for this many bytes.
 inline constexpr Index kRunBytes = 4 * kCacheLine;
 
+/// Each row has room for the longest query, and then for a tile's scores. With a stride that is
+/// fixed, a product needs one address for all its rows. What is never used costs nothing, and the
+/// odd number of lines spreads the rows over a cache's sets.
+inline constexpr Index kRowFloats = kMaxHeadDim + kPageTokens + kStrip;
+
 /// One worker's memory. Its size depends on the layer alone.
 struct Scratch {
   /// A whole number of the four vectors that are packed together.
@@ -25,8 +30,8 @@ struct Scratch {
     const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
     tile = take<std::byte>(format.keys.bytes() + format.values.bytes());
     runs = take<const std::byte*>(runs_in(format.keys) + runs_in(format.values) + 1);
-    queries = take<float>(kBlockRows * query_floats(problem));
-    scores = take<float>(kBlockRows * kPageTokens);
+    queries = take<float>(kBlockRows * kRowFloats);
+    scores = memory == nullptr ? nullptr : queries + kMaxHeadDim;
     segment = take<float>(kBlockRows * state_floats(problem));
     total = take<float>(kBlockRows * state_floats(problem));
     biases = take<float>(borrowed * kBlockRows * kPageTokens);
@@ -35,8 +40,8 @@ struct Scratch {
 
   std::byte* tile;         // a panel of keys and one of values, for what no page holds ready
   const std::byte** runs;  // what to prefetch while a tile is multiplied
-  float* queries;          // [rows, query_floats]
-  float* scores;           // [rows, kPageTokens], and then the weights in their place
+  float* queries;          // [rows, query_floats], kRowFloats apart
+  float* scores;           // [rows, kPageTokens], as far apart; then the weights in their place
   float* segment;          // [rows, state_floats]
   float* total;            // [rows, state_floats]
   float* biases;           // [rows, kPageTokens]: a caller's mask for one tile

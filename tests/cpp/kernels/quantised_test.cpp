@@ -54,6 +54,27 @@ TEST_P(Quantised, HoldsTheLargestAndTheSmallestFloats) {
   }
 }
 
+// The mean of many values is small, so errors that lean one way would stand out against it.
+TEST_P(Quantised, ErrorsAverageOutOverALongContext) {
+  layer.head_dim = 1;
+  layer.value_dim = 128;
+  layer.chunk = 64;
+  Tokens tokens = random_tokens(layer, 1, 32768, random);
+  for (Token& token : tokens) token.key[0] = 0;
+  const Results results = run(layer, tokens, 4096);
+  double error = 0;
+  double size = 0;
+  for (Index channel = 0; channel < 128; ++channel) {
+    double exact = 0;
+    double found = 0;
+    for (const Token& token : tokens) exact += token.value[channel];
+    for (Index last = 63; last < 32768; last += 64) found += 64 * results[last].out[channel];
+    error += std::pow(found - exact, 2);
+    size += std::pow(exact, 2);
+  }
+  EXPECT_LT(std::sqrt(error / size), accuracy(GetParam()));
+}
+
 TEST_P(Quantised, ZerosStayZero) {
   Tokens tokens = random_tokens(layer, 1, 70, random);
   for (Token& token : tokens) {

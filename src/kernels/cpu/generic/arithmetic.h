@@ -3,10 +3,10 @@
 #include "kernels/cpu/generic/elements.h"
 
 // An arithmetic says how a row of queries or weights (left) meets a stored panel (right):
-//   kPasses        multiply-adds for each group of panel rows
-//   right, left    the operands of a pass. `keep` clears the hidden half of a pair of rows
+//   kPasses        multiply-adds for each group of panel rows. Each takes one word of the left row
+//   right          the other operand of a pass. `keep` clears the hidden half of a pair of rows
 //   multiply_add   into sums of 32 bits
-//   pack           turns a row of floats, in place, into what `left` reads
+//   pack           turns a row of floats, in place, into those words
 //   put_weights    unless quantised: the same for two vectors of weights, and adds them to `sum`
 // Those of this file add in float32. See also integer_arithmetic.h.
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -30,10 +30,6 @@ struct Widened {
     } else {
       return from_pairs(load<Words>(group) & keep, pass);
     }
-  }
-
-  static SINKWELL_INLINE Floats left(const float* row, Index group, int pass) {
-    return splat(row[group * kPasses + pass]);
   }
 
   static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
@@ -65,10 +61,6 @@ struct DottedBf16 {
 
   static SINKWELL_INLINE Floats right(const std::byte* group, int /*pass*/, Words keep) {
     return as<Floats>(load<Words>(group) & keep);
-  }
-
-  static SINKWELL_INLINE Floats left(const float* row, Index group, int /*pass*/) {
-    return as<Floats>(Words{} + load<std::uint32_t>(row + group));
   }
 
   static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
@@ -103,10 +95,6 @@ struct Fp8As {
     // The sign stays, and the exponent gets 0111 in front.
     const Shorts pairs = (as<Shorts>(high >> 4) & 0x87f0U) | 0x3800U;
     return Bf16::from_pairs(as<Words>(pairs), pass % Bf16::kPasses);
-  }
-
-  static SINKWELL_INLINE Floats left(const float* row, Index group, int pass) {
-    return Bf16::left(row, 2 * group + pass / Bf16::kPasses, pass % Bf16::kPasses);
   }
 
   static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {

@@ -120,7 +120,7 @@ class BlockAttention {
       const Index apparent = rule_.apparent_position(own.position, key);
       if (facing_ != Facing::nothing && apparent == own.apparent_position) continue;
       own.apparent_position = apparent;
-      float* query = scratch_.queries + row * floats;
+      float* query = scratch_.queries + row * kRowFloats;
       const double scale =
           problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
       std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);

@@ -9,16 +9,8 @@
 //   (left)
 //                    and of `b` (stored, and as wide as `Left`)
 //   kSignedRight     whether it takes `b` as signed
-//   kAddsPerRun      0; or `add` keeps sums of 16 bits, which `widen` must take out this often
+//   widen(sum)       only if `add` keeps sums of 16 bits: takes them out, after at most 8 adds
 namespace sinkwell::cpu::SINKWELL_ISA {
-
-/// The last two words of a packed row.
-struct RowScale {
-  /// What the stored codes' offset adds to each sum, negated.
-  std::uint32_t correction;
-  /// The size of the largest element.
-  float largest;
-};
 
 constexpr int evens(int lane) { return 2 * lane; }
 constexpr int middle_swapped(int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2; }
@@ -29,7 +21,6 @@ struct Integers {
   static constexpr Storage kStorage = S;
   static constexpr bool kWide = sizeof(typename Dot::Left) == 2;
   static constexpr int kPasses = S == Storage::int4 || kWide ? 2 : 1;
-  static constexpr Index kGroupsPerRun = Dot::kAddsPerRun / kPasses;
   static_assert(S == Storage::int8 || !kWide);
 
   /// The largest left code. With 14 bits, a sum of 1,024 products still fits a word.
@@ -48,15 +39,21 @@ struct Integers {
     }
   }
 
-  static SINKWELL_INLINE Words left(const float* row, Index group, int pass) {
-    return Words{} + load<std::uint32_t>(row + group * kPasses + pass);
-  }
-
   static SINKWELL_INLINE Words multiply_add(Words a, Words b, Words sum) {
     return Dot::add(sum, a, b);
   }
 
-  static SINKWELL_INLINE Words widen(Words run) { return Dot::widen(run); }
+  static SINKWELL_INLINE Words widen(Words run)
+    requires requires { Dot::widen(run); }
+  {
+    static_assert(kRunBytes / kCacheLine * kPasses <= 8);
+    return Dot::widen(run);
+  }
+
+  /// A packed row ends with two words: what cancels the stored codes' offset in each sum, and the
+  /// size of its largest element.
+  static SINKWELL_INLINE Words correction(const float* end) { return spread<Words>(end - 2); }
+  static SINKWELL_INLINE Floats largest(const float* end) { return splat(end[-1]); }
 
   /// A corrected sum, in units of the left row's largest element and the stored token's scale.
   static SINKWELL_INLINE Floats to_floats(Words sum) {
@@ -67,8 +64,8 @@ struct Integers {
   static SINKWELL_INLINE void pack(float* row, Index floats) {
     Largest finder;
     for (Index i = 0; i < floats; i += kLanes) finder.take(abs(load(row + i)));
-    const float largest = finder.value();
-    const Floats factor = splat(factor_to(kLimit, largest, row, floats));
+    const float size = finder.value();
+    const Floats factor = splat(factor_to(kLimit, size, row, floats));
     Words sum{};
     for (Index i = 0; i < floats; i += Index{4} * kLanes) {
       const Shorts low = round_two(row + i, factor, sum);
@@ -81,7 +78,8 @@ struct Integers {
     }
     const std::uint32_t total =
         sum_of_lanes(sum) - static_cast<std::uint32_t>(floats) * as<std::uint32_t>(kRounder);
-    store(row + floats - 2, RowScale{kFlipped ? 0 : -kHalf * total, largest});
+    store(row + floats - 2, kFlipped ? 0 : -kHalf * total);
+    row[floats - 1] = size;
   }
 
  private:

@@ -94,13 +94,13 @@ template <class Arithmetic>
 void fold_rows(const RowInTile* in_tile, Range rows, TileScales scales, float* scores,
                SoftmaxStates states) {
   for (Index row = rows.begin; row < rows.end; ++row) {
-    float* own = scores + row * kPageTokens;
+    float* own = scores + row * kRowFloats;
     states[row].fold<Arithmetic>(make_logits(own, scales.keys, in_tile[row]), scales.values, own);
   }
   // In a loop of its own, so that one row's wait for its largest weight overlaps the next one's.
   if constexpr (is_quantised(Arithmetic::kStorage)) {
     for (Index row = rows.begin; row < rows.end; ++row) {
-      Arithmetic::pack(scores + row * kPageTokens, kPageTokens);
+      Arithmetic::pack(scores + row * kRowFloats, kPageTokens);
     }
   }
 }

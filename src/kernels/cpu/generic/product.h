@@ -10,8 +10,9 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// sums[rows, strips] (+)= left[rows, depth] x right[depth, strips], for up to kMaxRows rows.
 struct Product {
+  /// Rows of `left_floats`, packed, and kRowFloats apart.
   const float* left;
-  Index left_stride;
+  Index left_floats;
   const std::byte* right;
   Index strip_bytes;
   /// What to fetch meanwhile, if anything.
@@ -32,96 +33,102 @@ class RegisterBlock {
   static SINKWELL_INLINE void multiply(const Product& product, Index strip) {
     float* sums = product.sums + strip * kStrip;
     const Index first = strip * product.strip_bytes;
-    if constexpr (std::is_same_v<Lanes, Floats>) {
-      multiply_floats(product, first, sums);
+    const auto [begin, end] = product.depth;
+    const auto group = static_cast<Index>(static_cast<std::size_t>(begin) / kGroup);
+    Cursor at{.left = product.left + group * Arithmetic::kPasses,
+              .right = product.right + first + group * kGroupBytes,
+              .strip_bytes = product.strip_bytes,
+              .lookahead = product.lookahead.after(first)};
+    Sums block;
+    start(block, product, sums);
+    if constexpr (Arithmetic::kStorage == Storage::bf16) {
+      if (begin % 2 != 0) add_group(block, at, Words{} + 0xffff0000U);
+      add_groups(block, at, (end >> 1) - ((begin + 1) >> 1));
+      if (end % 2 != 0) add_group(block, at, Words{} + 0x0000ffffU);
     } else {
-      multiply_integers(product, first, sums);
+      add_groups(block, at, ceil_div(end, kGroup) - group);
     }
+    finish(block, product, sums);
   }
 
  private:
+  using Lanes = typename Arithmetic::Lanes;
+  static constexpr bool kInIntegers = !std::is_same_v<Lanes, Floats>;
   static constexpr int kPerStrip = kStrip / kLanes;
   static constexpr int kVectors = Strips * kPerStrip;
   static constexpr Index kGroup = rows_per_group(Arithmetic::kStorage);
-  static constexpr Index kVectorBytes = kLanes * kGroup * element_bits(Arithmetic::kStorage) / 8;
-  using Lanes = typename Arithmetic::Lanes;
+  static constexpr Index kGroupBytes = kStrip * kGroup * element_bits(Arithmetic::kStorage) / 8;
+  /// The loop is unrolled to read one run's worth of bytes.
+  static constexpr Index kUnrolled = kRunBytes / (Strips * kGroupBytes);
   using Sums = std::array<Lanes, std::size_t{Rows} * kVectors>;
 
-  static SINKWELL_INLINE Index offset(const Product& product, Index i) {
-    return i / kVectors * product.sums_stride + i % kVectors * kLanes;
+  struct Cursor {
+    const float* left;
+    const std::byte* right;
+    Index strip_bytes;
+    Lookahead lookahead;
+  };
+
+  static SINKWELL_INLINE float* sum_of(const Product& product, float* sums, Index i) {
+    return sums + i / kVectors * product.sums_stride + i % kVectors * kLanes;
   }
 
-  static SINKWELL_INLINE Range groups_touched(const Product& product) {
-    return {product.depth.begin / kGroup, ceil_div(product.depth.end, kGroup)};
+  static SINKWELL_INLINE const float* end_of_row(const Product& product, Index i) {
+    return product.left + i / kVectors * kRowFloats + product.left_floats;
   }
 
-  static SINKWELL_INLINE void multiply_floats(const Product& product, Index first, float* sums) {
-    Sums block;
+  static SINKWELL_INLINE void start(Sums& block, const Product& product, float* sums) {
     SINKWELL_UNROLL
     for (int i = 0; i < Rows * kVectors; ++i) {
-      block[i] = product.accumulate ? load(sums + offset(product, i)) : Floats{};
-    }
-    Lookahead lookahead = product.lookahead.after(first);
-    if constexpr (Arithmetic::kStorage == Storage::bf16) {
-      const auto [begin, end] = product.depth;
-      if (begin % 2 != 0) add(block, product, first, begin / 2, Words{} + 0xffff0000U);
-      add_groups(block, product, first, {ceil_div(begin, 2), end / 2}, lookahead);
-      if (end % 2 != 0) add(block, product, first, end / 2, Words{} + 0x0000ffffU);
-    } else {
-      add_groups(block, product, first, groups_touched(product), lookahead);
-    }
-    SINKWELL_UNROLL
-    for (int i = 0; i < Rows * kVectors; ++i) store(sums + offset(product, i), block[i]);
-  }
-
-  static SINKWELL_INLINE RowScale scale_of_row(const Product& product, Index row) {
-    return load<RowScale>(product.left + (row + 1) * product.left_stride - 2);
-  }
-
-  static SINKWELL_INLINE void multiply_integers(const Product& product, Index first, float* sums) {
-    Sums block;
-    SINKWELL_UNROLL
-    for (int i = 0; i < Rows * kVectors; ++i) {
-      block[i] = Words{} + scale_of_row(product, i / kVectors).correction;
-    }
-    Lookahead lookahead = product.lookahead.after(first);
-    const Range groups = groups_touched(product);
-    if constexpr (constexpr Index kRun = Arithmetic::kGroupsPerRun; kRun > 0) {
-      for (Index group = groups.begin; group < groups.end; group += kRun) {
-        Sums run{};
-        add_groups(run, product, first, {group, std::min(group + kRun, groups.end)}, lookahead);
-        SINKWELL_UNROLL
-        for (int i = 0; i < Rows * kVectors; ++i) block[i] += Arithmetic::widen(run[i]);
+      if constexpr (kInIntegers) {
+        block[i] = Arithmetic::correction(end_of_row(product, i));
+      } else {
+        block[i] = product.accumulate ? load(sum_of(product, sums, i)) : Floats{};
       }
-    } else {
-      add_groups(block, product, first, groups, lookahead);
     }
+  }
+
+  static SINKWELL_INLINE void finish(const Sums& block, const Product& product, float* sums) {
     SINKWELL_UNROLL
     for (int i = 0; i < Rows * kVectors; ++i) {
-      float* sum = sums + offset(product, i);
-      store(sum, madd(Arithmetic::to_floats(block[i]),
-                      splat(scale_of_row(product, i / kVectors).largest),
-                      product.accumulate ? load(sum) : Floats{}));
-    }
-  }
-
-  static SINKWELL_INLINE void add_groups(Sums& block, const Product& product, Index first,
-                                         Range groups, Lookahead& lookahead) {
-    if (!lookahead.is_on()) {
-      for (Index group = groups.begin; group < groups.end; ++group) {
-        add(block, product, first, group, ~Words{});
+      float* sum = sum_of(product, sums, i);
+      if constexpr (kInIntegers) {
+        const Floats largest = Arithmetic::largest(end_of_row(product, i));
+        const Floats own = Arithmetic::to_floats(block[i]);
+        store(sum, product.accumulate ? madd(own, largest, load(sum)) : own * largest);
+      } else {
+        store(sum, block[i]);
       }
-      return;
-    }
-    for (Index group = groups.begin; group < groups.end; ++group) {
-      lookahead.fetch<kVectors * kVectorBytes>();
-      add(block, product, first, group, ~Words{});
     }
   }
 
-  static SINKWELL_INLINE void add(Sums& block, const Product& product, Index first, Index group,
-                                  Words keep) {
-    const Index at = first + group * kPerStrip * kVectorBytes;
+  static SINKWELL_INLINE void add_groups(Sums& block, Cursor& at, Index count) {
+    for (; count >= kUnrolled; count -= kUnrolled) {
+      at.lookahead.fetch();
+      add_run<kUnrolled>(block, at);
+    }
+    if constexpr (kUnrolled > 1) {
+      for (; count > 0; --count) add_run<1>(block, at);
+    }
+  }
+
+  template <Index Groups>
+  static SINKWELL_INLINE void add_run(Sums& block, Cursor& at) {
+    if constexpr (requires { Arithmetic::widen(Lanes{}); }) {
+      Sums run;
+      SINKWELL_UNROLL
+      for (Lanes& sum : run) sum = Lanes{};
+      SINKWELL_UNROLL
+      for (Index group = 0; group < Groups; ++group) add_group(run, at, ~Words{});
+      SINKWELL_UNROLL
+      for (int i = 0; i < Rows * kVectors; ++i) block[i] += Arithmetic::widen(run[i]);
+    } else {
+      SINKWELL_UNROLL
+      for (Index group = 0; group < Groups; ++group) add_group(block, at, ~Words{});
+    }
+  }
+
+  static SINKWELL_INLINE void add_group(Sums& block, Cursor& at, Words keep) {
     SINKWELL_UNROLL
     for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
       // The shorter side of the block stays in registers while the longer one streams past it.
@@ -129,15 +136,16 @@ class RegisterBlock {
       for (int i = 0; i < Rows * kVectors; ++i) {
         const int row = Rows >= kVectors ? i / kVectors : i % Rows;
         const int vector = Rows >= kVectors ? i % kVectors : i / Rows;
-        const std::byte* right = product.right + at + vector / kPerStrip * product.strip_bytes +
-                                 vector % kPerStrip * kVectorBytes;
+        const std::byte* right = at.right + vector / kPerStrip * at.strip_bytes +
+                                 vector % kPerStrip * (kGroupBytes / kPerStrip);
         Lanes& sum = block[row * kVectors + vector];
-        sum = Arithmetic::multiply_add(
-            Arithmetic::left(product.left + row * product.left_stride, group, pass),
-            Arithmetic::right(right, pass, keep), sum);
-        if constexpr (is_quantised(Arithmetic::kStorage)) settle(sum);
+        sum = Arithmetic::multiply_add(spread<Lanes>(at.left + row * kRowFloats + pass),
+                                       Arithmetic::right(right, pass, keep), sum);
+        settle(sum);
       }
     }
+    at.left += Arithmetic::kPasses;
+    at.right += kGroupBytes;
   }
 };
 

@@ -71,17 +71,24 @@ inline float best_share(const float* row, Index count, float factor, float half)
 /// Turns `count` floats, in place, into words with one code each, and returns their scale.
 template <Storage S>
 float quantise(float* row, Index count) {
-  // Integers run from -kHalf to kHalf - 1, and take in whatever is within half a step of those.
   constexpr float kHalf = 1U << (element_bits(S) - 1);
-  constexpr float kPerPositive = S == Storage::fp8 ? 256 / kLargestE4m3 : kHalf / (kHalf - 0.5F);
-  constexpr float kPerNegative = S == Storage::fp8 ? kPerPositive : kHalf / (kHalf + 0.5F);
-  Largest largest;
+  Largest positive;
+  Largest negative;
   for (Index i = 0; i < count; i += kLanes) {
     const Floats x = load(row + i);
-    largest.take(abs(x) * (x < 0 ? splat(kPerNegative) : splat(kPerPositive)));
+    positive.take(x < 0 ? Floats{} : abs(x));
+    negative.take(x < 0 ? -x : Floats{});
   }
-  const float full = largest.value();
-  const float factor = factor_to(S == Storage::fp8 ? 256 : kHalf, full, row, count);
+  // Integers run from -kHalf to kHalf - 1, and take in whatever is within half a step of those. The
+  // scale's sign turns the token's longer side to theirs. Otherwise errors would lean one way, and
+  // not average out over a long context.
+  float longer = negative.value();
+  float shorter = positive.value();
+  const float sign = shorter <= longer ? 1 : -1;
+  if (sign < 0) std::swap(longer, shorter);
+  const float full = S == Storage::fp8 ? longer * (256 / kLargestE4m3)
+                         : std::max(longer * (kHalf / (kHalf + 0.5F)), shorter * (kHalf / (kHalf - 0.5F)));
+  const float factor = sign * factor_to(S == Storage::fp8 ? 256 : kHalf, full, row, count);
   const float share = S == Storage::int4 ? best_share(row, count, factor, kHalf) : 1;
   for (Index i = 0; i < count; i += kLanes) {
     const Floats x = load(row + i) * (factor / share);
@@ -92,7 +99,7 @@ float quantise(float* row, Index count) {
       store(row + i, as<Words>(round_within(x, kHalf) + kHalf) & mask_of_row(S, 0));
     }
   }
-  return full < kInfinity ? full * share : kNotANumber;
+  return full < kInfinity ? sign * full * share : kNotANumber;
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -62,13 +62,13 @@ class TileAttention {
          rows = next_group(rows.end, all.end)) {
       const Range slots = slots_of_any(rows);
       if (slots.empty()) continue;
-      for_keys_.multiply({.left = scratch_.queries + rows.begin * floats,
-                          .left_stride = floats,
+      for_keys_.multiply({.left = scratch_.queries + rows.begin * kRowFloats,
+                          .left_floats = floats,
                           .right = tile.keys,
                           .strip_bytes = panel.strip_bytes(),
                           .lookahead = rows.end == all.end ? tile.with_keys : Lookahead(),
-                          .sums = scratch_.scores + rows.begin * kPageTokens,
-                          .sums_stride = kPageTokens,
+                          .sums = scratch_.scores + rows.begin * kRowFloats,
+                          .sums_stride = kRowFloats,
                           .depth = {0, panel.rows()},
                           .strips = {slots.begin / kStrip, ceil_div(slots.end, kStrip)},
                           .accumulate = false},
@@ -81,7 +81,7 @@ class TileAttention {
   void accumulate(const Tile& tile, Range all, SoftmaxStates states) const {
     const auto add = [&](Range rows, Range slots) {
       if (slots.empty()) return;
-      Product product = times_values(tile, scratch_.scores + rows.begin * kPageTokens, slots,
+      Product product = times_values(tile, scratch_.scores + rows.begin * kRowFloats, slots,
                                      states[rows.begin].values());
       product.lookahead = rows.end == all.end ? tile.with_values : Lookahead();
       product.accumulate = true;
@@ -108,7 +108,7 @@ class TileAttention {
                                      float* sums) const {
     const Panel& panel = problem_.format.values;
     return {.left = weights,
-            .left_stride = kPageTokens,
+            .left_floats = kPageTokens,
             .right = tile.values,
             .strip_bytes = panel.strip_bytes(),
             .lookahead = {},

@@ -49,8 +49,8 @@ SINKWELL_INLINE void store(void* address, Value value) {
   std::memcpy(address, &value, sizeof value);
 }
 
-/// Has `value` in a register at this point. Integer sums may be reordered, and GCC otherwise does
-/// all of a block's products before any of its additions, and runs out of registers.
+/// Has `value` in a register at this point. GCC otherwise reorders an unrolled product until it
+/// runs out of registers.
 template <class Vector>
 SINKWELL_INLINE void settle([[maybe_unused]] Vector& value) {
 #if defined(__x86_64__) && !defined(__clang__)
@@ -60,6 +60,12 @@ SINKWELL_INLINE void settle([[maybe_unused]] Vector& value) {
 
 /// Subtracting zero, unlike adding it, changes no value, so it compiles to a plain broadcast.
 SINKWELL_INLINE Floats splat(float value) { return value - Floats{}; }
+
+/// The bits of one word in every lane.
+template <class Vector>
+SINKWELL_INLINE Vector spread(const float* word) {
+  return as<Vector>(Words{} + load<std::uint32_t>(word));
+}
 
 /// first, first + 1, ...
 SINKWELL_INLINE Floats count_from(float first) {

@@ -6,7 +6,6 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = false;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
     return as<Words>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(b), as<__m512i>(a)));

@@ -13,7 +13,6 @@ namespace sinkwell::cpu::avxvnni {
 struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = false;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
     return as<Words>(_mm256_dpbusd_avx_epi32(as<__m256i>(sum), as<__m256i>(b), as<__m256i>(a)));

@@ -8,7 +8,6 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 struct ShortDot {
   using Left = std::int16_t;
   static constexpr bool kSignedRight = false;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) { return sum + madd_shorts(a, b); }
 };
@@ -17,7 +16,6 @@ struct ShortDot {
 struct NibbleDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = false;
-  static constexpr Index kAddsPerRun = 8;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
     return as<Words>(as<Shorts>(sum) + madd_bytes(b, a));

@@ -11,7 +11,6 @@ namespace sinkwell::cpu::neon {
 struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = true;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
     const auto left = as<int8x16_t>(a);

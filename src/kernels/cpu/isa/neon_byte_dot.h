@@ -6,7 +6,6 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = true;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
     return as<Words>(vdotq_s32(as<int32x4_t>(sum), as<int8x16_t>(b), as<int8x16_t>(a)));

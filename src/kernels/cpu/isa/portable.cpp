@@ -52,7 +52,6 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
 struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = true;
-  static constexpr Index kAddsPerRun = 0;
 
   static SINKWELL_INLINE SignedShorts high_bytes(Words x) { return as<SignedShorts>(x) >> 8; }
   static SINKWELL_INLINE SignedShorts low_bytes(Words x) { return high_bytes(x << 8U); }
