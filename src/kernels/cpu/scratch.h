@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "kernels/cpu/problem.h"
@@ -29,7 +30,7 @@ struct Scratch {
     const PageFormat& format = problem.format;
     const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
     tile = take<std::byte>(format.keys.bytes() + format.values.bytes());
-    runs = take<const std::byte*>(runs_in(format.keys) + runs_in(format.values) + 1);
+    runs = take<const std::byte*>(2 * std::max(runs_in(format.keys), runs_in(format.values)));
     queries = take<float>(kBlockRows * kRowFloats);
     scores = memory == nullptr ? nullptr : queries + kMaxHeadDim;
     segment = take<float>(kBlockRows * state_floats(problem));

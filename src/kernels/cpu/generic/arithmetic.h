@@ -33,7 +33,7 @@ struct Widened {
   }
 
   static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-    return madd(a, b, sum);
+    return add_product(sum, a, b);
   }
 
   static SINKWELL_INLINE void pack(float* /*row*/, Index /*floats*/) {}

@@ -55,13 +55,14 @@ class BlockAttention {
     const Range pages = grid_.cells_of(keys);
     const Range all = block_.tokens(problem_);
     for (Index page = pages.begin; page < pages.end; ++page) {
+      const Range positions = grid_.positions_of(page);
       for (Index kv_head = block_.kv_heads.begin; kv_head < block_.kv_heads.end; ++kv_head) {
         for (Range tokens = reader.sharing(page, all); !tokens.empty();
              tokens = reader.sharing(page, {tokens.end, all.end})) {
-          const Range rows = look_at(page, kv_head, tokens);
+          const Range rows = look_at(positions, kv_head, tokens);
           if (rows.empty()) continue;
-          const Range slots = tiles_.slots_of_any(rows);
-          tiles_.attend(reader.read(page, kv_head, tokens.end - 1, slots, last_page), rows, states);
+          tiles_.attend(reader.read({page, kv_head, tokens.end - 1, tiles_.slots_of_any(rows), tiles_.fetches(rows), last_page}),
+                        positions.begin, rows, states);
         }
       }
     }
@@ -98,8 +99,7 @@ class BlockAttention {
     Index kv_head;
     Index head;
     Index position;
-    /// Towards the keys that the block faces: where the query stands, and which of them it sees.
-    Index apparent_position;
+    /// Which it sees of the keys that the block faces.
     Range keys;
   };
 
@@ -113,13 +113,14 @@ class BlockAttention {
     const float* slopes = entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
                                                                     : problem_.alibi_slopes;
     const Channels channels = problem_.format.key_channels;
+    seen_by_all_ = {0, entry_ != nullptr && entry_->mask ? 0 : kMaxLength};
     Rotator rotator(problem_.layer.rotation);
     for (Index row = 0; row < count_; ++row) {
       Row& own = rows_[row];
       own.keys = rule_.keys_around(own.position, key);
+      seen_by_all_ = intersect(seen_by_all_, own.keys);
       const Index apparent = rule_.apparent_position(own.position, key);
-      if (facing_ != Facing::nothing && apparent == own.apparent_position) continue;
-      own.apparent_position = apparent;
+      if (facing_ != Facing::nothing && apparent == tiles_.row(row).position) continue;
       float* query = scratch_.queries + row * kRowFloats;
       const double scale =
           problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
@@ -128,7 +129,8 @@ class BlockAttention {
       mix(query, channels);
       for_keys_.pack(query, floats);
       tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
-                         .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head])};
+                         .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head]),
+  .position = apparent, .slots = {}, .biases = nullptr, .holes = 0};
     }
     facing_ = wanted;
   }
@@ -151,16 +153,17 @@ class BlockAttention {
   }
 
   /// Tells one head's rows of `tokens` what they see of a page, and returns those that see any.
-  Range look_at(Index page, Index kv_head, Range tokens) {
-    const Range positions = grid_.positions_of(page);
+  Range look_at(Range positions, Index kv_head, Range tokens) {
     const Index first = (kv_head - block_.kv_heads.begin) * block_.rows.size();
     const Range rows =
         intersect({tokens.begin * problem_.group, tokens.end * problem_.group}, block_.rows)
             .shifted(first - block_.rows.begin);
+    if (intersect(seen_by_all_, positions).size() == kPageTokens) {
+      tiles_.let_all_see_all(count_);
+      return rows;
+    }
     for (Index row = rows.begin; row < rows.end; ++row) {
-      RowInTile& own = tiles_.row(row);
-      own.slots = intersect(rows_[row].keys, positions).shifted(-positions.begin);
-      own.distance = rows_[row].apparent_position - positions.begin;
+      tiles_.row(row).slots = intersect(rows_[row].keys, positions).shifted(-positions.begin);
     }
     if (entry_ != nullptr && entry_->mask) apply_mask(*entry_->mask, positions.begin, rows);
     Range seeing = rows;
@@ -191,6 +194,7 @@ class BlockAttention {
   Index count_;
   SoftmaxStates total_;
   Facing facing_ = Facing::nothing;
+  Range seen_by_all_;
   std::array<Row, kBlockRows> rows_;
 };
 

@@ -21,27 +21,30 @@ class BorrowedReader {
   /// All tokens find the same keys in a page.
   [[nodiscard]] static Range sharing(Index /*page*/, Range tokens) { return tokens; }
 
-  /// `slots` of a page of the grid. Prefetching goes no further than `last_page`.
-  Tile read(Index page, Index kv_head, Index /*token*/, Range slots, Index last_page) {
+  Tile read(const TileRequest& request) {
+    const auto [page, kv_head, token, slots, fetches, last_page] = request;
     if (here_->page != page) {
       std::swap(here_, next_);
       if (here_->page != page) locate(page, *here_);
       locate(std::min(visible_.after(page, 1), last_page), *next_);
     }
+    // Keys and values take turns in the list, since two far-apart places are read faster than one.
+    const Index pairs = std::max(Scratch::runs_in(format_.keys), Scratch::runs_in(format_.values));
+    list_runs(args_.key_pages, next_->keys, kv_head, scratch_.runs, pairs);
+    list_runs(args_.value_pages, next_->values, kv_head, scratch_.runs + 1, pairs);
+    // Packing takes about half as long as the products of a few rows.
+    const Index fetches_per_strip = ceil_div(pairs * kStrip, 2 * kPageTokens);
+    Lookahead lookahead(scratch_.runs, 2 * pairs, fetches + 2 * kPageTokens / kStrip * fetches_per_strip);
+
     std::byte* keys = scratch_.tile;
     std::byte* values = keys + format_.keys.bytes();
-    const Range strips{round_down(slots.begin, kStrip), slots.end};
-    for (Index slot = strips.begin; slot < strips.end; slot += kStrip)
+    for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
+      for (Index i = 0; i < fetches_per_strip; ++i) lookahead.fetch();
       pack_keys(kv_head, slot, keys);
-    for (Index slot = strips.begin; slot < strips.end; slot += kStrip) {
+      for (Index i = 0; i < fetches_per_strip; ++i) lookahead.fetch();
       pack_values(kv_head, slot, values);
     }
-
-    const Index key_runs = Scratch::runs_in(format_.keys);
-    list_runs(args_.key_pages, next_->keys, kv_head, {scratch_.runs, std::size_t(key_runs)});
-    list_runs(args_.value_pages, next_->values, kv_head,
-              {scratch_.runs + key_runs, std::size_t(Scratch::runs_in(format_.values))});
-    return {keys, values, {}, Lookahead(scratch_.runs), Lookahead(scratch_.runs + key_runs)};
+    return {keys, values, {}, lookahead};
   }
 
  private:
@@ -124,23 +127,25 @@ class BorrowedReader {
 
   /// Lists this head's share of the block's next page. Where a token's heads lie side by side, a
   /// share is some of the tokens with all their heads, so that memory is read in its own order.
+  /// It takes every other place of `runs`, `count` in all.
   void list_runs(const borrowed::ConstPages& pages, const Offsets& offsets, Index kv_head,
-                 std::span<const std::byte*> runs) const {
+                 const std::byte** runs, Index count) const {
     const bool side_by_side = pages.strides[2] == pages.shape[3];
     const Index shares = side_by_side ? heads_.size() : 1;
     const Index share = side_by_side ? kv_head - heads_.begin : 0;
     const Index size = element_bytes(pages.dtype);
     const Index bytes = shares * pages.shape[3] * size;
     const std::byte* first = row_at(pages, (kv_head - share) * pages.strides[2]).first;
-    auto run = runs.begin();
     const Index total = kPageTokens * bytes / shares;
     Index slot = share * total / bytes;
     Index at = share * total % bytes;
-    for (Index listed = 0; listed < total && run != runs.end(); listed += kRunBytes) {
-      *run++ = first + offsets[slot] * size + at;
-      for (at += kRunBytes; at >= bytes; at -= bytes) ++slot;
+    const Index needed = std::min(count, ceil_div(total, kRunBytes));
+    for (Index i = 0; i < needed;) {
+      const std::byte* token = first + offsets[slot] * size;
+      for (; at < bytes && i < needed; at += kRunBytes) runs[2 * i++] = token + at;
+      for (; at >= bytes; at -= bytes) ++slot;
     }
-    std::fill(run, runs.end(), scratch_.tile);
+    for (Index i = needed; i < count; ++i) runs[2 * i] = runs[0];
   }
 
   const PageFormat& format_;

@@ -5,46 +5,83 @@
 // Elementary functions, lane by lane. The polynomials interpolate at Chebyshev nodes.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-template <class... Higher>
-SINKWELL_INLINE Floats polynomial(Floats x, float constant, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) {
-    return splat(constant);
+/// At several vectors, a step at a time, so that their chains of latencies run side by side.
+template <std::size_t N, class... Higher>
+SINKWELL_INLINE std::array<Floats, N> polynomial(const std::array<Floats, N>& x, float constant,
+                                                 Higher... higher) {
+  std::array<Floats, N> sums;
+  if constexpr (sizeof...(higher) > 0) sums = polynomial(x, higher...);
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < N; ++i) {
+    if constexpr (sizeof...(higher) == 0) {
+sums[i] = splat(constant);} else {sums[i] = madd(sums[i], x[i], splat(constant));}
+  }
+  return sums;
+}
+
+template <class... Coefficients>
+SINKWELL_INLINE Floats polynomial(Floats x, Coefficients... coefficients) {
+  return polynomial(std::array<Floats, 1>{x}, coefficients...)[0];
+}
+
+/// A relative error of 3e-8, or of 2e-4, which is far below that of any quantised value.
+enum class Precision : std::uint8_t { full, rough };
+
+/// (2^x - 1) / x, for x from -0.5 to 0.5.
+template <Precision P, class Vectors>
+SINKWELL_INLINE Vectors exp2_slope(const Vectors& x) {
+  if constexpr (P == Precision::rough) {
+    return polynomial(x, std::numbers::ln2_v<float>, 0.24203533F, 0.0557551059F);
   } else {
-    return madd(polynomial(x, higher...), x, splat(constant));
+    return polynomial(x, std::numbers::ln2_v<float>, 0.240226507F, 0.0555035695F, 0.00961808302F,
+                      0.00133908633F, 0.000154531634F);
   }
 }
 
-/// 2^x as power * (1 + fraction * slope), for x from -126 to 127. Relative error of slope: 3e-8.
+/// 2^x as power * 2^fraction, for x from -126 to 127.
 struct Exp2Parts {
   Floats power;
   Floats fraction;
-  Floats slope;
 };
 
 SINKWELL_INLINE Exp2Parts exp2_parts(Floats x) {
   // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits with the exponent's bias.
   constexpr float kShift = 0x1.8p23F + 127;
   const Floats shifted = x + kShift;
-  const Floats fraction = x - (shifted - kShift);
-  return {as<Floats>(as<Words>(shifted) << 23U), fraction,
-          polynomial(fraction, std::numbers::ln2_v<float>, 0.240226507F, 0.0555035695F,
-                     0.00961808302F, 0.00133908633F, 0.000154531634F)};
+  return {as<Floats>(as<Words>(shifted) << 23U), x - (shifted - kShift)};
 }
 
 /// Anything smaller is exactly 0, which keeps denormals, slow on some processors, out of the sums.
 constexpr float kSmallestExponent = -100;
 
-/// 2^x for x up to 127, within 2 units in the last place. 2^0 is exactly 1, and NaN stays NaN.
+/// 2^x for x up to 127, in place. 2^0 is exactly 1, and NaN stays NaN.
+template <Precision P, std::size_t N>
+SINKWELL_INLINE void exp2_each(std::array<Floats, N>& x) {
+  std::array<Floats, N> fractions;
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < N; ++i) {
+    const auto [power, fraction] = exp2_parts(max(splat(kSmallestExponent), x[i]));
+    x[i] = x[i] < kSmallestExponent ? Floats{} : power;
+    fractions[i] = fraction;
+  }
+  const std::array<Floats, N> slopes = exp2_slope<P>(fractions);
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < N; ++i) x[i] *= madd(fractions[i], slopes[i], splat(1));
+}
+
+/// Within 2 units in the last place.
 SINKWELL_INLINE Floats exp2(Floats x) {
-  const auto [power, fraction, slope] = exp2_parts(x);
-  return x < kSmallestExponent ? Floats{} : madd(fraction, slope, splat(1)) * power;
+  std::array<Floats, 1> one{x};
+  exp2_each<Precision::full>(one);
+  return one[0];
 }
 
 /// Relative error under 4e-7, near zero too: a softcap multiplies the result.
 SINKWELL_INLINE Floats tanh(Floats x) {
   const Words sign = as<Words>(x) & 0x80000000U;
   const Floats exponent = as<Floats>(as<Words>(x) ^ sign) * (-2 * std::numbers::log2e_v<float>);
-  const auto [power, fraction, slope] = exp2_parts(max(splat(kSmallestExponent), exponent));
+  const auto [power, fraction] = exp2_parts(max(splat(kSmallestExponent), exponent));
+  const Floats slope = exp2_slope<Precision::full>(fraction);
   const Floats below_one = madd(fraction * slope, -power, 1.0F - power);  // 1 - exp(-2|x|)
   return as<Floats>(as<Words>(below_one / (2.0F - below_one)) ^ sign);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/generic/lookahead.h"
 #include "kernels/cpu/generic/softmax.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -26,20 +27,20 @@ constexpr SlotSet slot_set(Range slots) {
 
 /// What turns one row's dot products with one tile into logits.
 struct RowInTile {
-  Scaling scaling = {};
+  Scaling scaling;
   /// In base 2; 0 without ALiBi.
-  float slope = 0;
-  /// From the row's query back to the tile's first slot.
-  Index distance = 0;
+  float slope;
+  /// Where the query stands, as seen from the tile.
+  Index position;
   /// The slots that the row sees, but for `holes`.
-  Range slots = {};
+  Range slots;
   /// Under a caller's mask: what it adds to each logit, and the slots among `slots` that it hides.
-  const float* biases = nullptr;
-  SlotSet holes = 0;
+  const float* biases;
+  SlotSet holes;
 };
 
 /// Scale, softcap, ALiBi, and last the masks, which replace whatever a hidden slot produced.
-SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales,
+SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales, Index first_key,
                                        const RowInTile& row) {
   const Scaling scaling = row.scaling;
   constexpr Index kVectors = kPageTokens / kLanes;
@@ -59,7 +60,7 @@ SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_sca
   if (row.slope != 0) {
     SINKWELL_UNROLL
     for (Index i = 0; i < kVectors; ++i) {
-      const Floats behind = count_from(static_cast<float>(i * kLanes - row.distance));
+      const Floats behind = count_from(static_cast<float>(first_key + i * kLanes - row.position));
       logits[i] = madd(abs(behind), splat(-row.slope), logits[i]);
     }
   }
@@ -89,20 +90,43 @@ struct TileScales {
   const float* values;
 };
 
-/// Turns consecutive rows of scores into weights, in place, and updates their states.
+/// Some rows' scores for one tile.
+struct Fold {
+  const RowInTile* in_tile;
+  Range rows;
+  /// The position of the tile's first slot.
+  Index first_key;
+  TileScales scales;
+  float* scores;
+  SoftmaxStates states;
+};
+
+constexpr Index kFetchesPerRow = 2;
+
+/// Turns the scores into weights, in place, and updates the rows' states.
 template <class Arithmetic>
-void fold_rows(const RowInTile* in_tile, Range rows, TileScales scales, float* scores,
-               SoftmaxStates states) {
+void fold_rows(const Fold& given, Lookahead& lookahead) {
+  const auto [in_tile, rows, first_key, scales, scores, states] = given;
+  Lookahead own = lookahead;
+  // Each stage has a loop of its own, so that one row's chain of latencies overlaps the next one's.
   for (Index row = rows.begin; row < rows.end; ++row) {
-    float* own = scores + row * kRowFloats;
-    states[row].fold<Arithmetic>(make_logits(own, scales.keys, in_tile[row]), scales.values, own);
+    float* first = scores + row * kRowFloats;
+    own.fetch();
+    const TileLogits logits = make_logits(first, scales.keys, first_key, in_tile[row]);
+    states[row].make_room_for(logits);
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < logits.size(); ++i) store(first + i * kLanes, logits[i]);
   }
-  // In a loop of its own, so that one row's wait for its largest weight overlaps the next one's.
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    own.fetch();
+    states[row].template fold<Arithmetic>(scores + row * kRowFloats, scales.values);
+  }
   if constexpr (is_quantised(Arithmetic::kStorage)) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       Arithmetic::pack(scores + row * kRowFloats, kPageTokens);
     }
   }
+  lookahead = own;
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

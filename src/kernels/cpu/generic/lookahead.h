@@ -2,23 +2,22 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Fetches a line of later tiles for each line that a product reads. A reader lists what to fetch:
-/// one address for each kRunBytes of the present tile.
+/// Fetches later tiles while one is worked on. A reader lists what to fetch, in runs of kRunBytes,
+/// and every loop calls `fetch` about as often for its time. So memory is never idle, and is never
+/// asked for more than it can give.
 class Lookahead {
  public:
-  Lookahead() = default;
-  explicit Lookahead(const std::byte* const* runs) : runs_(runs) {}
+  /// Spreads `count` runs over at most `calls` calls. A run may be fetched more than once.
+  Lookahead(const std::byte* const* runs, Index count, Index calls)
+      : runs_(runs), step_(std::min<std::size_t>(kOne, count * kOne / calls)) {}
 
-  /// Where it stands once `bytes` more of the present tile have been read.
-  [[nodiscard]] SINKWELL_INLINE Lookahead after(Index bytes) const {
-    return Lookahead(runs_ == nullptr ? nullptr : runs_ + static_cast<std::size_t>(bytes) / kRunBytes);
-  }
+  /// One that fetches nothing new.
+  [[nodiscard]] Lookahead paused() const { return {runs_, 0, 1}; }
 
-  /// Fetches the next run.
   SINKWELL_INLINE void fetch() {
     constexpr int kIntoSecondLevel = 2;
-    if (runs_ == nullptr) return;
-    const std::byte* run = *runs_++;
+    const std::byte* run = runs_[at_ / kOne];
+    at_ += step_;
     SINKWELL_UNROLL
     for (Index byte = 0; byte < kRunBytes; byte += kCacheLine) {
       __builtin_prefetch(run + byte, 0, kIntoSecondLevel);
@@ -26,7 +25,12 @@ class Lookahead {
   }
 
  private:
-  const std::byte* const* runs_ = nullptr;
+  /// Places in the list are in fixed point.
+  static constexpr std::size_t kOne = 1U << 16U;
+
+  const std::byte* const* runs_;
+  std::size_t step_;
+  std::size_t at_ = 0;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -27,11 +27,10 @@ class PageReader {
     return {tokens.begin, end};
   }
 
-  /// `slots` of a page as `token` sees them. Prefetching goes no further than `last_page`.
-  Tile read(Index page, Index kv_head, Index token, Range slots, Index last_page) {
+  Tile read(const TileRequest& request) {
+    const auto [page, kv_head, token, slots, fetches, last_page] = request;
     const PageFormat& format = problem_.format;
-    list_runs(page, kv_head, last_page);
-    const Lookahead lookahead(runs_);
+    const Lookahead lookahead(runs_, list_runs(page, kv_head, last_page), fetches);
     const std::byte* keys =
         has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
     const float* key_scales = format.keys.scales(keys);
@@ -40,12 +39,11 @@ class PageReader {
       return {keys,
               values,
               {key_scales, format.values.scales(values)},
-              lookahead,
-              lookahead.after(format.keys.bytes())};
+              lookahead};
     }
     std::byte* values = scratch_ + format.keys.bytes();
     packer_for(format.keys).values_from_keys(format, keys, slots, values);
-    return {keys, values, {key_scales, key_scales}, lookahead, {}};
+    return {keys, values, {key_scales, key_scales}, lookahead};
   }
 
  private:
@@ -54,8 +52,9 @@ class PageReader {
   }
 
   /// A core reads memory faster from two far-apart places than from one. So the runs alternate
-  /// between the second half of the next tile and the first half of the tile after that.
-  void list_runs(Index page, Index kv_head, Index last_page) const {
+  /// between the second half of the next tile and the first half of the tile after that. Returns
+  /// how many there are.
+  [[nodiscard]] Index list_runs(Index page, Index kv_head, Index last_page) const {
     const auto next_tile = [&] {
       if (++kv_head == heads_.end) {
         kv_head = heads_.begin;
@@ -71,6 +70,7 @@ class PageReader {
       runs[2 * i] = one + i * kRunBytes;
       runs[2 * i + 1] = other + i * kRunBytes;
     }
+    return 2 * pairs;
   }
 
   [[nodiscard]] bool has_nodes(Index page) const {

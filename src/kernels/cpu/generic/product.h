@@ -15,8 +15,6 @@ struct Product {
   Index left_floats;
   const std::byte* right;
   Index strip_bytes;
-  /// What to fetch meanwhile, if anything.
-  Lookahead lookahead;
   float* sums;
   Index sums_stride;
   /// Panel rows outside this range have no effect, whatever they hold. Quantised codes are always
@@ -30,7 +28,7 @@ struct Product {
 template <class Arithmetic, int Rows, int Strips>
 class RegisterBlock {
  public:
-  static SINKWELL_INLINE void multiply(const Product& product, Index strip) {
+  static SINKWELL_INLINE void multiply(const Product& product, Index strip, Lookahead& lookahead) {
     float* sums = product.sums + strip * kStrip;
     const Index first = strip * product.strip_bytes;
     const auto [begin, end] = product.depth;
@@ -38,7 +36,7 @@ class RegisterBlock {
     Cursor at{.left = product.left + group * Arithmetic::kPasses,
               .right = product.right + first + group * kGroupBytes,
               .strip_bytes = product.strip_bytes,
-              .lookahead = product.lookahead.after(first)};
+              .lookahead = lookahead};
     Sums block;
     start(block, product, sums);
     if constexpr (Arithmetic::kStorage == Storage::bf16) {
@@ -66,7 +64,7 @@ class RegisterBlock {
     const float* left;
     const std::byte* right;
     Index strip_bytes;
-    Lookahead lookahead;
+    Lookahead& lookahead;
   };
 
   static SINKWELL_INLINE float* sum_of(const Product& product, float* sums, Index i) {
@@ -141,7 +139,6 @@ class RegisterBlock {
         Lanes& sum = block[row * kVectors + vector];
         sum = Arithmetic::multiply_add(spread<Lanes>(at.left + row * kRowFloats + pass),
                                        Arithmetic::right(right, pass, keep), sum);
-        settle(sum);
       }
     }
     at.left += Arithmetic::kPasses;
@@ -151,24 +148,28 @@ class RegisterBlock {
 
 /// As many strips at a time as there are registers for, and what remains in halves of that.
 template <class Arithmetic, int Rows, int Strips = 4>
-void multiply_strips(const Product& given, Index strip) {
-  const Product product = given;  // A copy, which stores to the sums cannot be taken to change.
+void multiply_strips(const Product& given, Index strip, Lookahead& lookahead) {
   if constexpr (kStrip / kLanes * Strips * Rows <= kAccumulators) {
+    // Copies, which stores to the sums cannot be taken to change.
+    const Product product = given;
+    Lookahead own = lookahead;
     for (; strip + Strips <= product.strips.end; strip += Strips) {
-      RegisterBlock<Arithmetic, Rows, Strips>::multiply(product, strip);
+      RegisterBlock<Arithmetic, Rows, Strips>::multiply(product, strip, own);
     }
+    lookahead = own;
   }
   if constexpr (Strips > 1) {
-    if (strip < product.strips.end) multiply_strips<Arithmetic, Rows, Strips / 2>(given, strip);
+    if (strip < given.strips.end) multiply_strips<Arithmetic, Rows, Strips / 2>(given, strip, lookahead);
   }
 }
 
+/// Calls `fetch` once for each kRunBytes of the panel.
 template <class Arithmetic, int Rows = kMaxRows>
-void multiply(const Product& product, Index rows) {
+void multiply(const Product& product, Index rows, Lookahead& lookahead) {
   if (rows == Rows) {
-    multiply_strips<Arithmetic, Rows>(product, product.strips.begin);
+    multiply_strips<Arithmetic, Rows>(product, product.strips.begin, lookahead);
   } else if constexpr (Rows > 1) {
-    multiply<Arithmetic, Rows - 1>(product, rows);
+    multiply<Arithmetic, Rows - 1>(product, rows, lookahead);
   }
 }
 

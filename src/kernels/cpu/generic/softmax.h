@@ -31,31 +31,42 @@ class SoftmaxState {
     store(reference(), splat(logit));
   }
 
-  /// Takes in a tile's logits, and writes their weights for the product with its values.
-  /// Quantised values have `scales`, which go into the weights.
-  template <class Arithmetic>
-  SINKWELL_INLINE void fold(const TileLogits& logits, const float* scales, float* weights) const {
-    // The reference lags the maximum by up to a factor of 2^8, so that rescaling is rare.
+  /// Comes before `fold`. The reference lags the maximum by up to a factor of 2^8, so that
+  /// rescaling is rare.
+  SINKWELL_INLINE void make_room_for(const TileLogits& logits) const {
     constexpr float kSlack = 8;
     Floats largest = logits[0];
     SINKWELL_UNROLL
     for (std::size_t i = 1; i < logits.size(); ++i) largest = max(logits[i], largest);
     if (any_greater(largest, load(reference()) + kSlack)) raise_reference(largest);
+  }
 
+  /// Takes in a tile's logits, and replaces them with the weights for the product with its values.
+  /// Quantised values have `scales`, which go into the weights.
+  template <class Arithmetic>
+  SINKWELL_INLINE void fold(float* row, const float* scales) const {
+    constexpr bool kQuantised = is_quantised(Arithmetic::kStorage);
     const Floats base = load(reference());
     Floats sums = load(weight_sums());
     SINKWELL_UNROLL
-    for (Index i = 0; i < kPageTokens / kLanes; i += 2) {
-      const Floats low = exp2(logits[i] - base);
-      const Floats high = exp2(logits[i + 1] - base);
-      const Index at = i * kLanes;
-      if constexpr (is_quantised(Arithmetic::kStorage)) {
-        // The scale of a hidden slot may be anything.
-        store(weights + at, low == 0 ? low : low * load(scales + at));
-        store(weights + at + kLanes, high == 0 ? high : high * load(scales + at + kLanes));
-        sums += low + high;
-      } else {
-        sums = Arithmetic::put_weights(weights, at, low, high, sums);
+    for (Index first = 0; first < kPageTokens; first += Index{4} * kLanes) {
+      std::array<Floats, 4> weights;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 4; ++i) weights[i] = load(row + first + i * kLanes) - base;
+      exp2_each<kQuantised ? Precision::rough : Precision::full>(weights);
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 4; i += 2) {
+        const Floats low = weights[i];
+        const Floats high = weights[i + 1];
+        const Index at = first + i * kLanes;
+        if constexpr (kQuantised) {
+          // The scale of a hidden slot may be anything.
+          store(row + at, low == 0 ? Floats{} : low * load(scales + at));
+          store(row + at + kLanes, high == 0 ? Floats{} : high * load(scales + at + kLanes));
+          sums += low + high;
+        } else {
+          sums = Arithmetic::put_weights(row, at, low, high, sums);
+        }
       }
     }
     store(weight_sums(), sums);

@@ -9,8 +9,8 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 /// One arithmetic's instances. Keys pick one and values another, and the two meet per tile.
 struct Routines {
   void (*pack)(float*, Index);
-  void (*multiply)(const Product&, Index);
-  void (*fold)(const RowInTile*, Range, TileScales, float*, SoftmaxStates);
+  void (*multiply)(const Product&, Index, Lookahead&);
+  void (*fold)(const Fold&, Lookahead&);
 };
 
 /// One KV head's panels for the positions of one page, as a reader supplies them.
@@ -18,9 +18,20 @@ struct Tile {
   const std::byte* keys;
   const std::byte* values;
   TileScales scales;
-  /// What the last rows to read each panel fetch meanwhile, if anything.
-  Lookahead with_keys;
-  Lookahead with_values;
+  Lookahead lookahead;
+};
+
+/// What a block asks of its reader.
+struct TileRequest {
+  Index page;
+  Index kv_head;
+  /// The keys are to be as this token of the step sees them.
+  Index token;
+  Range slots;
+  /// How often the work on the tile will call `fetch`, at most.
+  Index fetches;
+  /// Prefetching goes no further.
+  Index last_page;
 };
 
 /// Takes one tile into the softmax states of some rows.
@@ -28,21 +39,40 @@ class TileAttention {
  public:
   TileAttention(const Problem& problem, const Scratch& scratch, const Routines& for_keys,
                 const Routines& for_values)
-      : problem_(problem), scratch_(scratch), for_keys_(for_keys), for_values_(for_values) {}
+      : problem_(problem),
+        scratch_(scratch),
+        for_keys_(for_keys),
+        for_values_(for_values),
+        fetches_per_group_((problem.format.keys.scales_offset() + problem.format.values.scales_offset()) / kRunBytes) {}
 
   /// Each row's part in the next tile.
-  [[nodiscard]] RowInTile& row(Index index) { return rows_[index]; }
+  [[nodiscard]] RowInTile& row(Index index) {
+    all_see_all_ = false;
+    return rows_[index];
+  }
+
+  /// Most tiles are seen whole by all of a block's `count` rows, and then cost no work per row.
+  void let_all_see_all(Index count) {
+    if (std::exchange(all_see_all_, true)) return;
+    for (Index row = 0; row < count; ++row) rows_[row].slots = {0, kPageTokens};
+  }
 
   /// The slots from the first to the last that any of `rows` sees.
   [[nodiscard]] Range slots_of_any(Range rows) const {
+    if (all_see_all_) return {0, kPageTokens};
     Range slots;
     for (Index row = rows.begin; row < rows.end; ++row) slots = hull(slots, rows_[row].slots);
     return slots;
   }
 
-  void attend(const Tile& tile, Range rows, SoftmaxStates states) const {
+  [[nodiscard]] Index fetches(Range rows) const {
+    return ceil_div(rows.size(), kMaxRows) * fetches_per_group_ + rows.size() * kFetchesPerRow;
+  }
+
+  void attend(Tile tile, Index first_key, Range rows, SoftmaxStates states) const {
     score(tile, rows);
-    for_values_.fold(rows_.data(), rows, tile.scales, scratch_.scores, states);
+    for_values_.fold({rows_.data(), rows, first_key, tile.scales, scratch_.scores, states},
+                     tile.lookahead);
     accumulate(tile, rows, states);
   }
 
@@ -55,68 +85,65 @@ class TileAttention {
   }
 
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
-  void score(const Tile& tile, Range all) const {
+  void score(Tile& tile, Range all) const {
     const Panel& panel = problem_.format.keys;
-    const Index floats = Scratch::query_floats(problem_);
     for (Range rows = next_group(all.begin, all.end); !rows.empty();
          rows = next_group(rows.end, all.end)) {
       const Range slots = slots_of_any(rows);
       if (slots.empty()) continue;
       for_keys_.multiply({.left = scratch_.queries + rows.begin * kRowFloats,
-                          .left_floats = floats,
+                          .left_floats = Scratch::query_floats(problem_),
                           .right = tile.keys,
                           .strip_bytes = panel.strip_bytes(),
-                          .lookahead = rows.end == all.end ? tile.with_keys : Lookahead(),
                           .sums = scratch_.scores + rows.begin * kRowFloats,
                           .sums_stride = kRowFloats,
                           .depth = {0, panel.rows()},
                           .strips = {slots.begin / kStrip, ceil_div(slots.end, kStrip)},
                           .accumulate = false},
-                         rows.size());
+                         rows.size(), tile.lookahead);
     }
   }
 
   /// A hidden slot has the weight zero, which hides any finite value but not a NaN. So rows that
   /// see different slots go together if the values are finite, and otherwise each takes its own.
-  void accumulate(const Tile& tile, Range all, SoftmaxStates states) const {
-    const auto add = [&](Range rows, Range slots) {
+  void accumulate(Tile& tile, Range all, SoftmaxStates states) const {
+    const auto add = [&](Range rows, Range slots, Lookahead& lookahead) {
       if (slots.empty()) return;
-      Product product = times_values(tile, scratch_.scores + rows.begin * kRowFloats, slots,
-                                     states[rows.begin].values());
-      product.lookahead = rows.end == all.end ? tile.with_values : Lookahead();
-      product.accumulate = true;
-      for_values_.multiply(product, rows.size());
+      for_values_.multiply(times_values(tile, scratch_.scores + rows.begin * kRowFloats, slots,
+                                        states[rows.begin].values(), true),
+                           rows.size(), lookahead);
     };
-    if (tile.scales.values != nullptr || see_the_same(all) || are_finite(tile, slots_of_any(all))) {
+    if (all_see_all_ || tile.scales.values != nullptr || see_the_same(all) ||
+        are_finite(tile, slots_of_any(all))) {
       for (Range rows = next_group(all.begin, all.end); !rows.empty();
            rows = next_group(rows.end, all.end)) {
-        add(rows, slots_of_any(rows));
+        add(rows, slots_of_any(rows), tile.lookahead);
       }
       return;
     }
+    Lookahead paused = tile.lookahead.paused();
     for (Index row = all.begin; row < all.end; ++row) {
       for (SlotSet left = slot_set(rows_[row].slots) & ~rows_[row].holes; left != 0;) {
         const int first = std::countr_zero(left);
         const Range run{first, first + std::countr_one(left >> first)};
-        add({row, row + 1}, run);
+        add({row, row + 1}, run, paused);
         left &= ~slot_set(run);
       }
     }
   }
 
   [[nodiscard]] Product times_values(const Tile& tile, const float* weights, Range slots,
-                                     float* sums) const {
+                                     float* sums, bool accumulate) const {
     const Panel& panel = problem_.format.values;
     return {.left = weights,
             .left_floats = kPageTokens,
             .right = tile.values,
             .strip_bytes = panel.strip_bytes(),
-            .lookahead = {},
             .sums = sums,
             .sums_stride = state_floats(problem_),
             .depth = slots,
             .strips = {0, panel.strips()},
-            .accumulate = false};
+            .accumulate = accumulate};
   }
 
   [[nodiscard]] bool see_the_same(Range rows) const {
@@ -130,7 +157,8 @@ class TileAttention {
   [[nodiscard]] bool are_finite(const Tile& tile, Range slots) const {
     static constexpr std::array<float, kPageTokens> kZeros{};
     RowBuffer sums;
-    for_values_.multiply(times_values(tile, kZeros.data(), slots, sums.data()), 1);
+    Lookahead paused = tile.lookahead.paused();
+    for_values_.multiply(times_values(tile, kZeros.data(), slots, sums.data(), false), 1, paused);
     int others = 0;
     for (Index i = 0; i < problem_.out.shape[2]; ++i) others += sums[i] == 0 ? 0 : 1;
     return others == 0;
@@ -140,6 +168,8 @@ class TileAttention {
   const Scratch& scratch_;
   const Routines& for_keys_;
   const Routines& for_values_;
+  Index fetches_per_group_;
+  bool all_see_all_ = false;
   std::array<RowInTile, kBlockRows> rows_;
 };
 

@@ -6,6 +6,7 @@
 // After this header an instruction set defines its primitives:
 //   kMaxRows, kAccumulators   the shape of a product's block of registers
 //   madd(a, b, c)             a * b + c
+//   add_product(sum, a, b)    the same, for the sums of a register block
 //   max(a, b)                 b if either is NaN
 //   any_greater(a, b)
 //   widen_f16, narrow_f16     rounding to nearest even
@@ -47,15 +48,6 @@ SINKWELL_INLINE Value load(const void* address) {
 template <class Value>
 SINKWELL_INLINE void store(void* address, Value value) {
   std::memcpy(address, &value, sizeof value);
-}
-
-/// Has `value` in a register at this point. GCC otherwise reorders an unrolled product until it
-/// runs out of registers.
-template <class Vector>
-SINKWELL_INLINE void settle([[maybe_unused]] Vector& value) {
-#if defined(__x86_64__) && !defined(__clang__)
-  asm volatile("" : "+v"(value));
-#endif
 }
 
 /// Subtracting zero, unlike adding it, changes no value, so it compiles to a plain broadcast.

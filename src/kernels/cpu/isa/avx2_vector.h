@@ -11,6 +11,24 @@ constexpr int kMaxRows = 6;
 constexpr int kAccumulators = 12;
 
 SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+// Left to itself, GCC reorders an unrolled block, moves the sums from register to register, and
+// spills some. These keep each sum in its place and in its turn.
+SINKWELL_INLINE Floats add_product(Floats sum, Floats a, Floats b) {
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+
+SINKWELL_INLINE Words add_words(Words sum, Words x) {
+  asm volatile("vpaddd %1, %0, %0" : "+x"(sum) : "x"(x));
+  return sum;
+}
+
+SINKWELL_INLINE Words add_shorts(Words sum, Shorts x) {
+  asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(x));
+  return sum;
+}
+
 SINKWELL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {

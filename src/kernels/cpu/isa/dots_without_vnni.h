@@ -9,7 +9,7 @@ struct ShortDot {
   using Left = std::int16_t;
   static constexpr bool kSignedRight = false;
 
-  static SINKWELL_INLINE Words add(Words sum, Words a, Words b) { return sum + madd_shorts(a, b); }
+  static SINKWELL_INLINE Words add(Words sum, Words a, Words b) { return add_words(sum, madd_shorts(a, b)); }
 };
 
 /// A pair of products with nibbles is at most 2 x 15 x 127, so eight of them fit 16 bits.
@@ -18,7 +18,7 @@ struct NibbleDot {
   static constexpr bool kSignedRight = false;
 
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
-    return as<Words>(as<Shorts>(sum) + madd_bytes(b, a));
+    return add_shorts(sum, madd_bytes(b, a));
   }
 
   static SINKWELL_INLINE Words widen(Words sum) { return madd_shorts(sum, Words{} + 0x00010001U); }
