@@ -83,12 +83,15 @@ void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequ
                          rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
 
   const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
-  Index step = cpu::kBlockRows;
-  while (step > kFewestRows && cost_of(problem, step, keys) > share) step /= 2;
+  const auto fits = [&](Index heads, Index own_rows, double shares) {
+    return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= shares * share;
+  };
+  Index step = round_up(even_piece(rows, cpu::kBlockRows), kFewestRows);
+  while (step > kFewestRows && !fits(1, step, 1.5)) step = round_up(step / 2, kFewestRows);
   Index heads = even_piece(kv_heads, std::max<Index>(1, cpu::kBlockRows / rows));
-  while (heads > 1 && static_cast<double>(heads) * cost_of(problem, rows, keys) > 1.01 * share) {
-    heads = ceil_div(heads, 2);
-  }
+  // A caller's memory is read much more slowly a head at a time, so fewer tasks are worth it.
+  const double shares = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;
+  while (heads > 1 && !fits(heads, rows, shares)) heads = ceil_div(heads, 2);
   for (Index head = 0; head < kv_heads; head += heads) {
     for (Index row = 0; row < rows; row += step) {
       const cpu::RowBlock block{

@@ -22,7 +22,12 @@ struct Scratch {
     return round_up(problem.layer.spec.head_dim, 4 * kStrip);
   }
 
-  static Index runs_in(const Panel& panel) { return ceil_div(panel.bytes(), kRunBytes); }
+  /// A page's worth for all heads of a block, if each of a caller's tokens starts a run of its own.
+  static Index most_runs(const Problem& problem) {
+    const Index longest = std::max(problem.format.keys.bytes(), problem.format.values.bytes());
+    const Index heads = std::min(problem.layer.spec.kv_heads, ceil_div(kBlockRows, problem.group));
+    return 2 * heads * kPageTokens * ceil_div(longest, kPageTokens * kRunBytes);
+  }
 
   static Index bytes(const Problem& problem) { return Scratch(problem, nullptr).used_; }
 
@@ -30,7 +35,7 @@ struct Scratch {
     const PageFormat& format = problem.format;
     const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
     tile = take<std::byte>(format.keys.bytes() + format.values.bytes());
-    runs = take<const std::byte*>(2 * std::max(runs_in(format.keys), runs_in(format.values)));
+    runs = take<const std::byte*>(most_runs(problem));
     queries = take<float>(kBlockRows * kRowFloats);
     scores = memory == nullptr ? nullptr : queries + kMaxHeadDim;
     segment = take<float>(kBlockRows * state_floats(problem));

@@ -55,14 +55,11 @@ class BlockAttention {
     const Range pages = grid_.cells_of(keys);
     const Range all = block_.tokens(problem_);
     for (Index page = pages.begin; page < pages.end; ++page) {
-      const Range positions = grid_.positions_of(page);
-      for (Index kv_head = block_.kv_heads.begin; kv_head < block_.kv_heads.end; ++kv_head) {
+      for (Range heads = Range{0, reader.heads_at_once()}.shifted(block_.kv_heads.begin);
+           heads.begin < block_.kv_heads.end; heads = heads.shifted(heads.size())) {
         for (Range tokens = reader.sharing(page, all); !tokens.empty();
              tokens = reader.sharing(page, {tokens.end, all.end})) {
-          const Range rows = look_at(positions, kv_head, tokens);
-          if (rows.empty()) continue;
-          tiles_.attend(reader.read({page, kv_head, tokens.end - 1, tiles_.slots_of_any(rows), tiles_.fetches(rows), last_page}),
-                        positions.begin, rows, states);
+          attend_page(reader, page, heads, tokens, last_page, states);
         }
       }
     }
@@ -103,7 +100,51 @@ class BlockAttention {
     Range keys;
   };
 
+  /// The rows of a KV head that see any of a page, and what they see of it.
+  struct Seeing {
+    Index kv_head;
+    Range rows;
+    Range slots;
+  };
+
   enum class Facing : std::uint8_t { nothing, sink_tokens, recent_tokens };
+
+  template <class Reader>
+  void attend_page(Reader& reader, Index page, Range heads, Range tokens, Index last_page,
+                   SoftmaxStates states) {
+    const Range positions = grid_.positions_of(page);
+    TileRequest request{page, heads.begin, tokens.end - 1, {}, 0, last_page};
+    const std::span seeing = std::span(seeing_).first(heads.size());
+    for (Index head = heads.begin; Seeing& own : seeing) {
+      own.kv_head = head++;
+      own.rows = look_at(positions, own.kv_head, tokens);
+      own.slots = tiles_.slots_of_any(own.rows);
+      request.slots = hull(request.slots, own.slots);
+      request.fetches += tiles_.fetches(own.rows);
+    }
+    if (request.slots.empty()) return;
+
+    Lookahead lookahead = reader.open(request);
+    const auto for_each_piece = [&](const auto& work) {
+      for (Range piece{0, reader.slots_at_once()}; piece.begin < request.slots.end;
+           piece = piece.shifted(piece.size())) {
+        for (const Seeing& own : seeing) {
+          const Range slots = intersect(own.slots, piece);
+          if (!slots.empty()) work(own, slots);
+        }
+      }
+    };
+    for_each_piece([&](const Seeing& own, Range slots) {
+      tiles_.score(reader.keys(own.kv_head, slots, lookahead), slots, own.rows, lookahead);
+    });
+    for (const Seeing& own : seeing) {
+      tiles_.fold(own.rows, positions.begin, reader.scales(), states, lookahead);
+    }
+    for_each_piece([&](const Seeing& own, Range slots) {
+      tiles_.accumulate(reader.values(own.kv_head, slots, lookahead), slots, own.rows, states,
+                        lookahead);
+    });
+  }
 
   /// Readies the queries for the sink tokens or for the others, whichever `key` is among.
   void face(Index key) {
@@ -130,7 +171,10 @@ class BlockAttention {
       for_keys_.pack(query, floats);
       tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
                          .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head]),
-  .position = apparent, .slots = {}, .biases = nullptr, .holes = 0};
+                         .position = apparent,
+                         .slots = {},
+                         .biases = nullptr,
+                         .holes = 0};
     }
     facing_ = wanted;
   }
@@ -196,6 +240,7 @@ class BlockAttention {
   Facing facing_ = Facing::nothing;
   Range seen_by_all_;
   std::array<Row, kBlockRows> rows_;
+  std::array<Seeing, kBlockRows> seeing_;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

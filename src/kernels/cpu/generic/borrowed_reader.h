@@ -6,7 +6,11 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Supplies a block with tiles from a caller's keys and values, by packing each into scratch.
+/// Supplies a block with panels from a caller's keys and values, by packing them into scratch.
+///
+/// A token's heads mostly lie side by side. So a block of several heads goes through a page in
+/// pieces of one strip of tokens, for each head in turn: memory is read in its own order, and what
+/// is packed stays in the first-level cache.
 class BorrowedReader {
  public:
   BorrowedReader(const Problem& problem, const RowBlock& block, const Scratch& scratch)
@@ -15,36 +19,52 @@ class BorrowedReader {
         entry_(*block.sequence->entry),
         scratch_(scratch),
         heads_(block.kv_heads),
+        piece_(heads_.size() > 1 ? kStrip : kPageTokens),
         grid_(problem.layer.rule),
         visible_(block.sequence->rule(problem.layer), block.queries(problem)) {}
+
+  [[nodiscard]] Index heads_at_once() const { return heads_.size(); }
+  [[nodiscard]] Index slots_at_once() const { return piece_; }
 
   /// All tokens find the same keys in a page.
   [[nodiscard]] static Range sharing(Index /*page*/, Range tokens) { return tokens; }
 
-  Tile read(const TileRequest& request) {
-    const auto [page, kv_head, token, slots, fetches, last_page] = request;
-    if (here_->page != page) {
-      std::swap(here_, next_);
-      if (here_->page != page) locate(page, *here_);
-      locate(std::min(visible_.after(page, 1), last_page), *next_);
-    }
-    // Keys and values take turns in the list, since two far-apart places are read faster than one.
-    const Index pairs = std::max(Scratch::runs_in(format_.keys), Scratch::runs_in(format_.values));
-    list_runs(args_.key_pages, next_->keys, kv_head, scratch_.runs, pairs);
-    list_runs(args_.value_pages, next_->values, kv_head, scratch_.runs + 1, pairs);
-    // Packing takes about half as long as the products of a few rows.
-    const Index fetches_per_strip = ceil_div(pairs * kStrip, 2 * kPageTokens);
-    Lookahead lookahead(scratch_.runs, 2 * pairs, fetches + 2 * kPageTokens / kStrip * fetches_per_strip);
+  Lookahead open(const TileRequest& request) {
+    std::swap(here_, next_);
+    if (here_->page != request.page) locate(request.page, *here_);
+    locate(std::min(visible_.after(request.page, 1), request.last_page), *next_);
+    const Index packing = heads_.size() * kPageTokens / kStrip *
+                          (fetches_per_strip(format_.keys) + fetches_per_strip(format_.values));
+    return {scratch_.runs, list_runs(), request.fetches + packing};
+  }
 
-    std::byte* keys = scratch_.tile;
-    std::byte* values = keys + format_.keys.bytes();
+  [[nodiscard]] static TileScales scales() { return {}; }
+
+  /// A panel that holds at least `slots`, which lie in one piece.
+  const std::byte* keys(Index kv_head, Range slots, Lookahead& lookahead) const {
+    const Panel& panel = format_.keys;
+    const StripPacker& packer = strip_packer_for(panel);
+    std::byte* keys = scratch_.tile + panel.offset(0, slots_after(slots));
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      for (Index i = 0; i < fetches_per_strip; ++i) lookahead.fetch();
-      pack_keys(kv_head, slot, keys);
-      for (Index i = 0; i < fetches_per_strip; ++i) lookahead.fetch();
-      pack_values(kv_head, slot, values);
+      for (Index i = fetches_per_strip(panel); i > 0; --i) lookahead.fetch();
+      packer.put_keys(rows_of(args_.key_pages, here_->keys, kv_head, slot, packer.dtype,
+                              args_.value_query.has_value()),
+                      panel, keys, slot);
     }
-    return {keys, values, {}, lookahead};
+    return keys;
+  }
+
+  const std::byte* values(Index kv_head, Range slots, Lookahead& lookahead) const {
+    const Panel& panel = format_.values;
+    const StripPacker& packer = strip_packer_for(panel);
+    std::byte* values = scratch_.tile + slots_after(slots) * kStrip * element_bytes(packer.dtype);
+    for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
+      for (Index i = fetches_per_strip(panel); i > 0; --i) lookahead.fetch();
+      packer.put_values(
+          rows_of(args_.value_pages, here_->values, kv_head, slot, packer.dtype, false), panel,
+          values, slot);
+    }
+    return values;
   }
 
  private:
@@ -56,6 +76,14 @@ class BorrowedReader {
     Offsets keys;
     Offsets values;
   };
+
+  /// Packing takes about a quarter as long as the product with a few rows.
+  static Index fetches_per_strip(const Panel& panel) { return panel.bytes() / (16 * kRunBytes); }
+
+  /// A panel that starts so many slots into scratch puts every piece in the same place.
+  [[nodiscard]] Index slots_after(Range slots) const {
+    return kPageTokens - piece_ - (slots.begin & -piece_);
+  }
 
   /// Slots that the block cannot see may have no place. They take the nearest visible one's.
   void locate(Index page, Places& places) const {
@@ -79,20 +107,6 @@ class BorrowedReader {
       std::fill(offsets->begin() + slots.end, offsets->end(), (*offsets)[slots.end - 1]);
     }
     places.page = page;
-  }
-
-  void pack_keys(Index kv_head, Index slot, std::byte* keys) const {
-    const StripPacker& packer = strip_packer_for(format_.keys);
-    const StripRows rows = rows_of(args_.key_pages, here_->keys, kv_head, slot, packer.dtype,
-                                   args_.value_query.has_value());
-    packer.put_keys(rows, format_.keys, keys, slot);
-  }
-
-  void pack_values(Index kv_head, Index slot, std::byte* values) const {
-    const StripPacker& packer = strip_packer_for(format_.values);
-    const StripRows rows =
-        rows_of(args_.value_pages, here_->values, kv_head, slot, packer.dtype, false);
-    packer.put_values(rows, format_.values, values, slot);
   }
 
   /// A strip of tokens in the form that packing takes: where they lie if they have it, and
@@ -125,27 +139,43 @@ class BorrowedReader {
     return rows;
   }
 
-  /// Lists this head's share of the block's next page. Where a token's heads lie side by side, a
-  /// share is some of the tokens with all their heads, so that memory is read in its own order.
-  /// It takes every other place of `runs`, `count` in all.
-  void list_runs(const borrowed::ConstPages& pages, const Offsets& offsets, Index kv_head,
-                 const std::byte** runs, Index count) const {
-    const bool side_by_side = pages.strides[2] == pages.shape[3];
-    const Index shares = side_by_side ? heads_.size() : 1;
-    const Index share = side_by_side ? kv_head - heads_.begin : 0;
-    const Index size = element_bytes(pages.dtype);
-    const Index bytes = shares * pages.shape[3] * size;
-    const std::byte* first = row_at(pages, (kv_head - share) * pages.strides[2]).first;
-    const Index total = kPageTokens * bytes / shares;
-    Index slot = share * total / bytes;
-    Index at = share * total % bytes;
-    const Index needed = std::min(count, ceil_div(total, kRunBytes));
-    for (Index i = 0; i < needed;) {
-      const std::byte* token = first + offsets[slot] * size;
-      for (; at < bytes && i < needed; at += kRunBytes) runs[2 * i++] = token + at;
-      for (; at >= bytes; at -= bytes) ++slot;
+  /// Lists a page's worth of runs. Two far-apart places are read faster than one, so they alternate
+  /// between the second half of the next piece and the first half of the piece after that.
+  [[nodiscard]] Index list_runs() const {
+    std::array<const std::byte**, 2> ends{scratch_.runs, scratch_.runs + 1};
+    for (Index slot = 0; slot < 2 * kPageTokens; slot += piece_) {
+      ends[0] = list_half(slot + piece_ + piece_ / 2, ends[0]);
+      ends[1] = list_half(slot + 2 * piece_, ends[1]);
     }
-    for (Index i = needed; i < count; ++i) runs[2 * i] = runs[0];
+    const std::byte** end = std::max(ends[0], ends[1] - 1);
+    for (const std::byte** own : ends) {
+      for (; own < end; own += 2) *own = scratch_.tile;
+    }
+    return end - scratch_.runs;
+  }
+
+  /// Lists half a piece in every other place from `runs` on. `first` counts through the slots of
+  /// this page's keys, its values, and the next page's keys and values.
+  const std::byte** list_half(Index first, const std::byte** runs) const {
+    const Places& places = first < 2 * kPageTokens ? *here_ : *next_;
+    const bool of_keys = first / kPageTokens % 2 == 0;
+    const borrowed::ConstPages& pages = of_keys ? args_.key_pages : args_.value_pages;
+    const auto offsets =
+        std::span(of_keys ? places.keys : places.values).subspan(first % kPageTokens, piece_ / 2);
+    const Index together = pages.strides[2] == pages.shape[3] ? heads_.size() : 1;
+    const Index size = element_bytes(pages.dtype);
+    const Index bytes = together * pages.shape[3] * size;
+    // Short rows that follow each other share a run.
+    const std::size_t skip =
+        pages.strides[1] * size == bytes ? std::max<Index>(1, kRunBytes / bytes) : 1;
+    for (Index head = heads_.begin; head < heads_.end; head += together) {
+      const std::byte* start = row_at(pages, head * pages.strides[2]).first;
+      for (std::size_t i = 0; i < offsets.size(); i += skip) {
+        const std::byte* row = start + offsets[i] * size;
+        for (Index at = 0; at < bytes; at += kRunBytes, runs += 2) *runs = row + at;
+      }
+    }
+    return runs;
   }
 
   const PageFormat& format_;
@@ -153,6 +183,7 @@ class BorrowedReader {
   const borrowed::Entry& entry_;
   const Scratch& scratch_;
   Range heads_;
+  Index piece_;
   PageGrid grid_;
   VisiblePages visible_;
   std::array<Places, 2> places_;

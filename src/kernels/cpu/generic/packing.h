@@ -51,15 +51,19 @@ class Packing {
   static void values_from_keys(const PageFormat& format, const std::byte* keys, Range slots,
                                std::byte* values) {
     const Index groups = std::min(format.keys.groups(), format.values.strips() * kStrip / kGroup);
-    const Panel panel = format.values;
+    const Index strip_bytes = format.values.strip_bytes();
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
       const std::byte* from = keys + format.keys.offset(0, slot);
-      for (Index group = 0; group < groups; ++group) {
-        const auto squares = as<std::array<std::array<Unit, kGroup>, kStrip / kGroup>>(
-            transpose_squares(load<Line>(from + group * kGroupBytes)));
-        std::byte* to = values + panel.offset(slot / kGroup, group * kGroup);
-        SINKWELL_UNROLL
-        for (Index i = 0; i < kStrip / kGroup; ++i) store(to + i * kGroupBytes, squares[i]);
+      for (Index channel = 0; channel < groups * kGroup; channel += kGroup, from += kGroupBytes) {
+        std::byte* to = values + channel / kStrip * strip_bytes + slot / kGroup * kGroupBytes +
+                        channel % kStrip * kUnit;
+        if constexpr (kGroup == 1) {
+          SINKWELL_UNROLL
+          for (Index i = 0; i < kStrip; ++i)
+            store(to + i * kGroupBytes, load<Unit>(from + i * kUnit));
+        } else {
+          transpose_line(from, to);
+        }
       }
     }
   }
@@ -71,8 +75,7 @@ class Packing {
   static constexpr Index kGroup = rows_per_group(S);
   static constexpr Index kGroupBytes = kStrip * kUnit;
   /// One group of one strip.
-  using Line =
-      std::conditional_t<kGroup == 1, std::array<Unit, kStrip>, std::array<Words, kStrip / kLanes>>;
+  using Line = std::array<Words, kStrip / kLanes>;
 
   /// Turns each float, in place, into a word with its stored bits, and stores any scale.
   static void encode(float* row, Index count, const Panel& panel, std::byte* first, Index slot) {
@@ -84,6 +87,16 @@ class Packing {
         store(row + i, S == Storage::f16 ? zip(narrow_f16(x), Halves{}) : round_to_bf16(x));
       }
     }
+  }
+
+  static SINKWELL_INLINE void transpose_line(const std::byte* from, std::byte* to) {
+    Line line;
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < line.size(); ++i) line[i] = load<Words>(from + i * sizeof(Words));
+    const auto squares =
+        as<std::array<std::array<Unit, kGroup>, kStrip / kGroup>>(transpose_squares(line));
+    SINKWELL_UNROLL
+    for (Index i = 0; i < kStrip / kGroup; ++i) store(to + i * kGroupBytes, squares[i]);
   }
 
   /// Each kGroup words in a row are a square of elements. A stage swaps its off-diagonal blocks of

@@ -27,23 +27,32 @@ class PageReader {
     return {tokens.begin, end};
   }
 
-  Tile read(const TileRequest& request) {
+  [[nodiscard]] static Index heads_at_once() { return 1; }
+  [[nodiscard]] static Index slots_at_once() { return kPageTokens; }
+
+  Lookahead open(const TileRequest& request) {
     const auto [page, kv_head, token, slots, fetches, last_page] = request;
+    keys_ = has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
+    return {runs_, list_runs(page, kv_head, last_page), fetches};
+  }
+
+  [[nodiscard]] TileScales scales() const {
     const PageFormat& format = problem_.format;
-    const Lookahead lookahead(runs_, list_runs(page, kv_head, last_page), fetches);
-    const std::byte* keys =
-        has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
-    const float* key_scales = format.keys.scales(keys);
-    if (!problem_.layer.spec.values_in_keys) {
-      const std::byte* values = keys + format.keys.bytes();
-      return {keys,
-              values,
-              {key_scales, format.values.scales(values)},
-              lookahead};
-    }
+    const float* of_keys = format.keys.scales(keys_);
+    if (problem_.layer.spec.values_in_keys) return {of_keys, of_keys};
+    return {of_keys, format.values.scales(keys_ + format.keys.bytes())};
+  }
+
+  const std::byte* keys(Index /*kv_head*/, Range /*slots*/, Lookahead& /*lookahead*/) const {
+    return keys_;
+  }
+
+  const std::byte* values(Index /*kv_head*/, Range slots, Lookahead& /*lookahead*/) const {
+    const PageFormat& format = problem_.format;
+    if (!problem_.layer.spec.values_in_keys) return keys_ + format.keys.bytes();
     std::byte* values = scratch_ + format.keys.bytes();
-    packer_for(format.keys).values_from_keys(format, keys, slots, values);
-    return {keys, values, {key_scales, key_scales}, lookahead};
+    packer_for(format.keys).values_from_keys(format, keys_, slots, values);
+    return values;
   }
 
  private:
@@ -103,6 +112,7 @@ class PageReader {
   Range heads_;
   PageGrid grid_;
   VisiblePages visible_;
+  const std::byte* keys_ = nullptr;
   Index head_in_scratch_ = -1;
   /// For each slot of the scratch tile, the place that it was copied from.
   std::array<Index, kPageTokens> in_scratch_;

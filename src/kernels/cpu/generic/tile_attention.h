@@ -13,28 +13,22 @@ struct Routines {
   void (*fold)(const Fold&, Lookahead&);
 };
 
-/// One KV head's panels for the positions of one page, as a reader supplies them.
-struct Tile {
-  const std::byte* keys;
-  const std::byte* values;
-  TileScales scales;
-  Lookahead lookahead;
-};
-
-/// What a block asks of its reader.
+/// What a block opens its reader on: a page, for as many KV heads as the reader takes at once. It
+/// then asks for panels of `keys` and `values`, each good until the next.
 struct TileRequest {
   Index page;
-  Index kv_head;
+  Index first_kv_head;
   /// The keys are to be as this token of the step sees them.
   Index token;
   Range slots;
-  /// How often the work on the tile will call `fetch`, at most.
+  /// How often the block's own work will call `fetch`, at most.
   Index fetches;
   /// Prefetching goes no further.
   Index last_page;
 };
 
-/// Takes one tile into the softmax states of some rows.
+/// Takes one tile into the softmax states of some rows: `score` and `accumulate` for each piece of
+/// its slots in order, and `fold` between them.
 class TileAttention {
  public:
   TileAttention(const Problem& problem, const Scratch& scratch, const Routines& for_keys,
@@ -43,7 +37,9 @@ class TileAttention {
         scratch_(scratch),
         for_keys_(for_keys),
         for_values_(for_values),
-        fetches_per_group_((problem.format.keys.scales_offset() + problem.format.values.scales_offset()) / kRunBytes) {}
+        fetches_per_group_(
+            (problem.format.keys.scales_offset() + problem.format.values.scales_offset()) /
+            kRunBytes) {}
 
   /// Each row's part in the next tile.
   [[nodiscard]] RowInTile& row(Index index) {
@@ -59,7 +55,7 @@ class TileAttention {
 
   /// The slots from the first to the last that any of `rows` sees.
   [[nodiscard]] Range slots_of_any(Range rows) const {
-    if (all_see_all_) return {0, kPageTokens};
+    if (all_see_all_ && !rows.empty()) return {0, kPageTokens};
     Range slots;
     for (Index row = rows.begin; row < rows.end; ++row) slots = hull(slots, rows_[row].slots);
     return slots;
@@ -69,11 +65,59 @@ class TileAttention {
     return ceil_div(rows.size(), kMaxRows) * fetches_per_group_ + rows.size() * kFetchesPerRow;
   }
 
-  void attend(Tile tile, Index first_key, Range rows, SoftmaxStates states) const {
-    score(tile, rows);
-    for_values_.fold({rows_.data(), rows, first_key, tile.scales, scratch_.scores, states},
-                     tile.lookahead);
-    accumulate(tile, rows, states);
+  /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
+  void score(const std::byte* keys, Range piece, Range all, Lookahead& lookahead) const {
+    const Panel& panel = problem_.format.keys;
+    for (Range rows = next_group(all.begin, all.end); !rows.empty();
+         rows = next_group(rows.end, all.end)) {
+      const Range slots = intersect(slots_of_any(rows), piece);
+      if (slots.empty()) continue;
+      for_keys_.multiply({.left = scratch_.queries + rows.begin * kRowFloats,
+                          .left_floats = Scratch::query_floats(problem_),
+                          .right = keys,
+                          .strip_bytes = panel.strip_bytes(),
+                          .sums = scratch_.scores + rows.begin * kRowFloats,
+                          .sums_stride = kRowFloats,
+                          .depth = {0, panel.rows()},
+                          .strips = {slots.begin / kStrip, ceil_div(slots.end, kStrip)},
+                          .accumulate = false},
+                         rows.size(), lookahead);
+    }
+  }
+
+  void fold(Range rows, Index first_key, TileScales scales, SoftmaxStates states,
+            Lookahead& lookahead) const {
+    for_values_.fold({rows_.data(), rows, first_key, scales, scratch_.scores, states}, lookahead);
+  }
+
+  /// A hidden slot has the weight zero, which hides any finite value but not a NaN. So rows that
+  /// see different slots go together if the values are finite, and otherwise each takes its own.
+  void accumulate(const std::byte* values, Range piece, Range all, SoftmaxStates states,
+                  Lookahead& lookahead) const {
+    const auto add = [&](Range rows, Range slots, Lookahead& own) {
+      if (slots.empty()) return;
+      for_values_.multiply(times_values(values, scratch_.scores + rows.begin * kRowFloats, slots,
+                                        states[rows.begin].values(), true),
+                           rows.size(), own);
+    };
+    if (all_see_all_ || is_quantised(problem_.format.values.storage()) || see_the_same(all) ||
+        are_finite(values, intersect(slots_of_any(all), piece), lookahead.paused())) {
+      for (Range rows = next_group(all.begin, all.end); !rows.empty();
+           rows = next_group(rows.end, all.end)) {
+        add(rows, intersect(slots_of_any(rows), piece), lookahead);
+      }
+      return;
+    }
+    Lookahead paused = lookahead.paused();
+    for (Index row = all.begin; row < all.end; ++row) {
+      for (SlotSet left = slot_set(intersect(rows_[row].slots, piece)) & ~rows_[row].holes;
+           left != 0;) {
+        const int first = std::countr_zero(left);
+        const Range run{first, first + std::countr_one(left >> first)};
+        add({row, row + 1}, run, paused);
+        left &= ~slot_set(run);
+      }
+    }
   }
 
  private:
@@ -84,60 +128,12 @@ class TileAttention {
     return {begin, begin + (left < Index{2} * kMaxRows ? ceil_div(left, 2) : kMaxRows)};
   }
 
-  /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
-  void score(Tile& tile, Range all) const {
-    const Panel& panel = problem_.format.keys;
-    for (Range rows = next_group(all.begin, all.end); !rows.empty();
-         rows = next_group(rows.end, all.end)) {
-      const Range slots = slots_of_any(rows);
-      if (slots.empty()) continue;
-      for_keys_.multiply({.left = scratch_.queries + rows.begin * kRowFloats,
-                          .left_floats = Scratch::query_floats(problem_),
-                          .right = tile.keys,
-                          .strip_bytes = panel.strip_bytes(),
-                          .sums = scratch_.scores + rows.begin * kRowFloats,
-                          .sums_stride = kRowFloats,
-                          .depth = {0, panel.rows()},
-                          .strips = {slots.begin / kStrip, ceil_div(slots.end, kStrip)},
-                          .accumulate = false},
-                         rows.size(), tile.lookahead);
-    }
-  }
-
-  /// A hidden slot has the weight zero, which hides any finite value but not a NaN. So rows that
-  /// see different slots go together if the values are finite, and otherwise each takes its own.
-  void accumulate(Tile& tile, Range all, SoftmaxStates states) const {
-    const auto add = [&](Range rows, Range slots, Lookahead& lookahead) {
-      if (slots.empty()) return;
-      for_values_.multiply(times_values(tile, scratch_.scores + rows.begin * kRowFloats, slots,
-                                        states[rows.begin].values(), true),
-                           rows.size(), lookahead);
-    };
-    if (all_see_all_ || tile.scales.values != nullptr || see_the_same(all) ||
-        are_finite(tile, slots_of_any(all))) {
-      for (Range rows = next_group(all.begin, all.end); !rows.empty();
-           rows = next_group(rows.end, all.end)) {
-        add(rows, slots_of_any(rows), tile.lookahead);
-      }
-      return;
-    }
-    Lookahead paused = tile.lookahead.paused();
-    for (Index row = all.begin; row < all.end; ++row) {
-      for (SlotSet left = slot_set(rows_[row].slots) & ~rows_[row].holes; left != 0;) {
-        const int first = std::countr_zero(left);
-        const Range run{first, first + std::countr_one(left >> first)};
-        add({row, row + 1}, run, paused);
-        left &= ~slot_set(run);
-      }
-    }
-  }
-
-  [[nodiscard]] Product times_values(const Tile& tile, const float* weights, Range slots,
+  [[nodiscard]] Product times_values(const std::byte* values, const float* weights, Range slots,
                                      float* sums, bool accumulate) const {
     const Panel& panel = problem_.format.values;
     return {.left = weights,
             .left_floats = kPageTokens,
-            .right = tile.values,
+            .right = values,
             .strip_bytes = panel.strip_bytes(),
             .sums = sums,
             .sums_stride = state_floats(problem_),
@@ -154,11 +150,10 @@ class TileAttention {
   }
 
   /// Whether zero weights make nothing but zeros of the values in `slots`.
-  [[nodiscard]] bool are_finite(const Tile& tile, Range slots) const {
+  [[nodiscard]] bool are_finite(const std::byte* values, Range slots, Lookahead paused) const {
     static constexpr std::array<float, kPageTokens> kZeros{};
     RowBuffer sums;
-    Lookahead paused = tile.lookahead.paused();
-    for_values_.multiply(times_values(tile, kZeros.data(), slots, sums.data(), false), 1, paused);
+    for_values_.multiply(times_values(values, kZeros.data(), slots, sums.data(), false), 1, paused);
     int others = 0;
     for (Index i = 0; i < problem_.out.shape[2]; ++i) others += sums[i] == 0 ? 0 : 1;
     return others == 0;
