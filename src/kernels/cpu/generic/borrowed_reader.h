@@ -9,7 +9,7 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 /// Supplies a block with panels from a caller's keys and values, by packing them into scratch.
 ///
 /// A token's heads mostly lie side by side. So a block of several heads goes through a page in
-/// pieces of one strip of tokens, for each head in turn: memory is read in its own order, and what
+/// pieces of two strips of tokens, for each head in turn: memory is read in its own order, and what
 /// is packed stays in the first-level cache.
 class BorrowedReader {
  public:
@@ -19,7 +19,7 @@ class BorrowedReader {
         entry_(*block.sequence->entry),
         scratch_(scratch),
         heads_(block.kv_heads),
-        piece_(heads_.size() > 1 ? kStrip : kPageTokens),
+        piece_(heads_.size() > 1 ? 2 * kStrip : kPageTokens),
         grid_(problem.layer.rule),
         visible_(block.sequence->rule(problem.layer), block.queries(problem)) {}
 
