@@ -19,7 +19,7 @@ struct Widened {
   static constexpr int kPasses = rows_per_group(S);
 
   static SINKWELL_INLINE Floats from_pairs(Words pairs, int pass) {
-    return as<Floats>(pass == 0 ? pairs << 16U : pairs & 0xffff0000U);
+    return as<Floats>(pass == 0 ? pairs << 16U : high_halves(pairs));
   }
 
   static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words keep) {

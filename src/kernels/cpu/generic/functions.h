@@ -14,7 +14,10 @@ SINKWELL_INLINE std::array<Floats, N> polynomial(const std::array<Floats, N>& x,
   SINKWELL_UNROLL
   for (std::size_t i = 0; i < N; ++i) {
     if constexpr (sizeof...(higher) == 0) {
-sums[i] = splat(constant);} else {sums[i] = madd(sums[i], x[i], splat(constant));}
+      sums[i] = splat(constant);
+    } else {
+      sums[i] = madd(sums[i], x[i], splat(constant));
+    }
   }
   return sums;
 }
@@ -57,16 +60,20 @@ constexpr float kSmallestExponent = -100;
 /// 2^x for x up to 127, in place. 2^0 is exactly 1, and NaN stays NaN.
 template <Precision P, std::size_t N>
 SINKWELL_INLINE void exp2_each(std::array<Floats, N>& x) {
+  std::array<Floats, N> powers;
   std::array<Floats, N> fractions;
   SINKWELL_UNROLL
   for (std::size_t i = 0; i < N; ++i) {
-    const auto [power, fraction] = exp2_parts(max(splat(kSmallestExponent), x[i]));
-    x[i] = x[i] < kSmallestExponent ? Floats{} : power;
+    const auto [power, fraction] = exp2_parts(x[i]);
+    powers[i] = power;
     fractions[i] = fraction;
   }
   const std::array<Floats, N> slopes = exp2_slope<P>(fractions);
   SINKWELL_UNROLL
-  for (std::size_t i = 0; i < N; ++i) x[i] *= madd(fractions[i], slopes[i], splat(1));
+  for (std::size_t i = 0; i < N; ++i) {
+    x[i] =
+        x[i] < kSmallestExponent ? Floats{} : madd(fractions[i], slopes[i], splat(1)) * powers[i];
+  }
 }
 
 /// Within 2 units in the last place.

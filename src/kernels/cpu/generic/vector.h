@@ -11,6 +11,7 @@
 //   any_greater(a, b)
 //   widen_f16, narrow_f16     rounding to nearest even
 //   lanes_of(condition)       bit i is set if lane i is
+//   high_halves(words)        with the low half of each cleared
 //   zip(low, high)            words from their halves
 //   load_quads(rows, offset)  128-bit part i comes from rows[4 * i] + offset
 namespace sinkwell::cpu::SINKWELL_ISA {

@@ -29,6 +29,13 @@ SINKWELL_INLINE Words add_shorts(Words sum, Shorts x) {
   return sum;
 }
 
+/// The mask stays in memory, since a block of 6 rows has no register to spare.
+SINKWELL_INLINE Words high_halves(Words words) {
+  static constexpr Words kMask = Words{} + 0xffff0000U;
+  asm("vpand %1, %0, %0" : "+x"(words) : "m"(kMask));
+  return words;
+}
+
 SINKWELL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {

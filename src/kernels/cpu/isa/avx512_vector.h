@@ -17,6 +17,12 @@ constexpr __mmask16 kAllLanes = 0xffff;
 SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 SINKWELL_INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(kAllLanes, a, b); }
 
+SINKWELL_INLINE Floats add_product(Floats sum, Floats a, Floats b) { return madd(a, b, sum); }
+
+SINKWELL_INLINE Words add_words(Words sum, Words x) { return sum + x; }
+SINKWELL_INLINE Words add_shorts(Words sum, Shorts x) { return as<Words>(as<Shorts>(sum) + x); }
+SINKWELL_INLINE Words high_halves(Words words) { return words & 0xffff0000U; }
+
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
 }

@@ -13,6 +13,8 @@ SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) {
   return as<Floats>(vfmaq_f32(as<float32x4_t>(c), as<float32x4_t>(a), as<float32x4_t>(b)));
 }
 
+SINKWELL_INLINE Floats add_product(Floats sum, Floats a, Floats b) { return madd(a, b, sum); }
+
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
   return vmaxvq_u32(as<uint32x4_t>(a > b)) != 0;
 }

@@ -18,6 +18,8 @@ SINKWELL_INLINE Floats madd(Floats a, Floats b, Floats c) {
 #endif
 }
 
+SINKWELL_INLINE Floats add_product(Floats sum, Floats a, Floats b) { return madd(a, b, sum); }
+
 SINKWELL_INLINE bool any_greater(Floats a, Floats b) {
   const Ints greater = a > b;
   return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;

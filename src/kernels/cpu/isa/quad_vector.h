@@ -6,6 +6,7 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+SINKWELL_INLINE Words high_halves(Words words) { return words & 0xffff0000U; }
 SINKWELL_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 
 SINKWELL_INLINE unsigned lanes_of(Ints condition) {
