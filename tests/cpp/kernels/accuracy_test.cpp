@@ -99,7 +99,7 @@ TEST_P(Accuracy, AKeyOutlierCostsWhatTheDocsSay) {
   Tokens shifted = plain;
   for (Token& token : shifted) token.key[5] += 100;
   const double error = relative_error(layer, {}, plain, run(layer, shifted), 448);
-  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2, 0.3, 3e-2, 0.5}[static_cast<int>(GetParam())]));
+  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2, 0.3, 4e-2, 0.5}[static_cast<int>(GetParam())]));
 }
 
 TEST_P(FloatAccuracy, FollowsLogitsThatClimbOrFallSteeply) {

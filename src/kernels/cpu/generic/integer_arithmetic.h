@@ -51,7 +51,7 @@ struct Integers {
   }
 
   /// A packed row ends with two words: what cancels the stored codes' offset in each sum, and the
-  /// size of its largest element.
+  /// size that the largest code stands for.
   static SINKWELL_INLINE Words correction(const float* end) { return spread<Words>(end - 2); }
   static SINKWELL_INLINE Floats largest(const float* end) { return splat(end[-1]); }
 
@@ -65,32 +65,51 @@ struct Integers {
     Largest finder;
     for (Index i = 0; i < floats; i += kLanes) finder.take(abs(load(row + i)));
     const float size = finder.value();
-    const Floats factor = splat(factor_to(kLimit, size, row, floats));
-    Words sum{};
+    Rounding rounding{.factor = splat(factor_to(kLimit, size, row, floats))};
     for (Index i = 0; i < floats; i += Index{4} * kLanes) {
-      const Shorts low = round_two(row + i, factor, sum);
-      const Shorts high = round_two(row + i + Index{2} * kLanes, factor, sum);
+      const Shorts low = rounding.of_two(row + i);
+      const Shorts high = rounding.of_two(row + i + Index{2} * kLanes);
       if constexpr (kWide) {
         store(row + i / 2, std::array{low, high});
       } else {
         store(row + i / 4, shuffle<evens>(as<Octets>(low), as<Octets>(high)));
       }
     }
-    const std::uint32_t total =
-        sum_of_lanes(sum) - static_cast<std::uint32_t>(floats) * as<std::uint32_t>(kRounder);
+    const std::uint32_t total = sum_of_lanes(rounding.bits) -
+                                static_cast<std::uint32_t>(floats) * as<std::uint32_t>(kRounder);
     store(row + floats - 2, kFlipped ? 0 : -kHalf * total);
-    row[floats - 1] = size;
+    // Many small weights beside a large one all round to 0. Keeping the row's total size keeps the
+    // weights adding up to one.
+    row[floats - 1] = kWide || size == 0
+                          ? size
+                          : size * (sum_of_lanes(rounding.given) / sum_of_lanes(rounding.kept));
   }
 
  private:
-  /// Two vectors' codes, in the order in which the passes take them.
-  static SINKWELL_INLINE Shorts round_two(const float* row, Floats factor, Words& sum) {
-    const auto low = as<Words>(madd(load(row), factor, splat(kRounder)));
-    const auto high = as<Words>(madd(load(row + kLanes), factor, splat(kRounder)));
-    sum += low + high;
-    const Shorts codes = shuffle<evens>(as<Shorts>(low), as<Shorts>(high));
-    return kWide ? shuffle<middle_swapped>(codes, codes) : codes;
-  }
+  struct Rounding {
+    Floats factor;
+    /// The sums of the codes plus kRounder, and of the sizes before and after.
+    Words bits{};
+    Floats given{};
+    Floats kept{};
+
+    SINKWELL_INLINE Words of_one(const float* row) {
+      const Floats exact = load(row) * factor;
+      const Floats rounded = exact + kRounder;
+      bits += as<Words>(rounded);
+      given += abs(exact);
+      kept += abs(rounded - kRounder);
+      return as<Words>(rounded);
+    }
+
+    /// Two vectors' codes, in the order in which the passes take them.
+    SINKWELL_INLINE Shorts of_two(const float* row) {
+      const Words low = of_one(row);
+      const Words high = of_one(row + kLanes);
+      const Shorts codes = shuffle<evens>(as<Shorts>(low), as<Shorts>(high));
+      return kWide ? shuffle<middle_swapped>(codes, codes) : codes;
+    }
+  };
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA
