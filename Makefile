@@ -35,13 +35,13 @@ test-sanitized: .venv/tools
 	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE)'
 	$(BIN)/cmake --build build/sanitized
-	$(CTEST) build/sanitized
+	SINKWELL_TEST_SEEDS=40 $(CTEST) build/sanitized
 
 # Emulation is slow, so the property tests run their first ten seeds.
 test-arm: .venv/tools
 	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake
 	$(BIN)/cmake --build build/arm --target sinkwell_tests
-	GTEST_FILTER='-Seeds/*/??:Seeds/*/???' $(CTEST) build/arm --tests-regex '^neon'
+	SINKWELL_TEST_SEEDS=10 $(CTEST) build/arm --tests-regex '^neon'
 
 lint: .venv/installed .venv/tools
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)

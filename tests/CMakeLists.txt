@@ -1,5 +1,6 @@
 if(CMAKE_CROSSCOMPILING)
   set(SINKWELL_GOOGLETEST /usr/src/googletest CACHE PATH "GoogleTest's source")
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.10)
   add_subdirectory(${SINKWELL_GOOGLETEST} googletest EXCLUDE_FROM_ALL)
   target_compile_options(gtest PRIVATE -w -O0)
 else()

@@ -5,7 +5,14 @@ from typing import Any, Literal, TypeVar, overload
 import numpy as np
 
 from . import _core
-from ._frameworks import empty_like, export, export_written, guard_gradients, optional_numpy
+from ._frameworks import (
+    empty_like,
+    export,
+    export_written,
+    guard_gradients,
+    optional_export,
+    to_numpy,
+)
 
 Tensor = TypeVar("Tensor")
 
@@ -70,6 +77,17 @@ def attention(  # type: ignore[misc]
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads].
     """
+    logits = None if sinks is None else to_numpy("attention: sinks", sinks, np.float32)
+    slopes = (
+        None
+        if alibi_slopes is None
+        else to_numpy("attention: alibi_slopes", alibi_slopes, np.float32)
+    )
+    # Plain arrays need no export. Skipping it is worth a tenth of a decode step on a small window.
+    if type(query) is type(key) is type(value) is type(out) is np.ndarray and not return_lse:
+        _core.attend(step, layer, query, key, value, out, None, scale, softcap, logits, slopes)
+        return out
+
     queries = export("attention: query", query)
     if out is None:
         out = empty_like(query, (*query.shape[:2], _core.value_dim(step, layer)))
@@ -81,14 +99,14 @@ def attention(  # type: ignore[misc]
         step,
         layer,
         queries,
-        None if key is None else export("attention: key", key),
-        None if value is None else export("attention: value", value),
+        optional_export("attention: key", key),
+        optional_export("attention: value", value),
         results,
-        None if lse is None else export("attention: lse", lse),
+        optional_export("attention: lse", lse),
         scale,
         softcap,
-        optional_numpy("attention: sinks", sinks, np.float32),
-        optional_numpy("attention: alibi_slopes", alibi_slopes, np.float32),
+        logits,
+        slopes,
     )
     guard_gradients(out, lse, (query, key, value, sinks, alibi_slopes))
     return (out, lse) if return_lse else out

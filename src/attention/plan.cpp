@@ -14,8 +14,9 @@ constexpr double kMoveCostPerElement = 16;
 constexpr Index kRowsPerFetch = 4;
 
 constexpr double kTasksPerThread = 8;
-/// Blocks shrink in steps of whole register blocks, and no further than this.
-constexpr Index kFewestRows = 12;
+/// Blocks shrink in steps of whole register blocks. Below two of those, fetching keys again for
+/// each block costs so much that it is done only to keep threads from idling.
+constexpr Index kRegisterRows = 6;
 /// 4 MiB. Without a cap, the states of split blocks would grow as queries x keys.
 constexpr Index kStateFloatsPerThread = Index{1} << 20;
 
@@ -86,8 +87,9 @@ void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequ
   const auto fits = [&](Index heads, Index own_rows, double shares) {
     return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= shares * share;
   };
-  Index step = round_up(even_piece(rows, cpu::kBlockRows), kFewestRows);
-  while (step > kFewestRows && !fits(1, step, 1.5)) step = round_up(step / 2, kFewestRows);
+  Index step = round_up(even_piece(rows, cpu::kBlockRows), kRegisterRows);
+  while (step > 2 * kRegisterRows && !fits(1, step, 1.5)) step = round_up(step / 2, kRegisterRows);
+  while (step > 3 && !fits(1, std::min(step, rows), 0.75 * kTasksPerThread)) step /= 2;
   Index heads = even_piece(kv_heads, std::max<Index>(1, cpu::kBlockRows / rows));
   // A caller's memory is read much more slowly a head at a time, so fewer tasks are worth it.
   const double shares = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;

@@ -1,6 +1,8 @@
 #include "dice.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <string>
 
 #include "driver.h"
 
@@ -21,6 +23,11 @@ Rope random_rope(Dice& dice, Index head_dim) {
 }
 
 }  // namespace
+
+decltype(testing::Range(0, 1)) seeds(int count) {
+  const char* most = std::getenv("SINKWELL_TEST_SEEDS");
+  return testing::Range(0, most == nullptr ? count : std::min(count, std::stoi(most)));
+}
 
 Layer random_layer(Dice& dice) {
   Layer layer{.kv_heads = dice.between(1, 2), .head_dim = dice.pick({1, 2, 7, 16, 24, 33})};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <initializer_list>
 #include <iterator>
 #include <random>
@@ -8,6 +10,10 @@
 
 // Seeded choices for the property tests.
 namespace sinkwell::test {
+
+/// The first `count`, or fewer if SINKWELL_TEST_SEEDS says so, as it does in builds that run
+/// slowly.
+decltype(testing::Range(0, 1)) seeds(int count);
 
 class Dice {
  public:

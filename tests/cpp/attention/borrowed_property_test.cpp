@@ -253,7 +253,7 @@ TEST_P(RandomBorrowedCall, ANanReachesOnlyTheRowsThatSeeIt) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomBorrowedCall, testing::Range(0, 120));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomBorrowedCall, seeds(120));
 
 }  // namespace
 }  // namespace sinkwell::test

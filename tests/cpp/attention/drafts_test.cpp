@@ -169,7 +169,7 @@ TEST_P(RandomDrafts, EveryNodeHasTheBitsOfPlainDecodingAndRejectedOnesLeaveNoTra
   Speculation(GetParam()).play();
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomDrafts, testing::Range(0, 80));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomDrafts, seeds(80));
 
 TEST(Drafts, TheLargestTreeCrossesASegmentAndKeepsItsDeepestPath) {
   const Layer layer{.kv_heads = 1, .head_dim = 2, .sink_tokens = 3, .storage = Storage::f32};

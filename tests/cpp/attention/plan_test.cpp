@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
+#include <vector>
 
 namespace sinkwell {
 namespace {
@@ -20,6 +22,34 @@ TEST(Plan, OneKvHeadInDecodeGivesEveryThreadWork) {
   const Layer layer{.kv_heads = 1, .head_dim = 576, .value_dim = 512, .values_in_keys = true};
   EXPECT_GE(plan_for(layer, 128, {8191, 8192}, 64).tasks.size(), 64);
   EXPECT_GE(plan_for(layer, 1, {8191, 8192}, 8).tasks.size(), 8);
+}
+
+// The figures in docs/performance.md. Each worker takes the next task as it comes free.
+TEST(Plan, OneKvHeadDividesEvenlyAmong64Threads) {
+  const Layer mla{.kv_heads = 1, .head_dim = 576, .value_dim = 512, .values_in_keys = true};
+  const Layer plain{.kv_heads = 1, .head_dim = 128};
+  struct Call {
+    Layer layer;
+    Index heads;
+    Range positions;
+    std::size_t tasks;
+    double balance;
+  };
+  for (const Call& call : {Call{mla, 128, {8191, 8192}, 176, 0.89},
+                           {plain, 32, {16383, 16384}, 176, 0.9},
+                           {plain, 32, {8184, 8192}, 176, 0.89},
+                           {plain, 32, {3584, 4096}, 598, 0.97},
+                           {plain, 8, {65535, 65536}, 192, 0.99}}) {
+    const Plan plan = plan_for(call.layer, call.heads, call.positions, 64);
+    std::vector<double> loads(64);
+    double total = 0;
+    for (const Plan::Task& task : plan.tasks) {
+      *std::ranges::min_element(loads) += task.cost;
+      total += task.cost;
+    }
+    EXPECT_EQ(plan.tasks.size(), call.tasks);
+    EXPECT_GE(total / 64 / std::ranges::max(loads), call.balance);
+  }
 }
 
 TEST(Plan, KeptStatesStayUnder4MiBForEachThreadAndStillAllThreadsWork) {

@@ -195,7 +195,7 @@ class RandomScenario : public testing::TestWithParam<int> {
 
 TEST_P(RandomScenario, MatchesFloat64AndTheBitsOfOnePass) { Scenario(GetParam()).play(); }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomScenario, testing::Range(0, 180));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomScenario, seeds(180));
 
 }  // namespace
 }  // namespace sinkwell::test

@@ -132,7 +132,7 @@ TEST_P(RandomSizing, AWholePromptFitsInChunksUpToACachesLongestForward) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomSizing, testing::Range(0, 60));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomSizing, seeds(60));
 
 TEST(Sizing, ACachesLongestForwardHeedsMaxForwardAndTheWholePrompt) {
   Cache ring({plain(128, 4)}, {.max_forward = 100, .max_bytes = 5 * kPage});

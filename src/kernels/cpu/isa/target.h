@@ -48,4 +48,8 @@
 
 // Arrays of vectors stay in registers only if every use of them is inlined and unrolled.
 #define SINKWELL_INLINE inline __attribute__((always_inline))
+#ifdef __SANITIZE_ADDRESS__
+#define SINKWELL_UNROLL  // Checks on every unrolled load would take minutes to compile.
+#else
 #define SINKWELL_UNROLL SINKWELL_PRAGMA(GCC unroll 32)
+#endif
