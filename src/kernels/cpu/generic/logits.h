@@ -40,8 +40,8 @@ struct RowInTile {
 };
 
 /// Scale, softcap, ALiBi, and last the masks, which replace whatever a hidden slot produced.
-SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales, Index first_key,
-                                       const RowInTile& row) {
+SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales,
+                                       Index first_key, const RowInTile& row) {
   const Scaling scaling = row.scaling;
   constexpr Index kVectors = kPageTokens / kLanes;
   TileLogits logits;

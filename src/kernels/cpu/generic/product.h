@@ -159,7 +159,8 @@ void multiply_strips(const Product& given, Index strip, Lookahead& lookahead) {
     lookahead = own;
   }
   if constexpr (Strips > 1) {
-    if (strip < given.strips.end) multiply_strips<Arithmetic, Rows, Strips / 2>(given, strip, lookahead);
+    if (strip < given.strips.end)
+      multiply_strips<Arithmetic, Rows, Strips / 2>(given, strip, lookahead);
   }
 }
 

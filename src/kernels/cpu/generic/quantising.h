@@ -87,7 +87,8 @@ float quantise(float* row, Index count) {
   const float sign = shorter <= longer ? 1 : -1;
   if (sign < 0) std::swap(longer, shorter);
   const float full = S == Storage::fp8 ? longer * (256 / kLargestE4m3)
-                         : std::max(longer * (kHalf / (kHalf + 0.5F)), shorter * (kHalf / (kHalf - 0.5F)));
+                                       : std::max(longer * (kHalf / (kHalf + 0.5F)),
+                                                  shorter * (kHalf / (kHalf - 0.5F)));
   const float factor = sign * factor_to(S == Storage::fp8 ? 256 : kHalf, full, row, count);
   const float share = S == Storage::int4 ? best_share(row, count, factor, kHalf) : 1;
   for (Index i = 0; i < count; i += kLanes) {

@@ -9,7 +9,9 @@ struct ShortDot {
   using Left = std::int16_t;
   static constexpr bool kSignedRight = false;
 
-  static SINKWELL_INLINE Words add(Words sum, Words a, Words b) { return add_words(sum, madd_shorts(a, b)); }
+  static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
+    return add_words(sum, madd_shorts(a, b));
+  }
 };
 
 /// A pair of products with nibbles is at most 2 x 15 x 127, so eight of them fit 16 bits.
