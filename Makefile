@@ -12,7 +12,9 @@ CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
 # clang-tidy comes without omp.h. It borrows GCC's, less an argument that only GCC understands.
 TIDY = $(BIN)/clang-tidy --quiet -p build/lint '--extra-arg=-D__malloc__(...)=__malloc__' \
   --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
-SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+# Tracking scopes would put each of the kernels' vectors in memory, at several times the cost.
+SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
+  -fno-sanitize-address-use-after-scope
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
 .NOTPARALLEL:
