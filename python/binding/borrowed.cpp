@@ -20,7 +20,7 @@ constexpr const char* kPageAxes = "[pages, page_size, kv_heads, dim]";
 class Holdings {
  public:
   template <class... Arguments>
-  const HeldTensor& hold(Arguments... arguments) {
+  const HeldTensor& hold(const Arguments&... arguments) {
     return tensors_.emplace_back(arguments...);
   }
 

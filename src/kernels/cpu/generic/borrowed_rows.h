@@ -35,7 +35,7 @@ inline void store_in_slots(const borrowed::StoreArgs& args, const borrowed::NewT
 
 /// Of the row at `index` of [tokens, heads], over all parts that saw anything.
 inline double joint_lse(std::span<const borrowed::Part> parts, Index index) {
-  double largest = -kInfinity;
+  double largest = -std::numeric_limits<double>::infinity();
   for (const borrowed::Part& part : parts) {
     if (!std::isinf(part.lse[index])) largest = std::max<double>(largest, part.lse[index]);
   }

@@ -128,14 +128,14 @@ struct Packer {
   void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
 };
 
-template <Storage S>
-constexpr Packer kPacker{&Packing<S>::put_key, &Packing<S>::put_value,
-                         &Packing<S>::values_from_keys};
+template <class Packed>
+constexpr Packer kPacker{&Packed::put_key, &Packed::put_value, &Packed::values_from_keys};
 
 inline const Packer& packer_for(const Panel& panel) {
-  static constexpr std::array kPackers{kPacker<Storage::f32>,  kPacker<Storage::f16>,
-                                       kPacker<Storage::bf16>, kPacker<Storage::fp8>,
-                                       kPacker<Storage::int8>, kPacker<Storage::int4>};
+  static constexpr std::array kPackers{
+      kPacker<Packing<Storage::f32>>,  kPacker<Packing<Storage::f16>>,
+      kPacker<Packing<Storage::bf16>>, kPacker<Packing<Storage::fp8>>,
+      kPacker<Packing<Storage::int8>>, kPacker<Packing<Storage::int4>>};
   return kPackers[static_cast<std::size_t>(panel.storage())];
 }
 

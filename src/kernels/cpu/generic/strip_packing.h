@@ -30,8 +30,9 @@ SINKWELL_INLINE std::array<Words, 4> columns_of(const std::byte* const* rows, In
           shuffle<low_pairs>(high_ab, high_cd), shuffle<high_pairs>(high_ab, high_cd)};
 }
 
-template <Storage S>
+template <Storage S, DType D>
 struct StripPacking {
+  static constexpr DType kDType = D;
   static constexpr Index kSize = element_bits(S) / 8;
   static constexpr Index kGroup = rows_per_group(S);
 
@@ -96,14 +97,14 @@ struct StripPacker {
   void (*put_values)(const StripRows&, const Panel&, std::byte*, Index);
 };
 
-template <Storage S, DType D>
-constexpr StripPacker kStripPacker{D, &StripPacking<S>::put_keys, &StripPacking<S>::put_values};
+template <class Packed>
+constexpr StripPacker kStripPacker{Packed::kDType, &Packed::put_keys, &Packed::put_values};
 
 /// For a panel of floats.
 inline const StripPacker& strip_packer_for(const Panel& panel) {
-  if (panel.storage() == Storage::f32) return kStripPacker<Storage::f32, DType::f32>;
-  return panel.storage() == Storage::f16 ? kStripPacker<Storage::f16, DType::f16>
-                                         : kStripPacker<Storage::bf16, DType::bf16>;
+  if (panel.storage() == Storage::f32) return kStripPacker<StripPacking<Storage::f32, DType::f32>>;
+  return panel.storage() == Storage::f16 ? kStripPacker<StripPacking<Storage::f16, DType::f16>>
+                                         : kStripPacker<StripPacking<Storage::bf16, DType::bf16>>;
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA
