@@ -17,6 +17,7 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GL
   -fno-sanitize-address-use-after-scope
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
+.PHONY: build-sanitized build-arm
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -33,16 +34,20 @@ test-python: .venv/installed .venv/tools .venv/ggml
 	$(BIN)/pytest -q
 
 # Without OpenMP, so that the library's own threads are tested too.
-test-sanitized: .venv/tools
+build-sanitized: .venv/tools
 	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE)'
 	$(BIN)/cmake --build build/sanitized
+
+test-sanitized: build-sanitized
 	SINKWELL_TEST_SEEDS=40 $(CTEST) build/sanitized
 
-# Emulation is slow, so the property tests run their first ten seeds.
-test-arm: .venv/tools
+build-arm: .venv/tools
 	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake
 	$(BIN)/cmake --build build/arm --target sinkwell_tests
+
+# Emulation is slow, so the property tests run their first ten seeds.
+test-arm: build-arm
 	SINKWELL_TEST_SEEDS=10 $(CTEST) build/arm --tests-regex '^neon'
 
 lint: .venv/installed .venv/tools
