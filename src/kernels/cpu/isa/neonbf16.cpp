@@ -14,6 +14,7 @@ namespace sinkwell::cpu::neonbf16 {
 /// See generic/arithmetic.h.
 struct Bf16Dot {
   static SINKWELL_INLINE Floats add(Floats sum, Floats a, Floats b) {
+    asm("" : "+w"(b));  // GCC 12 loads a constant bf16 vector as if it were float16.
     return as<Floats>(vbfdotq_f32(as<float32x4_t>(sum), as<bfloat16x8_t>(a), as<bfloat16x8_t>(b)));
   }
 
