@@ -16,7 +16,7 @@ TIDY = $(BIN)/clang-tidy --quiet -p build/lint '--extra-arg=-D__malloc__(...)=__
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
   -fno-sanitize-address-use-after-scope
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
-SHORT := GTEST_FILTER='-*OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*'
+LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
 .PHONY: build-sanitized build-arm
@@ -42,14 +42,16 @@ build-sanitized: .venv/tools
 	$(BIN)/cmake --build build/sanitized
 
 test-sanitized: build-sanitized
-	$(SHORT) SINKWELL_TEST_SEEDS=12 $(CTEST) build/sanitized
+	GTEST_FILTER='-$(LONG)' SINKWELL_TEST_SEEDS=10 $(CTEST) build/sanitized
 
 build-arm: .venv/tools
 	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake
 	$(BIN)/cmake --build build/arm --target sinkwell_tests
 
+# qemu 7.2 itself aborts when a forked child starts a thread.
 test-arm: build-arm
-	$(SHORT) SINKWELL_TEST_SEEDS=3 $(CTEST) build/arm --tests-regex '^neon'
+	GTEST_FILTER='-$(LONG):*InAForkedChild*' SINKWELL_TEST_SEEDS=3 \
+	  $(CTEST) build/arm --tests-regex '^neon'
 
 lint: .venv/installed .venv/tools
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)

@@ -36,8 +36,10 @@ TEST_P(Quantised, IsAsAccurateAtAnyMagnitude) {
       scale(token.key, size);
       scale(token.value, size);
     }
-    // A bf16 dot takes whatever is under 1e-38 for zero.
-    if (size < 1e-30 && GetParam() == Storage::fp8 && info().isa.ends_with("bf16")) continue;
+    // A bf16 dot takes products under 1e-38 for zero, be it the values or the queries that are
+    // tiny.
+    const bool extreme = size < 1e-30 || size > 1e30;
+    if (extreme && GetParam() == Storage::fp8 && info().isa.ends_with("bf16")) continue;
     EXPECT_LT(relative_error(layer, {}, tokens, run(layer, tokens), 236), accuracy(GetParam()))
         << size;
   }
