@@ -7,6 +7,7 @@
 
 #include "sinkwell/cache.h"
 #include "sinkwell/tensor.h"
+#include "sinkwell/threads.h"
 
 namespace sinkwell {
 
@@ -36,6 +37,7 @@ struct AttentionArgs {
   /// Called on the calling thread between pieces of work. Throw from it to cancel the call: the
   /// exception passes through, and the layer counts as not attended.
   std::function<void()> poll = nullptr;
+  Threads threads = {};
 };
 
 /// Stores the step's keys and values for one layer, then attends over what each query sees.

@@ -9,4 +9,5 @@
 #include "sinkwell/runtime.h"
 #include "sinkwell/sizing.h"
 #include "sinkwell/tensor.h"
+#include "sinkwell/threads.h"
 #include "sinkwell/tree.h"

@@ -52,7 +52,7 @@ void attention(const AttentionArgs& args) {
   step.attend_layer(args.layer,
                     [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
                       const cpu::Problem problem = checked_problem(args, layer, step.tokens());
-                      Run(problem, views).execute(args.poll);
+                      Run(problem, views, args.threads).execute(args.poll);
                     });
 }
 

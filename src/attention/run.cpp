@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <iterator>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "core/parallel.h"
@@ -31,13 +32,15 @@ Run::Workspace& Run::idle_workspace() {
   return idle;
 }
 
-Run::Run(const cpu::Problem& problem, std::span<const SequenceView> sequences)
+Run::Run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
+         const Threads& threads)
     : problem_(problem),
+      threads_(threads),
       kernel_(*cpu::chosen_isa().kernel),
       scratch_bytes_(cpu::Scratch::bytes(problem)),
       workspace_(std::move(idle_workspace())) {
   Plan& plan = workspace_.plan;
-  plan.make(problem, sequences, thread_count());
+  plan.make(problem, sequences, thread_count(threads));
   reserve(workspace_.memory,
           plan.threads * scratch_bytes_ + plan.state_floats * Index{sizeof(float)});
 }
@@ -48,15 +51,19 @@ void Run::execute(const std::function<void()>& poll) {
   Plan& plan = workspace_.plan;
   std::byte* memory = workspace_.memory.data();
   auto* all_states = reinterpret_cast<float*>(memory + plan.threads * scratch_bytes_);
+  const auto poll_on_caller = [&poll, caller = std::this_thread::get_id()] {
+    if (poll && std::this_thread::get_id() == caller) poll();
+  };
 
-  parallel_for(std::ssize(plan.stores), plan.store_threads, [&](Index i, int worker) {
-    if (worker == 0 && poll) poll();
+  const auto store_page = [&](Index i, int /*worker*/) {
+    poll_on_caller();
     const Plan::Store& store = plan.stores[i];
     kernel_.store(problem_, *store.sequence, store.kv_heads, store.places);
-  });
+  };
+  parallel_for(std::ssize(plan.stores), plan.store_threads, store_page, threads_.pool);
 
-  parallel_for(std::ssize(plan.tasks), plan.threads, [&](Index i, int worker) {
-    if (worker == 0 && poll) poll();
+  const auto attend = [&](Index i, int worker) {
+    poll_on_caller();
     const Plan::Task& task = plan.tasks[i];
     const cpu::Scratch scratch(problem_, memory + worker * scratch_bytes_);
     if (task.split < 0) {
@@ -69,7 +76,8 @@ void Run::execute(const std::function<void()>& poll) {
     if (__atomic_sub_fetch(&split.unfinished_tasks, 1, __ATOMIC_ACQ_REL) == 0) {
       kernel_.merge(problem_, task.block, states, scratch);
     }
-  });
+  };
+  parallel_for(std::ssize(plan.tasks), plan.threads, attend, threads_.pool);
 }
 
 }  // namespace sinkwell

@@ -6,14 +6,16 @@
 #include "attention/plan.h"
 #include "kernels/cpu/aligned_buffer.h"
 #include "kernels/cpu/kernel.h"
+#include "sinkwell/threads.h"
 
 namespace sinkwell {
 
 /// One checked call, planned and with its memory. Once it is made, only `poll` can make it fail.
 class Run {
  public:
-  /// Throws CapacityError and DeviceError.
-  Run(const cpu::Problem& problem, std::span<const SequenceView> sequences);
+  /// Throws ArgumentError, CapacityError and DeviceError.
+  Run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
+      const Threads& threads = kUsualThreads);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   Run(Run&&) = delete;
@@ -24,6 +26,8 @@ class Run {
   void execute(const std::function<void()>& poll);
 
  private:
+  static inline const Threads kUsualThreads;
+
   /// What a thread keeps between calls, so that a steady decode step allocates nothing here.
   struct Workspace {
     Plan plan;
@@ -34,6 +38,7 @@ class Run {
   static Workspace& idle_workspace();
 
   const cpu::Problem& problem_;
+  const Threads& threads_;
   const cpu::Kernel& kernel_;
   Index scratch_bytes_;
   /// Taken out while in use, because `poll` may run code that calls attention itself.

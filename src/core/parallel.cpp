@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <functional>
 
 #include "core/float_mode.h"
 #include "core/process.h"
@@ -37,7 +38,8 @@ void run_team(int threads, FunctionRef<void(int)> work) {
 
 }  // namespace
 
-void parallel_for(Index tasks, int threads, FunctionRef<void(Index, int)> task) {
+void parallel_for(Index tasks, int threads, FunctionRef<void(Index, int)> task,
+                  const decltype(Threads::pool)& pool) {
   std::atomic<Index> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
@@ -51,10 +53,12 @@ void parallel_for(Index tasks, int threads, FunctionRef<void(Index, int)> task) 
     }
   };
   // The team is whole or absent: libgomp ends the threads that a smaller team leaves idle.
-  if (threads > 1 && tasks > 1) {
-    run_team(threads, work);
-  } else {
+  if (threads <= 1 || tasks <= 1) {
     work(0);
+  } else if (pool) {
+    pool(threads, std::cref(work));  // a std::function holds a reference without allocating
+  } else {
+    run_team(threads, work);
   }
   if (failure) std::rethrow_exception(failure);
 }

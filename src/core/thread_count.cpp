@@ -43,4 +43,10 @@ int thread_count() {
   return static_cast<int>(std::min({threads_by_affinity_and_environment(), kQuota, kMaxThreads}));
 }
 
+int thread_count(const Threads& threads) {
+  if (!threads.count) return thread_count();
+  check_bounds("threads: count", *threads.count, 1, kMaxThreads);
+  return static_cast<int>(*threads.count);
+}
+
 }  // namespace sinkwell

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <functional>
 #include <stdexcept>
 #include <thread>
 #include <vector>
@@ -27,6 +28,15 @@ TEST(ParallelFor, RunsEachTaskOnce) {
   std::vector<int> runs(1000);
   parallel_for(1000, 4, [&](Index task, int) { ++runs[task]; });
   EXPECT_EQ(runs, std::vector<int>(1000, 1));
+}
+
+TEST(ParallelFor, TakesItsWorkersFromAHostsPool) {
+  const auto last_first = [](int workers, const std::function<void(int)>& work) {
+    for (int worker = workers - 1; worker >= 0; --worker) work(worker);
+  };
+  std::vector<int> workers(10, -1);
+  parallel_for(10, 3, [&](Index task, int worker) { workers[task] = worker; }, last_first);
+  EXPECT_EQ(workers, std::vector<int>(10, 2));
 }
 
 TEST(ParallelFor, PassesAnExceptionToTheCaller) {
