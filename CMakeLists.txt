@@ -15,6 +15,12 @@ if(SINKWELL_DEVELOP)
   add_compile_options(-Wall -Wextra -Wshadow -Werror)
 endif()
 
+if(SKBUILD)
+  # A wheel carries the C++ package too, for the plug-ins that are built where their host is.
+  set(CMAKE_INSTALL_INCLUDEDIR sinkwell/native/include)
+  set(CMAKE_INSTALL_LIBDIR sinkwell/native/lib)
+  set(CMAKE_INSTALL_DATADIR sinkwell/native/share)
+endif()
 include(GNUInstallDirs)
 
 add_library(sinkwell
@@ -82,9 +88,7 @@ if(SINKWELL_PYTHON)
   add_subdirectory(python/binding)
   add_subdirectory(bench/native)
 endif()
-if(NOT SKBUILD)
-  include(cmake/install.cmake)
-endif()
+include(cmake/install.cmake)
 if(SINKWELL_DEVELOP)
   enable_testing()
   add_subdirectory(examples)

@@ -1,0 +1,95 @@
+"""Builds a plug-in for another engine, against the static library that the package carries.
+
+A plug-in needs its host's headers, which are absent when sinkwell itself is built. Only the
+plug-in's own few files are compiled here, never the kernels.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ._errors import Error
+
+# The C++ package. In a source tree: cmake --install BUILD --prefix python/sinkwell/native
+PREFIX = Path(__file__).resolve().parent / "native"
+COMPILERS = ("c++", "g++", "clang++")
+LOG_LINES = 25
+
+
+def built(name: str, defines: Mapping[str, object], host: Iterable[str] = ()) -> Path:
+    """The folder into which the CMake project `integrations/<name>` has installed itself.
+
+    It is built once, and kept in the user's cache for as long as the package, `defines` and `host`
+    stay the same. `host` is whatever else tells one release of the host from another.
+    """
+    source = PREFIX / "share" / "sinkwell" / "integrations" / name
+    if not source.is_dir():
+        raise Error(f"The {name} plug-in is missing from {PREFIX}. Install sinkwell again.")
+    options = [f"-D{key}={value}" for key, value in sorted(defines.items())]
+    folder = _cache() / f"{name}-{_digest([*options, *host])}"
+    if folder.is_dir():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        work = tempfile.TemporaryDirectory(prefix="building-", dir=folder.parent)
+    except OSError as error:
+        raise Error(
+            f"Cannot build the {name} plug-in in {folder.parent}: {error.strerror}. "
+            "Set XDG_CACHE_HOME to a folder that can be written."
+        ) from None
+    with work:
+        result = _build(source, Path(work.name), options)
+        # The folder appears whole or not at all. Of processes that race, the first one's stays.
+        try:
+            result.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+    return folder
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "sinkwell"
+
+
+def _digest(texts: list[str]) -> str:
+    digest = hashlib.sha256(repr(texts).encode())
+    for path in sorted(PREFIX.rglob("*")):
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _build(source: Path, work: Path, options: list[str]) -> Path:
+    # pip's CMake and Ninja lie beside this interpreter, whose environment may not be activated.
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    failure = f"Cannot build the {source.name} plug-in"
+    cmake = shutil.which("cmake", path=path)
+    if cmake is None:
+        raise Error(f"{failure}: there is no CMake. Install it with: pip install cmake")
+    if not os.environ.get("CXX") and not any(shutil.which(each, path=path) for each in COMPILERS):
+        raise Error(f"{failure}: there is no C++ compiler. Install GCC or Clang, or set CXX.")
+    build, result = work / "build", work / "result"
+    configure = ["-S", source, "-B", build, "-DCMAKE_BUILD_TYPE=Release", *options]
+    configure += [f"-Dsinkwell_ROOT={PREFIX}", f"-DCMAKE_INSTALL_PREFIX={result}"]
+    if shutil.which("ninja", path=path):
+        configure.append("-GNinja")
+    environment = os.environ | {"PATH": path, "DESTDIR": ""}
+    for arguments in (configure, ["--build", build, "--target", "install"]):
+        run = subprocess.run(
+            [cmake, *map(str, arguments)],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+        if run.returncode:
+            log = "\n".join(run.stdout.splitlines()[-LOG_LINES:])
+            raise Error(f"{failure}, which needs a C++20 compiler. CMake ended with:\n{log}")
+    return result
