@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from .._errors import ArgumentError
 from ._cache import SinkwellCache
-from ._history import marks_of
 from ._takeover import cache_argument
 
 
@@ -36,8 +36,11 @@ class SinkwellAssistant:
             arguments["attention_mask"] = torch.ones_like(input_ids)
         name = cache_argument(self.model)
         if arguments.get(name) is None:
-            marks = marks_of({**arguments, "input_ids": input_ids})
-            # The last token has to be read for its logits, even if it is held.
-            self.cache._batch.keep_shared(marks[0, :-1], arguments["attention_mask"][0, :-1] != 0)
+            try:
+                self.cache.align(
+                    input_ids, arguments["attention_mask"], arguments.get("token_type_ids")
+                )
+            except ArgumentError:
+                self.cache.reset()
             arguments[name] = self.cache
         return self.model.generate(input_ids, **arguments)

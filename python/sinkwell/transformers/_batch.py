@@ -3,9 +3,9 @@
 import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import SupportsIndex
+from typing import SupportsIndex, cast
 
 import torch
 
@@ -24,6 +24,19 @@ class Row:
 
     def tokens_from(self, column: int) -> int:
         return self.sequence.length - (column - bisect_left(self.padding, column))
+
+    def shared_columns(self, marks: torch.Tensor, is_token: torch.Tensor) -> int | None:
+        """How many first columns a text has too, padding and all. None if that is forgotten."""
+        tokens = self.history.shared_with(marks[is_token])
+        if tokens is None:
+            return None
+        padded_otherwise = set(self.padding) ^ set((~is_token).nonzero()[:, 0].tolist())
+        other_token = is_token.nonzero()[tokens : tokens + 1, 0].tolist()
+        return min(len(marks), *padded_otherwise, *other_token, self.columns)
+
+    @property
+    def columns(self) -> int:
+        return self.sequence.length + len(self.padding)
 
     def fork(self) -> "Row":
         return Row(self.sequence.fork(), self.padding.copy(), self.history.copy())
@@ -72,7 +85,7 @@ class Batch:
     @property
     def columns(self) -> int:
         """Tokens and padding seen so far: what transformers calls the length."""
-        return self.rows[0].sequence.length + len(self.rows[0].padding) if self.rows else 0
+        return self.rows[0].columns if self.rows else 0
 
     def lengths(self, size: int) -> torch.Tensor:
         """Each row's tokens so far, for an input of `size` rows."""
@@ -159,16 +172,26 @@ class Batch:
             del row.padding[bisect_left(row.padding, columns) :]
             row.history.truncate(row.sequence.length)
 
-    def keep_shared(self, marks: torch.Tensor, is_token: torch.Tensor) -> None:
-        """Forgets all but a beginning that the cache has in common with this one row."""
-        if len(self.rows) == 1 and (shared := self.rows[0].history.shared_with(marks[is_token])):
-            columns = int(is_token.nonzero()[shared - 1]) + 1
-            is_padded_alike = bisect_left(self.rows[0].padding, columns) == columns - shared
-            if is_padded_alike:
-                with suppress(ArgumentError):  # another rank of a split model may reach less far
-                    self.truncate(columns)
-                    return
-        self.clear()
+    def align(self, marks: torch.Tensor, is_token: torch.Tensor) -> int:
+        """Keeps the first columns that [rows, columns] has too, or changes nothing."""
+        self._require_no_tree("align")
+        self.lengths(len(marks))  # for its check
+        shared = list(map(Row.shared_columns, self.rows, marks, is_token))
+        advice = "Call reset() to read the text afresh, or make the cache with a larger rewind."
+        if None in shared:
+            raise ArgumentError(f"align: the text departs from the cached one long ago. {advice}")
+        columns = min(cast(list[int], shared), default=0)
+        if columns == 0:
+            self.clear()
+            return 0
+        try:
+            self.truncate(columns)
+        except ArgumentError:
+            raise ArgumentError(
+                f"align: the text continues only the first {columns:,} of the {self.columns:,} "
+                f"cached tokens, and the keys that it needs there have left the window. {advice}"
+            ) from None
+        return columns
 
     def _rows_for(self, size: int) -> list[Row]:
         return self.rows if self.columns else [Row(self.pool.new_sequence()) for _ in range(size)]

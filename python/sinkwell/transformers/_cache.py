@@ -16,7 +16,7 @@ from .._layer import Storage
 from ._attention import note_update
 from ._batch import Batch, Drafts
 from ._chunks import hidden_states, run_in_chunks
-from ._inputs import checked_inputs
+from ._inputs import checked_inputs, checked_text
 from ._layout import decoder_of, learned_positions, plan_layers
 from ._pool import new_pool
 from ._reminder import streamed
@@ -129,6 +129,26 @@ class SinkwellCache(HostCache, Guest):
         """Forget everything."""
         self._batch.clear()
         self._speculates = False
+
+    def align(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> int:
+        """Goes back to the beginning that the cached text has in common with this one.
+
+        The arguments are the whole text, as `generate` will get it. Its last token is never kept,
+        because that has to be read for its logits.
+
+        Returns:
+            How many tokens are kept, padding included: the new `get_seq_length()`.
+
+        Raises:
+            ArgumentError: The cache cannot go back that far. Nothing has changed.
+        """
+        marks, is_token = checked_text(input_ids, attention_mask, token_type_ids)
+        return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
     def drafts(self, tree: Tree) -> AbstractContextManager[Drafts]:
         """Makes the forward inside the `with` block verify a tree, with a token for each node.

@@ -3,12 +3,15 @@
 import hashlib
 from array import array
 from collections.abc import Iterable
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 
 # The mark of a token that came as an embedding. No text matches it.
 UNKNOWN = -1
+# Old marks go into the digest this many at a time, and as many again are always kept.
+BLOCK = 1 << 14
 
 
 def marks_of(per_token: dict[str, torch.Tensor]) -> torch.Tensor:
@@ -19,35 +22,38 @@ def marks_of(per_token: dict[str, torch.Tensor]) -> torch.Tensor:
     return ids if types is None else ids + ((types.long() + 1) << 32)
 
 
-class History:
-    """The marks of the tokens that can still be rewound, and a digest of those before them."""
+def _chained(digest: bytes, marks: Iterable[int]) -> bytes:
+    return hashlib.sha256(digest + np.asarray(marks, "<i8").tobytes()).digest()
 
-    def __init__(self) -> None:
-        self._digest = hashlib.sha256()
-        self._digested = 0
-        self._recent = array("q")
+
+@dataclass
+class History:
+    """The marks of the latest tokens, and a digest of the `digested` ones before them."""
+
+    recent: "array[int]" = field(default_factory=lambda: array("q"))
+    digested: int = 0
+    digest: bytes = b""
 
     def copy(self) -> "History":
-        twin = History()
-        twin._digest, twin._digested = self._digest.copy(), self._digested
-        twin._recent = self._recent[:]
-        return twin
+        return replace(self, recent=self.recent[:])
 
     def extend(self, marks: Iterable[int], rewindable: int) -> None:
-        self._recent.extend(marks)
-        settled = len(self._recent) - rewindable
-        self._digest.update(self._recent[:settled])
-        self._digested += settled
-        del self._recent[:settled]
+        self.recent.extend(marks)
+        while len(self.recent) - rewindable >= 2 * BLOCK:
+            self.digest = _chained(self.digest, self.recent[:BLOCK])
+            self.digested += BLOCK
+            del self.recent[:BLOCK]
 
     def truncate(self, length: int) -> None:
-        del self._recent[length - self._digested :]
+        del self.recent[length - self.digested :]
 
-    def shared_with(self, marks: torch.Tensor) -> int:
-        """How many first tokens `marks` has too, or 0 if it departs too early to rewind to."""
-        settled = marks[: self._digested].numpy().tobytes()
-        if hashlib.sha256(settled).digest() != self._digest.digest():
-            return 0
-        recent = marks[self._digested :][: len(self._recent)].tolist()
-        pairs = zip(recent, self._recent, strict=False)
-        return self._digested + len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    def shared_with(self, marks: torch.Tensor) -> int | None:
+        """How many first tokens `marks` has too, or None if it departs among the digested ones."""
+        text, digest = marks.numpy(), b""
+        for start in range(0, self.digested, BLOCK):
+            digest = _chained(digest, text[start : start + BLOCK])
+        if digest != self.digest:
+            return None
+        text = text[self.digested :][: len(self.recent)]
+        departures = np.flatnonzero(text != np.array(self.recent[: len(text)]))
+        return self.digested + int(departures[0] if len(departures) else len(text))

@@ -7,6 +7,7 @@ import torch
 
 from .._errors import ArgumentError
 from ._batch import Batch
+from ._history import marks_of
 
 # Arguments with an entry for each token.
 PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
@@ -45,6 +46,20 @@ def checked_inputs(
         )
     passed_on = {name: given[name] for name in PASSED_ON if name in given}
     return Inputs({**per_token, "position_ids": positions}, is_token, passed_on)
+
+
+def checked_text(ids: Any, mask: Any, types: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """The marks of the text that `align` is given, and where it is not padding."""
+    given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+    given = {name: t for name, t in given.items() if t is not None or name == "input_ids"}
+    for name, tensor in given.items():
+        found = list(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
+        if isinstance(found, str) or tensor.ndim != 2 or tensor.shape != ids.shape:
+            raise ArgumentError(
+                f"align: {name} is {found}, but must be a tensor of [batch, tokens] that covers "
+                "the whole text."
+            )
+    return marks_of(given), torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
 
 
 def _check_options(given: dict[str, Any], config: Any) -> None:

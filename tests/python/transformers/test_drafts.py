@@ -27,28 +27,28 @@ def test_each_node_has_stock_logits_for_its_path_and_only_one_path_stays(model_t
         return model(ids, attention_mask=window_mask(ids.shape[1], 3, 5)).logits[:, -1]
 
     if length:
-        model(text, past_key_values=cache)
+        model(text, cache=cache)
     with cache.drafts(sw.Tree(PARENTS)) as drafts:
-        logits = model(NODES, past_key_values=cache).logits
+        logits = model(NODES, cache=cache).logits
         drafts.accept(torch.tensor([0, 2, 6]))
     for node, path in enumerate(PATHS):
         assert_close(logits[:, node], stock(NODES[:, path]))
-    after = model(random_ids(1), past_key_values=cache).logits[:, -1]
+    after = model(random_ids(1), cache=cache).logits[:, -1]
     assert_close(after, stock(NODES[:, [0, 2, 6]], random_ids(1)))
 
 
 def test_generate_goes_on_from_an_accepted_path_with_streaming_positions():
     model, text = small_model(), random_ids(300)
     cache = SinkwellCache(model, window=16)
-    model(text, past_key_values=cache)
+    model(text, cache=cache)
     for path in ([], [4, 8]):
         with cache.drafts(sw.Tree(PARENTS)) as drafts:
-            model(NODES, position_ids=drafts.positions, past_key_values=cache)
+            model(NODES, position_ids=drafts.positions, cache=cache)
             drafts.accept(path)
     ids = torch.cat([text, NODES[:, [4, 8]], random_ids(1)], 1)
     call = {"input_ids": ids, "max_new_tokens": 10}
-    expected = model.generate(**call, past_key_values=SinkwellCache(model, window=16))
-    found = model.generate(**call, past_key_values=cache, prompt_lookup_num_tokens=3)
+    expected = model.generate(**call, cache=SinkwellCache(model, window=16))
+    found = model.generate(**call, cache=cache, prompt_lookup_num_tokens=3)
     assert torch.equal(found, expected)
 
 
@@ -71,10 +71,10 @@ def test_generate_goes_on_from_an_accepted_path_with_streaming_positions():
 def test_a_mistake_inside_the_block_leaves_the_cache_as_it_was(steps, words):
     model, text = small_model(), random_ids(41)
     cache = SinkwellCache(model)
-    model(text[:, :40], past_key_values=cache)
+    model(text[:, :40], cache=cache)
 
     def run(ids=NODES, **call):
-        return model(ids, past_key_values=cache, **call)
+        return model(ids, cache=cache, **call)
 
     def verify():
         with cache.drafts(sw.Tree(PARENTS)) as drafts:
@@ -102,7 +102,7 @@ def test_drafts_hold_nothing_after_their_block():
     model = small_model()
     cache = SinkwellCache(model)
     with cache.drafts(sw.Tree(PARENTS)) as drafts:
-        model(NODES, past_key_values=cache)
+        model(NODES, cache=cache)
         drafts.accept([0])
     cache.reset()
     assert cache.bytes_in_use == 0
@@ -117,7 +117,7 @@ def test_a_tree_needs_one_row_and_a_forward_that_is_long_enough():
         cache.drafts(PARENTS)
     with pytest.raises(sw.ArgumentError, match="max_forward"), cache.drafts(sw.Tree(PARENTS)):
         pass
-    model(random_ids(5, rows=2), past_key_values=cache)
+    model(random_ids(5, rows=2), cache=cache)
     with pytest.raises(sw.ArgumentError, match="2 rows"):
         cache.drafts(sw.Tree([-1]))
 
@@ -130,7 +130,7 @@ def test_the_example_writes_plain_greedy_text_in_fewer_forwards():
         weight += 0.01 * torch.randn_like(weight)
     written, forwards = example["speculate"](model, draft, prompt[0].tolist(), 40)
     cache = SinkwellCache(model, window=example["WINDOW"])
-    expected = model.generate(prompt, past_key_values=cache, max_new_tokens=40)
+    expected = model.generate(prompt, cache=cache, max_new_tokens=40)
     assert written == expected[0, 200:].tolist()
     # More than 10, since some trees miss.
     assert 10 < forwards < 30

@@ -28,7 +28,7 @@ def test_generate_gives_stock_text_for_a_left_padded_batch(model_type, mode):
         torch.manual_seed(0)
         return model.generate(ids, attention_mask=mask, max_new_tokens=50, **mode, **cache)
 
-    assert torch.equal(generate(past_key_values=SinkwellCache(model, max_forward=16)), generate())
+    assert torch.equal(generate(cache=SinkwellCache(model, max_forward=16)), generate())
 
 
 def test_prompt_lookup_gives_plain_greedy_text_past_the_window():
@@ -36,7 +36,7 @@ def test_prompt_lookup_gives_plain_greedy_text_past_the_window():
 
     def generate(**mode):
         cache = SinkwellCache(model, window=16)
-        return model.generate(ids, max_new_tokens=100, past_key_values=cache, **mode)
+        return model.generate(ids, max_new_tokens=100, cache=cache, **mode)
 
     assert torch.equal(generate(prompt_lookup_num_tokens=5), generate())
 
@@ -44,13 +44,13 @@ def test_prompt_lookup_gives_plain_greedy_text_past_the_window():
 def test_a_second_turn_continues_and_an_unrelated_text_is_refused():
     model = small_model()
     cache = SinkwellCache(model, window=16)
-    first = model.generate(random_ids(40), max_new_tokens=10, past_key_values=cache)
+    first = model.generate(random_ids(40), max_new_tokens=10, cache=cache)
     with pytest.raises(sw.ArgumentError, match="new cache"):
-        model.generate(random_ids(30), max_new_tokens=10, past_key_values=cache)
+        model.generate(random_ids(30), max_new_tokens=10, cache=cache)
 
     ids = torch.cat([first, random_ids(5)], 1)
-    fresh = model.generate(ids, max_new_tokens=10, past_key_values=SinkwellCache(model, window=16))
-    assert torch.equal(model.generate(ids, max_new_tokens=10, past_key_values=cache), fresh)
+    fresh = model.generate(ids, max_new_tokens=10, cache=SinkwellCache(model, window=16))
+    assert torch.equal(model.generate(ids, max_new_tokens=10, cache=cache), fresh)
 
 
 def test_the_warning_about_the_context_length_is_dropped_only_when_streaming(caplog):
@@ -60,7 +60,7 @@ def test_the_warning_about_the_context_length_is_dropped_only_when_streaming(cap
     for streaming in (True, False):
         logging.Logger.warning_once.cache_clear()
         cache = SinkwellCache(model, window=8, streaming=streaming)
-        model.generate(random_ids(5), max_new_tokens=30, past_key_values=cache)
+        model.generate(random_ids(5), max_new_tokens=30, cache=cache)
         assert ("predefined maximum length" in caplog.text) != streaming
     logging.getLogger("transformers").removeHandler(caplog.handler)
 
@@ -70,13 +70,13 @@ def test_crop_goes_back_64_tokens_in_every_row_or_in_none():
     mask = torch.ones_like(ids)
     mask[0, 150:170] = 0
     cache = SinkwellCache(model, window=16)
-    expected = model(ids, attention_mask=mask, past_key_values=cache).logits
+    expected = model(ids, attention_mask=mask, cache=cache).logits
     with pytest.raises(sw.ArgumentError, match="only 64"):
         cache.crop(-65)
     cache.crop(0)
     assert cache.get_seq_length() == 200
     cache.crop(torch.tensor(-64))
-    again = model(ids[:, 136:], attention_mask=mask, past_key_values=cache).logits
+    again = model(ids[:, 136:], attention_mask=mask, cache=cache).logits
     assert_close(again, expected[:, 136:])
 
 
@@ -84,9 +84,9 @@ def test_crop_goes_back_64_tokens_in_every_row_or_in_none():
 def test_a_copy_is_a_fork_and_reset_empties(duplicate):
     model, ids = small_model(), random_ids(70)
     cache = SinkwellCache(model)
-    model(ids[:, :64], past_key_values=cache)
+    model(ids[:, :64], cache=cache)
     held = cache.bytes_in_use
     twin = duplicate(cache)
     cache.reset()
     assert (cache.get_seq_length(), twin.bytes_in_use) == (0, held)
-    assert_close(model(ids[:, 64:], past_key_values=twin).logits, model(ids).logits[:, 64:])
+    assert_close(model(ids[:, 64:], cache=twin).logits, model(ids).logits[:, 64:])

@@ -20,7 +20,7 @@ LONG = {"rope_parameters": {"rope_type": "longrope", **FACTORS, **SCALED}}
 
 
 def logits_in_pieces(model, cache, ids, piece):
-    return torch.cat([model(part, past_key_values=cache).logits for part in ids.split(piece, 1)], 1)
+    return torch.cat([model(part, cache=cache).logits for part in ids.split(piece, 1)], 1)
 
 
 @pytest.mark.parametrize("piece", [1, 150])
@@ -46,7 +46,7 @@ def test_without_a_window_the_models_own_layers_are_followed(model_type, setting
 @pytest.mark.parametrize("settings", [DYNAMIC, LONG])
 def test_chunks_do_not_change_a_rope_that_depends_on_the_length(settings):
     model, ids = small_model(**settings), random_ids(400)
-    found = model(ids, past_key_values=SinkwellCache(model, max_forward=50)).logits
+    found = model(ids, cache=SinkwellCache(model, max_forward=50)).logits
     assert_close(found, small_model(**settings)(ids).logits)
 
 
@@ -66,7 +66,7 @@ def test_a_window_without_streaming_is_a_mask(model_type):
 def test_streaming_reads_the_kept_tokens_as_if_they_were_the_whole_text(model_type, settings):
     # With one layer, a token's keys do not depend on the tokens that have left the window.
     model, ids = small_model(model_type, num_hidden_layers=1, **settings), random_ids(3000)
-    found = model(ids, past_key_values=SinkwellCache(model, window=20)).logits
+    found = model(ids, cache=SinkwellCache(model, window=20)).logits
     for end in (24, 25, 300, 3000):
         kept = torch.cat([ids[:, :4], ids[:, end - 20 : end]], 1)
         assert_close(found[:, end - 1], model(kept).logits[:, -1])
@@ -76,7 +76,7 @@ def test_a_layer_with_a_narrower_window_of_its_own_keeps_it():
     model, ids = small_model("qwen2", **SLIDING_QWEN), random_ids(60)
     masks = {"full_attention": window_mask(60, 0, 20), "sliding_attention": window_mask(60, 0, 9)}
     cache = SinkwellCache(model, sink_tokens=0, window=20)
-    assert_close(model(ids, past_key_values=cache).logits, model(ids, attention_mask=masks).logits)
+    assert_close(model(ids, cache=cache).logits, model(ids, attention_mask=masks).logits)
 
 
 @pytest.mark.parametrize("model_type", ["llama", "gpt2"])
@@ -85,9 +85,9 @@ def test_padding_is_neither_stored_nor_counted_as_sink_tokens(model_type):
     policy = {"window": 8, "streaming": model_type == "llama", "max_forward": 7}
     mask = torch.ones_like(ids)
     mask[:, :8] = mask[1, :30] = mask[2, 20:25] = mask[2, 55:] = 0
-    found = model(ids, attention_mask=mask, past_key_values=SinkwellCache(model, **policy)).logits
+    found = model(ids, attention_mask=mask, cache=SinkwellCache(model, **policy)).logits
     for row, kept in enumerate(mask.bool()):
-        alone = model(ids[row, kept][None], past_key_values=SinkwellCache(model, **policy))
+        alone = model(ids[row, kept][None], cache=SinkwellCache(model, **policy))
         assert_close(found[row, kept], alone.logits[0])
 
 
@@ -95,7 +95,7 @@ def test_embeddings_hidden_states_and_tuples_pass_through_chunks():
     model = small_model()
     call = {"inputs_embeds": model.model.embed_tokens(random_ids(40)), "output_hidden_states": True}
     cache = SinkwellCache(model, max_forward=9)
-    last, returned, states = model.model(**call, past_key_values=cache, return_dict=False)
+    last, returned, states = model.model(**call, cache=cache, return_dict=False)
     expected = model.model(**call)
     assert returned is cache
     assert_close((last, states), (expected.last_hidden_state, expected.hidden_states))
@@ -108,7 +108,7 @@ def test_embeddings_hidden_states_and_tuples_pass_through_chunks():
 def test_storage_defaults_to_the_models_dtype(dtype, storage, size):
     model = small_model().to(dtype)
     cache = SinkwellCache(model, storage=storage)
-    assert model(random_ids(64), past_key_values=cache).logits.dtype == dtype
+    assert model(random_ids(64), cache=cache).logits.dtype == dtype
     assert cache.bytes_in_use == 2 * 64 * 2 * (16 + 16) * size
 
 
@@ -136,9 +136,9 @@ def test_a_budget_shortens_the_chunks_or_refuses_the_input_before_any_is_stored(
     budget = 2 * 4 * 64 * 256
     cache = SinkwellCache(model, sink_tokens=0, window=64, streaming=False, max_bytes=budget)
     expected = model(ids, attention_mask=window_mask(600, 0, 64)).logits
-    assert_close(model(ids, past_key_values=cache).logits, expected)
+    assert_close(model(ids, cache=cache).logits, expected)
 
     cache = SinkwellCache(model, max_forward=64, max_bytes=budget)
     with pytest.raises(sw.CapacityError, match="257 tokens") as refusal:
-        model(ids[:, :257], past_key_values=cache)
+        model(ids[:, :257], cache=cache)
     assert (refusal.value.shortfall, cache.get_seq_length()) == (2 * 64 * 256, 0)

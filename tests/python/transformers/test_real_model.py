@@ -24,7 +24,7 @@ def smollm():
 def test_greedy_text_equals_stock(name):
     model, ids = load(name)
     call = {"input_ids": ids[:, :700], "max_new_tokens": 64, "min_new_tokens": 64}
-    found = model.generate(**call, past_key_values=SinkwellCache(model, storage="f32"))
+    found = model.generate(**call, cache=SinkwellCache(model, storage="f32"))
     assert torch.equal(found, model.generate(**call))
 
 
@@ -36,8 +36,8 @@ def test_speculation_gives_plain_greedy_text_past_the_window_in_two_turns(smollm
     assistant = SinkwellAssistant(model, window=12)
     for mode in ({"prompt_lookup_num_tokens": 6}, {"assistant_model": assistant}):
         call = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 12, "min_new_tokens": 12}
-        found = model.generate(ids, past_key_values=cache, **call, **mode)
-        assert torch.equal(found, model.generate(ids, past_key_values=plain, **call))
+        found = model.generate(ids, cache=cache, **call, **mode)
+        assert torch.equal(found, model.generate(ids, cache=plain, **call))
         ids = torch.cat([found, text[:, 200:210]], 1)
 
 
@@ -49,7 +49,7 @@ def losses(model, ids, **call):
 def test_sink_tokens_keep_the_loss_down_in_flat_memory(smollm):
     model, ids = smollm[0], smollm[1][:, :1025]
     caches = [SinkwellCache(model, sink_tokens=n, window=128 - n) for n in (4, 0)]
-    with_sinks, without = (losses(model, ids, past_key_values=cache) for cache in caches)
+    with_sinks, without = (losses(model, ids, cache=cache) for cache in caches)
     assert without[256:].mean() > with_sinks[256:].mean() + 0.5
     # 30 layers x 3 heads x 128 channels x 4 bytes, for 128 + 64 tokens and three pages of rounding.
     assert caches[0].bytes_in_use <= 30 * 3 * 128 * 4 * (128 + 64 + 3 * 64)

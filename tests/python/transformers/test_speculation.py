@@ -34,7 +34,7 @@ def mode_of(name, model, **policy):
 
 def generate(model, ids, cache, tokens=20, **call):
     call = {"attention_mask": torch.ones_like(ids), "max_new_tokens": tokens, **call}
-    return model.generate(ids, past_key_values=cache, **call)
+    return model.generate(ids, cache=cache, **call)
 
 
 def tokens_read(model):
@@ -96,13 +96,14 @@ def test_the_draft_models_cache_stays_bounded():
     assert assistant.cache.bytes_in_use <= 2 * 3 * 64 * 2 * 32 * 4
 
 
-def test_what_the_cache_remembers_of_the_text_stays_bounded():
+def test_what_the_cache_remembers_of_the_text_stays_bounded(monkeypatch):
+    monkeypatch.setattr("sinkwell.transformers._history.BLOCK", 16)
     model, ids = small_model(num_hidden_layers=1), random_ids(500)
     cache = SinkwellCache(model, window=16)
-    model(ids, past_key_values=cache)
+    model(ids, cache=cache)
     tracemalloc.start()
     for _ in range(20):
-        model(ids, past_key_values=cache)
+        model(ids, cache=cache)
     ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/_history.py")])
     tracemalloc.stop()
     assert 0 < sum(trace.size for trace in ours.traces) < 2000
@@ -150,12 +151,12 @@ def test_drafts_that_repeat_the_cached_text_do_not_pass_for_history(short):
 def test_each_copy_and_crop_keeps_track_of_its_own_text():
     model = small_model()
     cache = SinkwellCache(model, window=16)
-    model(PROMPT, past_key_values=cache)
+    model(PROMPT, cache=cache)
     twin = copy.copy(cache)
     twin.crop(-10)
     for each, kept in ((twin, 70), (cache, 80)):
         ids = torch.cat([PROMPT[:, :kept], random_ids(3)], 1)
-        model(ids[:, kept:-1], past_key_values=each)
+        model(ids[:, kept:-1], cache=each)
         expected = generate(model, ids, SinkwellCache(model, window=16), 5)
         assert torch.equal(generate(model, ids, each, 5, prompt_lookup_num_tokens=3), expected)
 
@@ -163,7 +164,7 @@ def test_each_copy_and_crop_keeps_track_of_its_own_text():
 def test_outputs_that_skipped_tokens_would_lack_are_refused():
     model = small_model()
     cache = SinkwellCache(model)
-    model(PROMPT[:, :-1], past_key_values=cache)
+    model(PROMPT[:, :-1], cache=cache)
     with pytest.raises(sw.ArgumentError, match="output_hidden_states"):
         generate(model, PROMPT, cache, prompt_lookup_num_tokens=3, output_hidden_states=True)
 
@@ -191,7 +192,7 @@ def test_a_later_forward_may_ask_for_more_logits_than_the_reserve():
     model = small_model()
     cache = SinkwellCache(model, window=16, rewind=4)
     generate(model, PROMPT, cache, 3, prompt_lookup_num_tokens=4)
-    assert model(PROMPT, past_key_values=cache, logits_to_keep=50).logits.shape[1] == 50
+    assert model(PROMPT, cache=cache, logits_to_keep=50).logits.shape[1] == 50
 
 
 def test_without_a_window_any_number_of_drafts_works():

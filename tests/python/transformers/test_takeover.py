@@ -16,7 +16,7 @@ def test_the_model_stays_stock_for_other_calls_and_is_restored_with_its_last_cac
     model, ids = small_model(), random_ids(30)
     before = model(ids).logits
     cache = SinkwellCache(model, window=8)
-    model(ids, past_key_values=cache)
+    model(ids, cache=cache)
     assert torch.equal(model(ids).logits, before)
     assert torch.equal(copy.deepcopy(model)(ids).logits, before)
     del cache
@@ -30,19 +30,19 @@ def test_the_registered_attention_works_with_its_cache_and_says_so_without():
     model, ids = small_model(), random_ids(30)
     expected = model(ids).logits
     model.set_attn_implementation("sinkwell")
-    with pytest.raises(sw.StateError, match="past_key_values=SinkwellCache"):
+    with pytest.raises(sw.StateError, match="cache=SinkwellCache"):
         model(ids)
-    assert_close(model(ids, past_key_values=SinkwellCache(model)).logits, expected)
+    assert_close(model(ids, cache=SinkwellCache(model)).logits, expected)
 
 
 def test_a_cache_is_refused_by_another_model():
     one, other = small_model(), small_model()
     cache = SinkwellCache(one)
     with pytest.raises(sw.StateError, match="this very model"):
-        other(random_ids(5), past_key_values=cache)
+        other(random_ids(5), cache=cache)
     own = SinkwellCache(other)
     with pytest.raises(sw.ArgumentError, match="another model"):
-        other(random_ids(5), past_key_values=cache)
+        other(random_ids(5), cache=cache)
     assert cache.get_seq_length() == own.get_seq_length() == 0
 
 
@@ -53,7 +53,7 @@ def test_caches_with_different_policies_and_stock_calls_run_on_one_model_from_se
         if window == "stock":
             return [model(ids).logits for _ in range(20)]
         cache = SinkwellCache(model, window=window, max_forward=3)
-        return model(ids, past_key_values=cache).logits
+        return model(ids, cache=cache).logits
 
     windows = [None, 8, "stock", 20]
     keeps_the_model_taken_over = SinkwellCache(model)
@@ -73,9 +73,9 @@ def test_ctrl_c_keeps_the_chunks_before_it_and_nothing_of_its_own():
 
     hook = model.model.norm.register_forward_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
-        model(ids, past_key_values=cache)
+        model(ids, cache=cache)
     hook.remove()
-    assert_close(model(ids[:, 20:], past_key_values=cache).logits, model(ids).logits[:, 20:])
+    assert_close(model(ids[:, 20:], cache=cache).logits, model(ids).logits[:, 20:])
 
 
 def test_keys_changed_between_the_cache_and_attention_are_refused():
@@ -84,18 +84,18 @@ def test_keys_changed_between_the_cache_and_attention_are_refused():
     update = cache.update
     cache.update = lambda *args, **kwargs: tuple(2 * x for x in update(*args, **kwargs))
     with pytest.raises(sw.StateError, match="LlamaAttention does not attend over"):
-        model(random_ids(5), past_key_values=cache)
+        model(random_ids(5), cache=cache)
 
 
 def test_forward_works_with_gradients_on_but_training_is_refused():
     model, ids = small_model("gpt2"), random_ids(20)
     with torch.enable_grad():
-        loss = model(ids, labels=ids, past_key_values=SinkwellCache(model)).loss
+        loss = model(ids, labels=ids, cache=SinkwellCache(model)).loss
         assert_close(loss, model(ids, labels=ids).loss)
         with pytest.raises(sw.StateError, match="no backward"):
             loss.backward()
     with pytest.raises(sw.ArgumentError, match="dropout"):
-        model.train()(ids, past_key_values=SinkwellCache(model))
+        model.train()(ids, cache=SinkwellCache(model))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_forward_works_with_gradients_on_but_training_is_refused():
 def test_a_call_that_cannot_be_honoured_is_refused_before_anything_is_stored(call, words):
     model = small_model("gpt2")
     cache = SinkwellCache(model, max_forward=2)
-    model(random_ids(5), past_key_values=cache)
+    model(random_ids(5), cache=cache)
     with pytest.raises(sw.ArgumentError, match=words):
-        model(**{"input_ids": random_ids(3), **call}, past_key_values=cache)
+        model(**{"input_ids": random_ids(3), **call}, cache=cache)
     assert cache.get_seq_length() == 5
