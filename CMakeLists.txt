@@ -31,6 +31,7 @@ add_library(sinkwell
   src/attention/call_checks.cpp
   src/attention/info.cpp
   src/attention/plan.cpp
+  src/attention/ring.cpp
   src/attention/run.cpp
   src/attention/tensor_checks.cpp
   src/cache/admission.cpp

@@ -16,6 +16,7 @@ add_executable(sinkwell_tests
   cpp/attention/drafts_test.cpp
   cpp/attention/plan_test.cpp
   cpp/attention/property_test.cpp
+  cpp/attention/ring_test.cpp
   cpp/cache/accept_test.cpp
   cpp/cache/memory_test.cpp
   cpp/cache/sequence_test.cpp

@@ -131,6 +131,24 @@ def longest_forward(
 def split_layers(layers: Iterable[Layer | None], weights: Iterable[float]) -> list[range]:
     """One range of layers for each weight. Layers that share stay with their owner."""
 
+class Ring:
+    def __init__(self, layer: Layer, max_forward: int, max_length: int | None, /) -> None: ...
+    @property
+    def bytes(self) -> int: ...
+    def attend(
+        self,
+        memory: NDArray[np.uint8],
+        position: int,
+        query: object,
+        key: object,
+        value: object,
+        out: object,
+        scale: float | None,
+        softcap: float | None,
+        sinks: object,
+        /,
+    ) -> None: ...
+
 def validate(layer: Layer) -> None: ...
 def fill_mask(
     layer: Layer, queries: NDArray[np.int64], keys: NDArray[np.int64], visible: NDArray[np.bool_]

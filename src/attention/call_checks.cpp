@@ -1,10 +1,12 @@
 #include "attention/call_checks.h"
 
+#include <array>
 #include <cmath>
 #include <iterator>
 #include <limits>
 
 #include "attention/tensor_checks.h"
+#include "core/float_mode.h"
 #include "core/refusal.h"
 
 namespace sinkwell {
@@ -26,6 +28,19 @@ const float* checked_per_head(std::string_view name,
     checked_number(name, value);
   }
   return values->data();
+}
+
+/// A key or a value, which a layer either needs or, for `unless`, does not take.
+ConstTensor checked_input(std::string_view name, const std::optional<ConstTensor>& tensor,
+                          const std::array<Index, 3>& expected, std::string_view axes,
+                          std::string_view unless) {
+  if (!unless.empty()) {
+    if (tensor) refuse(name, " is given, but this layer ", unless, ". Leave it out.");
+    return {};
+  }
+  if (!tensor) refuse(name, " is missing. Give one of shape ", to_text(expected), ".");
+  check_tensor(name, *tensor, expected, axes);
+  return *tensor;
 }
 
 }  // namespace
@@ -85,6 +100,24 @@ cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tok
           call.softcap ? checked_number("attention: softcap", *call.softcap, kSmallestSoftcap) : 0,
       .sinks = checked_per_head("attention: sinks", call.sinks, heads, true),
   };
+}
+
+// Keys and values are stored before any output is written, so `out` may overlap them.
+cpu::Problem checked_layer_call(const Call& call, const LayerInputs& inputs,
+                                const CheckedLayer& layer, Index tokens) {
+  const StandardFloatMode mode;
+  const Layer& spec = layer.spec;
+  cpu::Problem problem = checked_call(call, layer, tokens, spec.head_dim);
+  const std::string_view no_key = spec.shares ? "shares another's keys and values" : "";
+  const std::string_view no_value = spec.values_in_keys ? "has its values in its keys" : no_key;
+  problem.key = checked_input("attention: key", inputs.key, {tokens, spec.kv_heads, spec.head_dim},
+                              "[tokens, kv_heads, head_dim]", no_key);
+  problem.value =
+      checked_input("attention: value", inputs.value, {tokens, spec.kv_heads, value_dim(spec)},
+                    "[tokens, kv_heads, value_dim]", no_value);
+  problem.alibi_slopes =
+      checked_slopes("attention: alibi_slopes", inputs.alibi_slopes, call.query.shape[1]);
+  return problem;
 }
 
 }  // namespace sinkwell

@@ -27,6 +27,16 @@ struct Call {
 cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tokens,
                           Index head_dim);
 
+/// What a call on a `Layer`'s own pages has besides.
+struct LayerInputs {
+  std::optional<ConstTensor> key;
+  std::optional<ConstTensor> value;
+  std::optional<std::span<const float>> alibi_slopes;
+};
+
+cpu::Problem checked_layer_call(const Call& call, const LayerInputs& inputs,
+                                const CheckedLayer& layer, Index tokens);
+
 double checked_number(std::string_view name, double value, double least = -kLargestOption);
 
 /// These give null for what is not given.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <iterator>
 
 namespace sinkwell {
@@ -121,6 +122,21 @@ void add_stores(Plan& plan, const CheckedLayer& layer, const SequenceView& seque
 
 int threads_to_move(double elements, int max_threads) {
   return elements * kMoveCostPerElement < kCostWorthThreads ? 1 : max_threads;
+}
+
+// The bounds are loose, which costs nothing: memory that no plan reaches is never touched.
+Index Plan::reserve(const cpu::Problem& problem, Index tokens, Index pages, int max_threads) {
+  const Index kv_heads = problem.layer.spec.kv_heads;
+  // Sink tokens and the others are two runs, and the second may start anywhere in a cell.
+  stores.reserve(static_cast<std::size_t>((ceil_div(tokens, kPageTokens) + 2) * kv_heads));
+  const Index segments = ceil_div(pages * kPageTokens, kSegmentTokens) + 2;
+  // A block has at least one row, and a task of a split block at least one row's state.
+  const Index rows = tokens * problem.group * kv_heads;
+  const Index most_states = max_threads * kStateFloatsPerThread / cpu::state_floats(problem);
+  const Index states = std::min(most_states, std::min(rows, most_states) * segments);
+  tasks.reserve(static_cast<std::size_t>(std::max(rows, states)));
+  splits.reserve(static_cast<std::size_t>(std::min(rows, states)));
+  return states * cpu::state_floats(problem);
 }
 
 void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> sequences,

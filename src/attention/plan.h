@@ -39,6 +39,10 @@ struct Plan {
   /// Replaces the contents, and keeps the vectors' memory.
   void make(const cpu::Problem& problem, std::span<const SequenceView> sequences, int max_threads);
 
+  /// Makes room for any plan of one sequence that brings up to `tokens` and sees up to `pages`.
+  /// Returns the most `state_floats` of those plans.
+  Index reserve(const cpu::Problem& problem, Index tokens, Index pages, int max_threads);
+
   std::vector<Store> stores;
   /// The costliest first, so that workers finish together.
   std::vector<Task> tasks;

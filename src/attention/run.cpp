@@ -13,7 +13,7 @@
 namespace sinkwell {
 namespace {
 
-void reserve(cpu::AlignedBuffer& memory, Index bytes) {
+void grow(cpu::AlignedBuffer& memory, Index bytes) {
   if (memory.size() >= bytes) return;
   memory = {};
   try {
@@ -41,8 +41,14 @@ Run::Run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
       workspace_(std::move(idle_workspace())) {
   Plan& plan = workspace_.plan;
   plan.make(problem, sequences, thread_count(threads));
-  reserve(workspace_.memory,
-          plan.threads * scratch_bytes_ + plan.state_floats * Index{sizeof(float)});
+  grow(workspace_.memory, plan.threads * scratch_bytes_ + plan.state_floats * Index{sizeof(float)});
+}
+
+void Run::reserve(const cpu::Problem& problem, Index tokens, Index pages, const Threads& threads) {
+  Workspace& idle = idle_workspace();
+  const int workers = thread_count(threads);
+  const Index floats = idle.plan.reserve(problem, tokens, pages, workers);
+  grow(idle.memory, workers * cpu::Scratch::bytes(problem) + floats * Index{sizeof(float)});
 }
 
 Run::~Run() { idle_workspace() = std::move(workspace_); }

@@ -22,6 +22,11 @@ class Run {
   Run& operator=(Run&&) = delete;
   ~Run();
 
+  /// Grows this thread's workspace, so that runs of one sequence of such a problem allocate nothing
+  /// while they bring up to `tokens` and see up to `pages`. Throws as the constructor does.
+  static void reserve(const cpu::Problem& problem, Index tokens, Index pages,
+                      const Threads& threads);
+
   /// Stores the problem's keys and values, if it has any, and attends.
   void execute(const std::function<void()>& poll);
 

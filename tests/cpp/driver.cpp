@@ -18,6 +18,42 @@ bool same_floats(const std::vector<float>& a, const std::vector<float>& b) {
   return std::ranges::equal(std::as_bytes(std::span(a)), std::as_bytes(std::span(b)));
 }
 
+/// Fills in the tensors and options of `args`, and makes the call.
+template <class Args, class Call>
+Results call_with(Args args, const Layer& layer, std::span<const Token> tokens,
+                  const Options& options, const Call& call) {
+  const Index count = std::ssize(tokens);
+  const Index size = value_size(layer);
+  const Index heads =
+      count > 0 ? std::ssize(tokens[0].query) / layer.head_dim
+                : std::max({layer.kv_heads, std::ssize(options.sinks), std::ssize(options.slopes)});
+  const std::vector<float> queries = gather(tokens, &Token::query);
+  const std::vector<float> keys = gather(tokens, &Token::key);
+  const std::vector<float> values = gather(tokens, &Token::value);
+  std::vector<float> out(count * heads * size, kNan);
+  std::vector<float> lse(count * heads, kNan);
+
+  args.query = ConstTensor::dense(queries.data(), DType::f32, {count, heads, layer.head_dim});
+  args.key = ConstTensor::dense(keys.data(), DType::f32, {count, layer.kv_heads, layer.head_dim});
+  args.value = ConstTensor::dense(values.data(), DType::f32, {count, layer.kv_heads, size});
+  args.out = Tensor::dense(out.data(), DType::f32, {count, heads, size});
+  args.lse = lse;
+  args.scale = options.scale;
+  args.softcap = options.softcap;
+  args.sinks = if_any(options.sinks);
+  args.alibi_slopes = if_any(options.slopes);
+  if (layer.shares) args.key.reset();
+  if (layer.shares || layer.values_in_keys) args.value.reset();
+  call(args);
+
+  Results results;
+  for (Index i = 0; i < count; ++i) {
+    results.push_back({{out.begin() + i * heads * size, out.begin() + (i + 1) * heads * size},
+                       {lse.begin() + i * heads, lse.begin() + (i + 1) * heads}});
+  }
+  return results;
+}
+
 }  // namespace
 
 std::optional<std::span<const float>> if_any(const std::vector<float>& values) {
@@ -54,40 +90,13 @@ Tokens probe_tokens(const Layer& layer, Index first, Index count) {
 }
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options) {
-  const Layer& layer = step.layer(index);
-  const Index count = std::ssize(tokens);
-  const Index size = value_size(layer);
-  const Index heads =
-      count > 0 ? std::ssize(tokens[0].query) / layer.head_dim
-                : std::max({layer.kv_heads, std::ssize(options.sinks), std::ssize(options.slopes)});
-  const std::vector<float> queries = gather(tokens, &Token::query);
-  const std::vector<float> keys = gather(tokens, &Token::key);
-  const std::vector<float> values = gather(tokens, &Token::value);
-  std::vector<float> out(count * heads * size, kNan);
-  std::vector<float> lse(count * heads, kNan);
+  return call_with(AttentionArgs{.step = step, .layer = index}, step.layer(index), tokens, options,
+                   [](const AttentionArgs& args) { attention(args); });
+}
 
-  AttentionArgs args{
-      .step = step,
-      .layer = index,
-      .query = ConstTensor::dense(queries.data(), DType::f32, {count, heads, layer.head_dim}),
-      .key = ConstTensor::dense(keys.data(), DType::f32, {count, layer.kv_heads, layer.head_dim}),
-      .value = ConstTensor::dense(values.data(), DType::f32, {count, layer.kv_heads, size}),
-      .out = Tensor::dense(out.data(), DType::f32, {count, heads, size}),
-      .lse = lse,
-      .scale = options.scale,
-      .softcap = options.softcap,
-      .sinks = if_any(options.sinks),
-      .alibi_slopes = if_any(options.slopes)};
-  if (layer.shares) args.key.reset();
-  if (layer.shares || layer.values_in_keys) args.value.reset();
-  attention(args);
-
-  Results results;
-  for (Index i = 0; i < count; ++i) {
-    results.push_back({{out.begin() + i * heads * size, out.begin() + (i + 1) * heads * size},
-                       {lse.begin() + i * heads, lse.begin() + (i + 1) * heads}});
-  }
-  return results;
+Results attend(const Ring& ring, const RingArgs& place, const Layer& layer,
+               std::span<const Token> tokens, const Options& options) {
+  return call_with(place, layer, tokens, options, [&](const RingArgs& args) { ring.attend(args); });
 }
 
 Results feed(Cache& cache, Sequence& sequence, std::span<const Token> tokens, Index chunk,
