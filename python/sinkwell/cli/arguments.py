@@ -107,10 +107,15 @@ def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+def _add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> None:
     add = parser.add_argument
     add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
-    add("--sink-tokens", type=_count(0), metavar="N", help="first tokens to keep (default: 4)")
+    add(
+        "--sink-tokens",
+        type=_count(0),
+        metavar="N",
+        help=f"first tokens to keep (default: {sink_tokens})",
+    )
     add(
         "--window",
         type=_window,
@@ -128,12 +133,20 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
     add("--encoding", help="the text file's encoding (default: detected)")
+
+
+def _add_limits(add: Callable[..., object]) -> None:
+    add("--max-bytes", type=_list_of(_size), metavar="SIZE", help="the cache's budget, say 2GiB")
+    add("--max-forward", type=_list_of(_count(1)), metavar="N", help="chunk length (default: 512)")
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    _add_model_flags(parser)
     add = parser.add_argument_group(
         "limits and layer split",
         "Under torchrun, the ranks divide the layers. A limit is one for all, or a list by rank.",
     ).add_argument
-    add("--max-bytes", type=_list_of(_size), metavar="SIZE", help="the cache's budget, say 2GiB")
-    add("--max-forward", type=_list_of(_count(1)), metavar="N", help="chunk length (default: 512)")
+    _add_limits(add)
     add(
         "--split",
         type=_list_of(_number(1e-6, 1e12)),
@@ -148,6 +161,14 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_sampling_flags(parser: argparse.ArgumentParser, temperature: float | None) -> None:
+    add = parser.add_argument
+    meaning = f"sample, or 0 for greedy (default: {temperature or 'greedy'})"
+    add("--temperature", type=_number(0, 100), default=temperature, metavar="T", help=meaning)
+    add("--top-p", type=_number(0, 1), metavar="P", help="sample from this much probability")
+    add("--seed", type=_count(0), metavar="N", help="make sampling repeatable")
+
+
 def _add_generate(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("prompt", nargs="?", metavar="PROMPT", help="the text to continue")
@@ -156,9 +177,7 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--chat", action="store_true", help="put the prompt in the model's chat template")
     add("--max-new-tokens", type=_count(1), default=256, metavar="N", help="default: %(default)s")
     add("--ignore-eos", action="store_true", help="never stop before --max-new-tokens")
-    add("--temperature", type=_number(0, 100), metavar="T", help="sample (default: greedy)")
-    add("--top-p", type=_number(0, 1), metavar="P", help="sample from this much probability")
-    add("--seed", type=_count(0), metavar="N", help="make sampling repeatable")
+    _add_sampling_flags(parser, None)
     drafter = parser.add_mutually_exclusive_group().add_argument
     drafter("--draft", metavar="MODEL", help="speculate with a small model of the same tokenizer")
     drafter("--lookup", action="store_true", help="speculate that the text repeats itself")
@@ -169,6 +188,31 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
         help=f"the most drafts to verify at a time (default: {DEFAULT_DRAFT_TOKENS})",
     )
     _add_shared_flags(parser)
+
+
+def _add_chat(parser: argparse.ArgumentParser) -> None:
+    system = parser.add_mutually_exclusive_group().add_argument
+    system("--system", metavar="TEXT", help="the system prompt (default: the model's own, if any)")
+    system("--system-file", type=Path, metavar="FILE", help="read the system prompt from a file")
+    add = parser.add_argument
+    add(
+        "--max-new-tokens",
+        type=_count(1),
+        default=1024,
+        metavar="N",
+        help="the longest reply (default: %(default)s)",
+    )
+    add(
+        "--undo",
+        type=_count(0, 1000),
+        default=8,
+        metavar="N",
+        help="how many turns /undo can take back (default: %(default)s)",
+    )
+    _add_sampling_flags(parser, 0.7)
+    _add_model_flags(parser, "the system prompt")
+    _add_limits(add)
+    parser.set_defaults(split=None, timeout=None)
 
 
 def _add_perplexity(parser: argparse.ArgumentParser) -> None:
@@ -240,6 +284,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sinkwell", description="Language models in fixed memory.")
     commands = parser.add_subparsers(dest="command", required=True)
     _add_generate(commands.add_parser("generate", help="continue a text"))
+    _add_chat(commands.add_parser("chat", help="hold a conversation without end"))
     _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
     _add_plan(commands.add_parser("plan", help="work out the cache's size from a model's config"))
     _add_bench(commands.add_parser("bench", help="time attention on this machine, beside others"))

@@ -7,24 +7,16 @@ from typing import Any
 
 import torch
 
-from transformers import TextStreamer
-
 from .._errors import ArgumentError
 from ..distributed import Shard
 from ..transformers import SinkwellCache
 from .model import Model, load_from_flags
+from .printing import Printer
 from .reading import read_all
+from .sampling import sampling_from_flags
 from .speculation import draft_tokens, load_draft, new_assistant, tallied
-from .terminal import printable
-from .text_file import read_text
+from .text_file import argument_or_file
 from .tokens import tokenise
-
-
-class _Printer(TextStreamer):
-    def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
-        encoding = sys.stdout.encoding or "utf-8"
-        shown = printable(text.replace("\r\n", "\n")).encode(encoding, "replace").decode(encoding)
-        print(shown, end="\n" if stream_end else "", flush=True)
 
 
 def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
@@ -36,7 +28,7 @@ def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: A
         text = model.network.generate(
             ids[None],
             attention_mask=torch.ones_like(ids[None]),
-            streamer=_Printer(model.tokenizer, skip_prompt=True, skip_special_tokens=True),
+            streamer=Printer(model.tokenizer, skip_prompt=True, skip_special_tokens=True),
             **model.with_cache(cache),
             **options,
         )
@@ -44,15 +36,11 @@ def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: A
 
 
 def _prompt(args: argparse.Namespace) -> str:
-    if args.file is not None:
-        return read_text(args.file, args.encoding)
-    if args.encoding:
+    if args.file is None and args.encoding:
         raise ArgumentError("--encoding applies to --file, and there is none.")
-    if not args.prompt:
+    if args.file is None and not args.prompt:
         raise ArgumentError("the prompt is empty. Give some text to continue.")
-    if any("\ud800" <= character <= "\udfff" for character in args.prompt):
-        raise ArgumentError("the prompt is not valid in this locale. Use --file and --encoding.")
-    return str(args.prompt)
+    return argument_or_file(args.prompt, args.file, args.encoding, "--file")
 
 
 def prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
@@ -67,24 +55,8 @@ def prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
     return torch.tensor(encoded["input_ids"])
 
 
-def _sampling(args: argparse.Namespace) -> dict[str, Any]:
-    if args.temperature == 0 or (args.temperature is None and args.top_p is None):
-        if args.top_p is not None:
-            raise ArgumentError("--top-p needs a --temperature above 0.")
-        if args.seed is not None:
-            raise ArgumentError("--seed needs a --temperature above 0, or --top-p.")
-        return {"do_sample": False}
-    if args.seed is None:
-        torch.seed()
-    else:
-        torch.manual_seed(args.seed)
-    top_p = 1.0 if args.top_p is None else args.top_p
-    temperature = max(args.temperature or 1.0, 1e-6)  # any lower, and the logits overflow
-    return {"do_sample": True, "temperature": temperature, "top_p": top_p, "top_k": 0}
-
-
 def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
-    prompt, options, drafts = _prompt(args), _sampling(args), draft_tokens(args)
+    prompt, options, drafts = _prompt(args), sampling_from_flags(args).options(), draft_tokens(args)
     model, policy = load_from_flags(args, shard)
     ids = prompt_ids(model, prompt, args.chat)
     if len(ids) == 0:

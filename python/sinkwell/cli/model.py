@@ -78,9 +78,9 @@ class Model:
     def new_cache(self, policy: Policy, drafts: int = 0) -> SinkwellCache:
         return SinkwellCache(self.network, **self.cache_options(policy, drafts))
 
-    def check_room(self, policy: Policy, tokens: int, drafts: int = 0) -> None:
+    def check_room(self, policy: Policy, tokens: int, drafts: int = 0, sequences: int = 1) -> None:
         """A text is fed in pieces, so a cache would otherwise refuse it only part of the way."""
-        self.new_cache(policy, drafts)._batch.longest_forward([tokens + drafts])
+        self.new_cache(policy, drafts)._batch.longest_forward([tokens + drafts] * sequences)
 
     def with_cache(self, cache: SinkwellCache) -> dict[str, SinkwellCache]:
         """The keyword argument that hands `cache` to the network."""

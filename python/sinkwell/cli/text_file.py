@@ -35,6 +35,19 @@ MOST_CONTROLS = 0.1
 SURELY_UTF8 = re.compile("[\xa0-\xff\u2000-\u206f]|[^\0-\x7f]{2}")
 
 
+def has_undecoded_bytes(text: str) -> bool:
+    return re.search("[\ud800-\udfff]", text) is not None
+
+
+def argument_or_file(text: str, path: Path | None, encoding: str | None, flag: str) -> str:
+    """A prompt from the command line, or else from the file that `flag` names."""
+    if path is not None:
+        return read_text(path, encoding)
+    if has_undecoded_bytes(text):
+        raise ArgumentError(f"the prompt is not valid in this locale. Use {flag} and --encoding.")
+    return text
+
+
 def read_text(path: Path, encoding: str | None = None) -> str:
     """The file's text, with "\\n" for every line end, composed accents and no byte-order mark."""
     try:

@@ -12,11 +12,22 @@ MARGIN = 1 << 10
 CUTS_TO_TRY = 64
 
 
-def tokenise(tokenizer: Any, text: str, limit: int | None = None) -> torch.Tensor:
-    """The first `limit` ids of `text`, after the start token if the tokenizer adds one."""
+def tokenise(
+    tokenizer: Any,
+    text: str,
+    limit: int | None = None,
+    *,
+    start_token: bool = True,
+    **options: bool,
+) -> torch.Tensor:
+    """The first `limit` ids of `text`, after the start token if the tokenizer adds one.
+
+    `options` are the tokenizer's.
+    """
 
     def encode(start: int, end: int) -> list[int]:
-        return list(tokenizer(text[max(0, start) : end], add_special_tokens=False).input_ids)
+        piece = text[max(0, start) : end]
+        return list(tokenizer(piece, add_special_tokens=False, **options).input_ids)
 
     def is_between_tokens(cut: int) -> bool:
         before = encode(cut - MARGIN, cut)
@@ -28,7 +39,8 @@ def tokenise(tokenizer: Any, text: str, limit: int | None = None) -> torch.Tenso
                 return cut
         return len(text)
 
-    ids = array("q", [i for i in tokenizer("").input_ids[:1] if i == tokenizer.bos_token_id])
+    first = tokenizer("").input_ids[:1] if start_token else []
+    ids = array("q", [i for i in first if i == tokenizer.bos_token_id])
     start = 0
     while start < len(text) and (limit is None or len(ids) < limit):
         # With the text before it, so that the piece is not taken for the start of a text.

@@ -6,55 +6,12 @@ import pytest
 import torch
 
 from driver import python
-from models import REAL_MODEL, small_model
 from sinkwell._layer import StorageName
-from sinkwell.cli import main, tokens
+from sinkwell.cli import tokens
 from sinkwell.cli.terminal import printable
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
 TEXT = topics["types"][:5000]
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    return AutoTokenizer.from_pretrained(REAL_MODEL)
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory, tokenizer):
-    """A folder with small models and some files."""
-    folder = tmp_path_factory.mktemp("cli")
-    for name in ("llama", "gpt2", "gemma2"):
-        model = small_model(name, vocab_size=len(tokenizer))
-        model.generation_config.update(do_sample=True, temperature=5.0)
-        model.save_pretrained(folder / name)
-        tokenizer.save_pretrained(folder / name)
-    # A draft model with a narrow window of its own, whose vocabulary is padded.
-    draft = small_model("mistral", vocab_size=len(tokenizer) + 64, sliding_window=9)
-    foreign = AutoTokenizer.from_pretrained(REAL_MODEL, extra_special_tokens=["<foreign>"])
-    for name, its_tokenizer in (("mistral", tokenizer), ("foreign", foreign)):
-        draft.save_pretrained(folder / name)
-        its_tokenizer.save_pretrained(folder / name)
-    (folder / "$\\frac$ [bold].txt").write_text(TEXT, encoding="utf-16")
-    (folder / "text").write_text(TEXT, encoding="utf-8")
-    (folder / "empty").touch()
-    return folder
-
-
-@pytest.fixture
-def sinkwell(workspace, monkeypatch, capsys):
-    """Runs a command in the workspace, and returns its status, stdout and stderr."""
-    monkeypatch.chdir(workspace)
-
-    def run(line, *more):
-        capsys.readouterr()
-        try:
-            status = main([*line.split(), *more])
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def test_the_default_model_answers_a_question(sinkwell):
