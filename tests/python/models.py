@@ -27,6 +27,70 @@ def small_model(model_type="llama", **settings):
     return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
 
+def _layers(*kinds):
+    return {"num_hidden_layers": len(kinds), "layer_types": [f"{k}_attention" for k in kinds]}
+
+
+_MIXED = {"sliding_window": 9, **_layers("sliding", "full")}
+_SLIDING_QWEN = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
+_EXPERTS = {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_LOCAL_EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
+# What makes each family's small model show all that sets it apart, within 150 tokens.
+FAMILY_SETTINGS = {
+    "llama": {},
+    "mistral": {"sliding_window": 9},
+    "ministral": _MIXED,
+    "mixtral": {"sliding_window": 9, **_LOCAL_EXPERTS},
+    "phi3": {"sliding_window": 9, "partial_rotary_factor": 0.5},
+    "smollm3": {"no_rope_layers": [1, 0]},
+    "qwen2": _SLIDING_QWEN,
+    "qwen2_moe": _SLIDING_QWEN | _EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3": _SLIDING_QWEN,
+    "qwen3_moe": {"use_sliding_window": True, "sliding_window": 9, **_EXPERTS},
+    "gpt_oss": _MIXED | _LOCAL_EXPERTS,
+    "gemma2": _MIXED | {"attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 8},
+    "gemma3_text": _MIXED | {"query_pre_attn_scalar": 8},
+    "gemma3n_text": {
+        "sliding_window": 9,
+        **_layers("sliding", "full", "sliding", "full"),
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": 97,
+        "hidden_size_per_layer_input": 8,
+        "laurel_rank": 4,
+        "initializer_range": 0.1,
+    },
+    "deepseek_v3": {
+        **dict.fromkeys(("head_dim", "qk_rope_head_dim", "q_lora_rank"), 8),
+        "num_key_value_heads": 4,
+        "kv_lora_rank": 24,
+        "qk_nope_head_dim": 16,
+        "v_head_dim": 12,
+    },
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "llama4_text": {
+        "attention_chunk_size": 20,
+        "no_rope_layers": [1, 0],
+        "floor_scale": 10,
+        "intermediate_size_mlp": 64,
+        **_LOCAL_EXPERTS,
+    },
+    "qwen3_next": {
+        **_layers("linear", "full", "linear"),
+        **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+        **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+        "mlp_only_layers": [0, 1, 2],
+    },
+}
+
+
+def family_model(model_type, **settings):
+    model = small_model(model_type, **FAMILY_SETTINGS[model_type] | settings)
+    for name, weight in model.named_parameters():
+        if name.endswith("A_log"):  # a recurrent state that fades slowly
+            weight.data.fill_(-3)
+    return model
+
+
 def random_ids(columns, rows=1):
     return torch.randint(1, 97, (rows, columns), generator=torch.Generator().manual_seed(columns))
 

@@ -19,7 +19,7 @@ from .._layer import Storage, StorageName
 from ..distributed import Shard
 from ..transformers import SinkwellCache
 from ..transformers._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND
-from ..transformers._config import own_layers
+from ..transformers._config import own_layers, text_config
 from ..transformers._layout import (
     DEFAULT_SINK_TOKENS,
     STORAGE_OF,
@@ -61,7 +61,7 @@ class Model:
 
     @property
     def context_length(self) -> int:
-        return int(self.network.config.max_position_embeddings)
+        return int(text_config(self.network.config).max_position_embeddings)
 
     def fit_window(self, window: int) -> int:
         """`window`, or the widest of the model's own if they are all narrower."""

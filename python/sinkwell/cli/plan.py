@@ -11,7 +11,7 @@ from .._errors import ArgumentError
 from .._layer import Layer
 from ..transformers._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND
 from ..transformers._config import own_layers, text_config
-from ..transformers._layout import MODEL_TYPES, impose_window
+from ..transformers._layout import impose_window
 from .arguments import OWN_LAYERS, STORAGES
 from .model import check_window_flags, load_config
 from .table import print_rows
@@ -50,8 +50,6 @@ def _notes(config: Any, layers: list[Layer | None], context: int) -> Iterator[st
         yield "The state of recurrent layers is the model's own, and is not counted."
     if context > text.max_position_embeddings:
         yield f"The model's own context length is only {text.max_position_embeddings:,}."
-    if config.model_type not in MODEL_TYPES:
-        yield f"The sizes are for sinkwell.Cache: SinkwellCache does not run {config.model_type}."
 
 
 def run(args: argparse.Namespace) -> None:

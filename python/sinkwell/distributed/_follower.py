@@ -7,9 +7,9 @@ from transformers.cache_utils import Cache as HostCache
 
 from .._errors import StateError
 from ..transformers._attention import OpenChunk, opened
-from ..transformers._cache import layer_views
 from ..transformers._rotary import hook_rotary
 from ..transformers._takeover import cache_argument
+from ..transformers._views import layer_views
 from ._errors import ShardError, to_report
 from ._link import Message
 from ._ring import DONE, Ring

@@ -13,7 +13,7 @@ from transformers import AutoConfig
 from .._core import info, split_layers
 from .._errors import ArgumentError, StateError
 from ..transformers._config import own_layers
-from ..transformers._layout import STORAGE_OF, check_config
+from ..transformers._layout import STORAGE_OF
 from ..transformers._pool import use_pools
 from ._agreement import model_facts, require_agreement
 from ._errors import in_words
@@ -24,6 +24,8 @@ from ._ring import DONE, Ring
 from ._split_pool import SplitPool
 from ._stage import Stage
 
+# Their layers hand on nothing but hidden states, and only a norm follows the last.
+SPLIT_TYPES = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
 DEFAULT_TIMEOUT = 60
 LONGEST_TIMEOUT = 10**6
 
@@ -131,7 +133,11 @@ def _load(
             f"Shard: dtype is {dtype!r}, but must be torch.float32, float16 or bfloat16."
         )
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    check_config(config)
+    if config.model_type not in SPLIT_TYPES:
+        raise ArgumentError(
+            f"models of type {config.model_type!r} cannot be split. "
+            f"These can: {', '.join(SPLIT_TYPES)}."
+        )
     ranges = split_layers(own_layers(config), [1] * ring.size if weights is None else weights)
     if len(ranges) != ring.size:
         raise ArgumentError(

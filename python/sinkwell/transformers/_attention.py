@@ -4,10 +4,10 @@ The cache's `update` stores nothing: it notes the new keys and values and hands 
 attention function then checks that they arrive untouched, and appends and attends in one call.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,19 +17,26 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from .._attention import attention
 from .._core import Step
 from .._errors import ArgumentError, StateError
+from ._latent import attend_to_latent
 
 NAME = "sinkwell"
 
 
 @dataclass
 class OpenChunk:
-    """One chunk on its way through the decoder, with all its sequences packed into one row."""
+    """One chunk on its way through the decoder. Its cells hold the step's tokens in order."""
 
     step: Step
     # Whether sinkwell rotates queries and keys in the model's place.
     rotates: bool
     # The largest position of the whole input that the chunk is part of.
     last_position: int
+    # Whether the model caches a latent, and expands it to keys and values before it attends.
+    has_latent: bool = False
+    # For each layer that stores nothing, the layer whose keys and values it reads.
+    owners: Mapping[int, int] = field(default_factory=dict)
+    # The keys and values that those owners have stored.
+    shared: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
     # The layer, keys and values of an update that attention has not consumed yet.
     pending: tuple[int, torch.Tensor, torch.Tensor] | None = None
 
@@ -51,7 +58,7 @@ def current_chunk() -> OpenChunk:
     if chunk is None:
         raise StateError(
             f'attn_implementation="{NAME}" and SinkwellCache only work together. '
-            "Pass past_key_values=SinkwellCache(model), made for this very model."
+            "Pass cache=SinkwellCache(model), made for this very model."
         )
     return chunk
 
@@ -79,27 +86,48 @@ def attend(
     s_aux: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Tensors are [1, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
+    """Tensors are [rows, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
     chunk = current_chunk()
+    if dropout:
+        raise ArgumentError("sinkwell has no attention dropout. Call model.eval().")
     pending, chunk.pending = chunk.pending, None
-    if pending is None or pending[1] is not key or pending[2] is not value:
+    call: dict[str, Any] = {
+        "step": chunk.step,
+        "scale": scaling,
+        "softcap": softcap,
+        "sinks": s_aux,
+    }
+    if pending is None:
+        layer: Any = getattr(module, "layer_idx", None)
+        _require_same(module, key, value, chunk.shared.get(chunk.owners.get(layer, -1)))
+        out = attention(layer=layer, query=by_token(query), **call)
+    elif chunk.has_latent:
+        latent, rotated = map(by_token, pending[1:])
+        out = attend_to_latent(module, by_token(query), latent, rotated, layer=pending[0], **call)
+    else:
+        layer = pending[0]
+        _require_same(module, key, value, pending[1:])
+        if layer in chunk.owners.values():
+            chunk.shared[layer] = key, value
+        out = attention(
+            layer=layer, query=by_token(query), key=by_token(key), value=by_token(value), **call
+        )
+    return out.view(query.shape[0], -1, *out.shape[1:]), None
+
+
+def by_token(states: torch.Tensor) -> torch.Tensor:
+    """[rows, heads, tokens, dim] as [rows x tokens, heads, dim]."""
+    return states.transpose(1, 2).flatten(0, 1)
+
+
+def _require_same(
+    module: torch.nn.Module, key: object, value: object, cached: tuple[object, object] | None
+) -> None:
+    if cached is None or cached[0] is not key or cached[1] is not value:
         raise StateError(
             f"{type(module).__name__} does not attend over the keys and values that it caches, "
             "which sinkwell does not handle."
         )
-    if dropout:
-        raise ArgumentError("sinkwell has no attention dropout. Call model.eval().")
-    out = attention(
-        step=chunk.step,
-        layer=pending[0],
-        query=query[0].transpose(0, 1),
-        key=key[0].transpose(0, 1),
-        value=value[0].transpose(0, 1),
-        scale=scaling,
-        softcap=softcap,
-        sinks=s_aux,
-    )
-    return out[None], None
 
 
 def make_mask(**_: Any) -> None:

@@ -3,8 +3,9 @@
 import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import SupportsIndex, cast
 
 import torch
@@ -13,6 +14,7 @@ from .._core import Sequence, Step, Tree
 from .._errors import ArgumentError, StateError
 from ._history import History
 from ._pool import Pool
+from ._views import State
 
 
 @dataclass
@@ -21,6 +23,8 @@ class Row:
     # The columns that were padding, in order.
     padding: list[int] = field(default_factory=list)
     history: History = field(default_factory=History)
+    # Forks share it, so it is replaced and never written to.
+    state: State = field(default_factory=dict)
 
     def tokens_from(self, column: int) -> int:
         return self.sequence.length - (column - bisect_left(self.padding, column))
@@ -39,11 +43,23 @@ class Row:
         return self.sequence.length + len(self.padding)
 
     def fork(self) -> "Row":
-        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy())
+        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
 
     def record(self, marks: Iterable[int]) -> None:
         """Notes the tokens that the sequence has just committed."""
         self.history.extend(marks, self.sequence.rewindable)
+
+
+@dataclass
+class Group:
+    """Rows that go through the model together."""
+
+    rows: list[int]
+    step: Step
+    # The first row's tokens so far.
+    length: int
+    # Each row's, before the forward. What is here after it is committed with the step.
+    states: list[State]
 
 
 class Drafts:
@@ -75,10 +91,11 @@ class Drafts:
 
 
 class Batch:
-    """It has no rows until its first step."""
+    """It has no rows until its first step. Unless it `packs`, only rows in step run together."""
 
-    def __init__(self, pool: Pool, rows: Iterable[Row] = ()) -> None:
+    def __init__(self, pool: Pool, packs: bool, rows: Iterable[Row] = ()) -> None:
         self.pool = pool
+        self.packs = packs
         self.rows = list(rows)
         self.drafts: Drafts | None = None
 
@@ -135,31 +152,35 @@ class Batch:
         row.record(drafts._marks[node] for node in drafts._path)
 
     @contextmanager
-    def step(self, is_token: torch.Tensor, marks: torch.Tensor) -> Iterator[Step | None]:
-        """A step for the True cells of [rows, columns], or None if there are none."""
+    def step(self, is_token: torch.Tensor, marks: torch.Tensor) -> Iterator[list[Group]]:
+        """Steps for the True cells of [rows, columns], which are committed together."""
         if self.drafts is not None and self.drafts._open:
             if self.drafts._marks:
                 raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
-            yield self.drafts._open[0]
+            yield [Group([0], self.drafts._open[0], self.columns, [{}])]
             self.drafts._marks = marks[0].tolist()
             return
         start = self.columns
-        rows = self._rows_for(len(is_token))
-        counts = is_token.sum(1).tolist()
-        if any(counts):
-            with self.pool.step({r.sequence: n for r, n in zip(rows, counts, strict=True)}) as step:
-                yield step
-        else:
-            yield None
+        rows = self._rows_for(is_token.shape[0])
+        cells = is_token.tolist()
+        together: dict[object, dict[int, int]] = {}
+        for index, (row, count) in enumerate(zip(rows, map(sum, cells), strict=True)):
+            if count:
+                together.setdefault(self.packs or (row.sequence.length, count), {})[index] = count
+        with ExitStack() as steps:
+            groups = [_begin(self.pool, steps, rows, counts) for counts in together.values()]
+            yield groups
         self.rows = rows
-        for each, text, kept in zip(rows, marks, is_token, strict=True):
-            each.record(text[kept].tolist())
-        for row, column in (~is_token).nonzero().tolist():
-            rows[row].padding.append(start + column)
+        for group in groups:
+            for index, state in zip(group.rows, group.states, strict=True):
+                rows[index].state = state
+        for row, text, kept in zip(rows, marks.tolist(), cells, strict=True):
+            row.record(compress(text, kept))
+            row.padding.extend(column for column, is_kept in enumerate(kept, start) if not is_kept)
 
     def select(self, indices: Iterable[int]) -> "Batch":
         """Forks of the given rows, which may repeat."""
-        return Batch(self.pool, (self.rows[index].fork() for index in indices))
+        return Batch(self.pool, self.packs, (self.rows[index].fork() for index in indices))
 
     def clear(self) -> None:
         self._require_no_tree("reset")
@@ -167,6 +188,11 @@ class Batch:
 
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""
+        if any(row.state and row.tokens_from(columns) for row in self.rows):
+            raise ArgumentError(
+                "SinkwellCache: the state of this model's recurrent layers cannot go back. "
+                "Keep a copy of the cache at the place to return to, or call reset()."
+            )
         self.pool.rewind({row.sequence: row.tokens_from(columns) for row in self.rows})
         for row in self.rows:
             del row.padding[bisect_left(row.padding, columns) :]
@@ -187,6 +213,8 @@ class Batch:
         try:
             self.truncate(columns)
         except ArgumentError:
+            if any(row.state for row in self.rows):
+                raise
             raise ArgumentError(
                 f"align: the text continues only the first {columns:,} of the {self.columns:,} "
                 f"cached tokens, and the keys that it needs there have left the window. {advice}"
@@ -199,3 +227,10 @@ class Batch:
     def _require_no_tree(self, call: str) -> None:
         if self.drafts is not None:
             raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
+
+
+def _begin(pool: Pool, steps: ExitStack, rows: list[Row], counts: dict[int, int]) -> Group:
+    members = [rows[index] for index in counts]
+    step = pool.step({rows[index].sequence: count for index, count in counts.items()})
+    states = [row.state for row in members]
+    return Group(list(counts), steps.enter_context(step), members[0].sequence.length, states)

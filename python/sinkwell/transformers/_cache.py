@@ -7,66 +7,30 @@ from typing import Any, Self
 
 import torch
 from transformers.cache_utils import Cache as HostCache
-from transformers.cache_utils import CacheLayerMixin
 
 from .._autograd import forbid_backward
 from .._core import Tree
 from .._errors import ArgumentError
 from .._layer import Storage
-from ._attention import note_update
 from ._batch import Batch, Drafts
-from ._chunks import hidden_states, run_in_chunks
-from ._inputs import checked_inputs, checked_text
+from ._check import check_once
+from ._chunks import Runner, hidden_states
+from ._families import UNTESTED, family_of
+from ._inputs import WANTED, checked_inputs, checked_text
 from ._layout import decoder_of, learned_positions, plan_layers
 from ._pool import new_pool
 from ._reminder import streamed
+from ._repeats import without_repeats
 from ._resume import without_held_tokens
 from ._takeover import Guest, attach
+from ._views import layer_views
 
 DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
 
 
-class _LayerView(CacheLayerMixin):
-    """What transformers expects to find for each layer. The pages are the batch's."""
-
-    is_croppable = True
-    supports_early_init = False
-
-    def __init__(self, index: int, columns: Callable[[], int]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
-        self._index = index
-        self._columns = columns
-
-    def lazy_initialization(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        note_update(self._index, key_states, value_states)
-        return key_states, value_states
-
-    def get_seq_length(self) -> int:
-        return self._columns()
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        return self._columns() + query_length, 0
-
-    def get_max_length(self) -> int:
-        return -1
-
-    get_max_cache_shape = get_max_length
-
-
-def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
-    return [_LayerView(index, columns) for index in range(count)]
-
-
 class SinkwellCache(HostCache, Guest):
-    """Goes into `generate` or `forward` as `past_key_values`, and makes them attend with sinkwell.
-
-    Later releases of transformers call that argument `cache`. Both names work.
+    """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
         model: A loaded model on the CPU. With any other cache it behaves as before.
@@ -104,12 +68,16 @@ class SinkwellCache(HostCache, Guest):
             storage=storage,
             streaming=streaming,
         )
-        self._rotates = any(layer and layer.rope for layer in layers)
+        self._runner = Runner(self._decoder, layers)
+        self._learned_positions = learned_positions(model)
         self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
         self._speculates = False
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
         pool = new_pool(self._decoder, layers, **limits)
-        self._adopt(Batch(pool), len(layers))
+        family = family_of(model)
+        self._adopt(Batch(pool, family.packs), len(layers))
+        if family is UNTESTED:
+            check_once(self._decoder)
 
     def _adopt(self, batch: Batch, layers: int) -> None:
         self._batch = batch
@@ -147,14 +115,16 @@ class SinkwellCache(HostCache, Guest):
         Raises:
             ArgumentError: The cache cannot go back that far. Nothing has changed.
         """
-        marks, is_token = checked_text(input_ids, attention_mask, token_type_ids)
+        marks, is_token = checked_text(
+            input_ids, attention_mask, token_type_ids, self._decoder.config
+        )
         return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
     def drafts(self, tree: Tree) -> AbstractContextManager[Drafts]:
         """Makes the forward inside the `with` block verify a tree, with a token for each node.
 
             with cache.drafts(Tree([-1, 0, 0, 1])) as drafts:
-                logits = model(tokens, past_key_values=cache).logits
+                logits = model(tokens, cache=cache).logits
                 drafts.accept([0, 2])
 
         Leaving the block keeps the accepted path, or nothing after an exception.
@@ -162,6 +132,11 @@ class SinkwellCache(HostCache, Guest):
         if not isinstance(tree, Tree):
             raise ArgumentError(
                 f"drafts: tree is a {type(tree).__name__}, but must be a sinkwell.Tree(parents)."
+            )
+        if not self._batch.packs:
+            raise ArgumentError(
+                f"drafts: {self._decoder.config.model_type} would read a tree's nodes as a chain. "
+                "Only models that take positions from position_ids alone can verify a tree."
             )
         if self._batch.columns and self.batch_size != 1:
             raise ArgumentError(
@@ -172,6 +147,11 @@ class SinkwellCache(HostCache, Guest):
 
     def activate_past_recording(self, recurrent_states_to_keep: int = 0, **_: Any) -> None:
         """How `generate` announces drafts. Its later releases also say how many at a time."""
+        if self._runner.recurrent:
+            raise ArgumentError(
+                "SinkwellCache: the state of this model's recurrent layers cannot take drafts "
+                "back. Generate without assistant_model and prompt_lookup_num_tokens."
+            )
         self._check_drafts(recurrent_states_to_keep)
         self._speculates = True
 
@@ -225,17 +205,31 @@ class SinkwellCache(HostCache, Guest):
     def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         # `generate` never says that it has stopped drafting, but its calls all give positions.
         verifies = self._speculates and arguments.get("position_ids") is not None
-        if verifies and isinstance(wanted := arguments.get("logits_to_keep"), int):
+        wanted, config = arguments.get("logits_to_keep"), self._decoder.config
+        if not (isinstance(wanted, int) and wanted > 0):
+            return arguments
+        if verifies:
             self._check_drafts(wanted - 1)
-        return without_held_tokens(arguments, self._batch, self._decoder.config)
+        arguments = without_held_tokens(arguments, self._batch, config)
+        if arguments.get("output_hidden_states") or config.output_hidden_states:
+            return arguments
+        return arguments | {WANTED: wanted}
 
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if decoder is not self._decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
-        inputs = checked_inputs(arguments, decoder.config, self._batch, learned_positions(decoder))
-        output = run_in_chunks(forward, inputs, self._batch, self._rotates)
-        streamed.set(self._rotates)
+        batch = self._batch
+        arguments, repeats = without_repeats(arguments, batch)
+        inputs = checked_inputs(arguments, decoder.config, batch, self._learned_positions)
+        before = batch.columns
+        try:
+            output = self._runner.run(forward, inputs, batch, repeats)
+        finally:
+            if repeats > 1 and batch.columns > before:
+                self.batch_repeat_interleave(repeats)
+        output[self._runner.cache_argument] = self
+        streamed.set(self._runner.rotates)
         if torch.is_grad_enabled():
             sources = [*decoder.parameters(), *inputs.per_token.values()]
             for state in hidden_states(output):

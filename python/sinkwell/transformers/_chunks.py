@@ -5,48 +5,108 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers.cache_utils import Cache as HostCache
 
+from .._layer import Layer
 from ._attention import OpenChunk
-from ._batch import Batch
+from ._batch import Batch, Group
+from ._config import recurrent_layers, text_config
 from ._history import marks_of
 from ._inputs import Inputs
+from ._takeover import cache_argument
+from ._views import layer_views, put_states, take_states
 
 
-@torch.no_grad()
-def run_in_chunks(forward: Callable[..., Any], inputs: Inputs, batch: Batch, rotates: bool) -> Any:
-    """The decoder's output for the whole input, with zeros where there was padding."""
-    last_position = int(inputs.per_token["position_ids"].max())
-    marks = marks_of(inputs.per_token)
-    whole = None
+class Runner:
+    """Knows how one decoder is called with one list of layers. It holds no tokens."""
 
-    def place(columns: slice, part: Any) -> None:
-        nonlocal whole
-        whole = _zeros_like(part, inputs.is_token.shape) if whole is None else whole
-        is_token = inputs.is_token[:, columns]
-        if is_token.any():
-            for state, packed in zip(hidden_states(whole), hidden_states(part), strict=True):
-                state[:, columns][is_token] = packed[0]
+    def __init__(self, decoder: Any, layers: list[Layer | None]) -> None:
+        self.cache_argument = cache_argument(decoder)
+        self.rotates = any(layer and layer.rope for layer in layers)
+        self.recurrent = recurrent_layers(decoder.config)
+        self._states_per_layer = getattr(text_config(decoder.config), "number_of_conv_states", 1)
+        self._layers = len(layers)
+        self._has_latent = any(layer and layer.values_in_keys for layer in layers)
+        self._owners = {
+            index: layer.shares
+            for index, layer in enumerate(layers)
+            if layer and layer.shares is not None
+        }
 
-    def run(batch: Batch, columns: slice, is_token: torch.Tensor) -> None:
-        packed = {name: t[:, columns][is_token][None] for name, t in inputs.per_token.items()}
-        with batch.step(is_token, marks[:, columns]) as step:
-            if step is not None:
-                batch.pool.run(
-                    OpenChunk(step, rotates, last_position),
-                    partial(
-                        forward, **packed, **inputs.passed_on, use_cache=True, return_dict=True
-                    ),
-                    partial(place, columns),
-                )
+    @torch.no_grad()
+    def run(
+        self, forward: Callable[..., Any], inputs: Inputs, batch: Batch, repeats: int = 1
+    ) -> Any:
+        """The decoder's output, with zeros at padding, and with each row `repeats` times."""
+        last_position = int(inputs.per_token["position_ids"].max())
+        marks = marks_of(inputs.per_token)
+        output = _Output(inputs)
 
-    with batch.pool.feeding(batch, inputs.is_token) as length:
-        for start in range(0, inputs.is_token.shape[1], length):
-            columns = slice(start, start + length)
-            run(batch, columns, inputs.is_token[:, columns])
-    if whole is None:
-        # All was padding. One column, in sequences that are thrown away, shows the output's form.
-        run(Batch(batch.pool), slice(1), ~inputs.is_token[:, :1])
-    return whole
+        def feed(batch: Batch, columns: slice, is_token: torch.Tensor) -> None:
+            with batch.step(is_token, marks[:, columns]) as groups:
+                for group in groups:
+                    cells = is_token
+                    if len(groups) > 1:
+                        cells = torch.zeros_like(is_token)
+                        cells[group.rows] = is_token[group.rows]
+                    shape = (1 if batch.packs else len(group.rows), -1)
+                    tokens = {
+                        name: tensor[:, columns][cells].unflatten(0, shape)
+                        for name, tensor in inputs.per_token.items()
+                    }
+                    batch.pool.run(
+                        OpenChunk(
+                            group.step, self.rotates, last_position, self._has_latent, self._owners
+                        ),
+                        partial(self._forward, forward, group, tokens | inputs.passed_on),
+                        partial(output.place, columns.start, cells & inputs.is_token[:, columns]),
+                    )
+
+        with batch.pool.feeding(batch, inputs.is_token) as length:
+            for start in range(0, inputs.is_token.shape[1], length):
+                columns = slice(start, start + length)
+                feed(batch, columns, inputs.is_token[:, columns])
+        if output.whole is None:
+            # All was padding. One column, in sequences that are thrown away, shows the form.
+            feed(Batch(batch.pool, batch.packs), slice(0, 1), ~inputs.is_token[:, :1])
+        if repeats > 1:
+            return _mapped(output.whole, lambda state: state.repeat_interleave(repeats, -3))
+        return output.whole
+
+    def _forward(self, forward: Callable[..., Any], group: Group, arguments: dict[str, Any]) -> Any:
+        length = group.length
+        views = layer_views(self._layers, lambda: length)
+        put_states(views, self.recurrent, self._states_per_layer, group.states)
+        cache = {self.cache_argument: HostCache(layers=views)}
+        output = forward(**arguments, **cache, use_cache=True, return_dict=True)
+        group.states = take_states(views, self.recurrent, len(group.rows))
+        return output
+
+
+class _Output:
+    """Gathers the wanted last columns from the chunks. States are [..., rows, columns, size]."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._shape = (inputs.is_token.shape[0], inputs.wanted)
+        self._first = inputs.is_token.shape[1] - inputs.wanted
+        self.whole: Any = None
+
+    def place(self, start: int, cells: torch.Tensor, part: Any) -> None:
+        """`part` has the True cells of [rows, columns from `start`]."""
+        if start == self._first and cells.shape == self._shape and cells.all():
+            # Not a view, which could not be marked as having no backward pass.
+            self.whole = _mapped(part, lambda s: s.reshape(self._shape_of(s)).clone())
+            return
+        if self.whole is None:
+            self.whole = _mapped(part, lambda s: s.new_zeros(self._shape_of(s)))
+        rows, columns = cells.nonzero().T
+        columns = columns + (start - self._first)
+        (kept,) = (columns >= 0).nonzero().T
+        for state, packed in zip(hidden_states(self.whole), hidden_states(part), strict=True):
+            state[..., rows[kept], columns[kept], :] = packed.flatten(-3, -2)[..., kept, :]
+
+    def _shape_of(self, state: torch.Tensor) -> tuple[int, ...]:
+        return (*state.shape[:-3], *self._shape, state.shape[-1])
 
 
 def hidden_states(output: Any) -> list[torch.Tensor]:
@@ -54,13 +114,9 @@ def hidden_states(output: Any) -> list[torch.Tensor]:
     return [state for state in states if state is not None]
 
 
-def _zeros_like(output: Any, shape: torch.Size) -> Any:
-    """An output of the same form for [rows, columns]."""
-
-    def zeros(state: torch.Tensor | None) -> torch.Tensor | None:
-        return None if state is None else state.new_zeros(*shape, state.shape[-1])
-
-    fields = {**output, "last_hidden_state": zeros(output.last_hidden_state)}
+def _mapped(output: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """An output of the same form, with each hidden state changed."""
+    fields = {**output, "last_hidden_state": change(output.last_hidden_state)}
     if output.hidden_states is not None:
-        fields["hidden_states"] = tuple(map(zeros, output.hidden_states))
+        fields["hidden_states"] = tuple(s if s is None else change(s) for s in output.hidden_states)
     return type(output)(**fields)

@@ -31,6 +31,7 @@ READABLE_TYPES = tuple(sorted(FULL + SLIDING + MIXED + LATENT))
 # Entries of `layer_types`. A hybrid layer has a recurrent state beside full attention.
 SEES_ALL = ("full_attention", "hybrid")
 STORES_NO_KEYS = ("linear_attention", "conv", "moe", "mlp")
+RECURRENT = ("linear_attention", "conv", "hybrid")
 
 
 def text_config(config: Any) -> Any:
@@ -65,6 +66,11 @@ def own_layers(config: Any, storage: Storage = "bf16") -> list[Layer | None]:
                 raise ArgumentError(f"num_kv_shared_layers leaves no {kind} layer that stores.")
             layers[index] = replace(layer, shares=owner_of[kind])
     return layers
+
+
+def recurrent_layers(config: Any) -> list[int]:
+    """The layers that keep a state of their own from one token to the next."""
+    return [index for index, kind in enumerate(_kinds(text_config(config))) if kind in RECURRENT]
 
 
 def _kinds(config: Any) -> list[str]:

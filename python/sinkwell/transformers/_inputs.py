@@ -14,7 +14,14 @@ PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
 # Arguments that go to each chunk as they are.
 PASSED_ON = ("output_hidden_states", "num_items_in_batch")
 # Arguments that are honoured at one value only.
-FIXED = {"use_cache": True, "is_causal": True, "output_attentions": False}
+FIXED = {
+    "use_cache": True,
+    "is_causal": True,
+    "output_attentions": False,
+    "output_router_logits": False,
+}
+# How the model with its head tells the decoder that only so many last columns are wanted.
+WANTED = "sinkwell_columns_wanted"
 
 
 @dataclass
@@ -24,14 +31,19 @@ class Inputs:
     # [rows, columns], False for padding.
     is_token: torch.Tensor
     passed_on: dict[str, Any]
+    # How many last columns the output has.
+    wanted: int
 
 
 def checked_inputs(
     arguments: dict[str, Any], config: Any, batch: Batch, max_positions: int | None
 ) -> Inputs:
     given = {name: value for name, value in arguments.items() if value is not None}
+    # `generate` gives a model with towers what they have made, even if that is nothing.
+    if not any(given.get("mm_encoder_outputs", {}).values()):
+        given.pop("mm_encoder_outputs", None)
     _check_options(given, config)
-    per_token = {name: given[name] for name in PER_TOKEN if name in given}
+    per_token = per_token_of(given, config)
     shape = _shape(per_token)
     lengths = batch.lengths(shape[0])
     is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
@@ -45,10 +57,20 @@ def checked_inputs(
             "Use a shorter text, or a model with RoPE."
         )
     passed_on = {name: given[name] for name in PASSED_ON if name in given}
-    return Inputs({**per_token, "position_ids": positions}, is_token, passed_on)
+    wanted = min(given.get(WANTED, shape[1]), shape[1])
+    return Inputs({**per_token, "position_ids": positions}, is_token, passed_on, wanted)
 
 
-def checked_text(ids: Any, mask: Any, types: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def per_token_of(given: dict[str, Any], config: Any) -> dict[str, torch.Tensor]:
+    per_token = {name: given[name] for name in PER_TOKEN if name in given}
+    # GPT-2 embeds a token's type. Other models mark with it the tokens of an image.
+    has_marks = "token_type_ids" in per_token and config.model_type != "gpt2"
+    if has_marks and per_token.pop("token_type_ids").any():
+        raise ArgumentError("SinkwellCache: token_type_ids must be 0. Only text is handled.")
+    return per_token
+
+
+def checked_text(ids: Any, mask: Any, types: Any, config: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """The marks of the text that `align` is given, and where it is not padding."""
     given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
     given = {name: t for name, t in given.items() if t is not None or name == "input_ids"}
@@ -59,12 +81,14 @@ def checked_text(ids: Any, mask: Any, types: Any) -> tuple[torch.Tensor, torch.T
                 f"align: {name} is {found}, but must be a tensor of [batch, tokens] that covers "
                 "the whole text."
             )
-    return marks_of(given), torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
+    marks = marks_of(per_token_of(given, config))
+    return marks, torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
 
 
 def _check_options(given: dict[str, Any], config: Any) -> None:
-    known = {*PER_TOKEN, *PASSED_ON, *FIXED, "attention_mask", "position_ids"}
-    for name in sorted(given.keys() - known):
+    known = {*PER_TOKEN, *PASSED_ON, *FIXED, WANTED, "attention_mask", "position_ids"}
+    # Gemma 3's head hands its labels down, to no effect.
+    for name in sorted(given.keys() - known - {"labels"}):
         raise ArgumentError(f"SinkwellCache: the argument {name} is not handled. Leave it out.")
     for name, needed in FIXED.items():
         # A config's use_cache only says whether to make a cache when none is passed.

@@ -8,29 +8,26 @@ import torch
 from transformers import PreTrainedModel
 
 from .._errors import ArgumentError, DeviceError
-from .._layer import Layer, Rope, Storage, StorageName
-from ._config import own_layers
+from .._layer import Layer, Storage, StorageName
+from ._config import own_layers, text_config
+from ._families import LEARNED_POSITIONS, without_head
+from ._rotary import own_ropes
+from ._rotary import why_not_streaming as why_not_streaming
 
-# Each is tested against its own eager attention, with and without streaming positions.
-MODEL_TYPES = ("gpt2", "llama", "mistral", "qwen2", "qwen3")
 STORAGE_OF: dict[torch.dtype, StorageName] = {
     torch.float32: "f32",
     torch.float16: "f16",
     torch.bfloat16: "bf16",
 }
-# Kinds of RoPE whose frequencies do not change with the length of the text.
-FIXED_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 DEFAULT_SINK_TOKENS = 4
 
 
 def check_config(config: Any) -> None:
-    if config.model_type not in MODEL_TYPES:
+    """Refuses what can be refused before the weights are loaded."""
+    if not any(own_layers(config)):
         raise ArgumentError(
-            f"SinkwellCache: models of type {config.model_type!r} are not handled. "
-            f"These are: {', '.join(MODEL_TYPES)}."
+            f"This {config.model_type} has no attention layers to keep a cache for."
         )
-    if getattr(config, "add_cross_attention", False):
-        raise ArgumentError("SinkwellCache: add_cross_attention is not handled. Turn it off.")
 
 
 def decoder_of(model: object) -> Any:
@@ -47,30 +44,19 @@ def decoder_of(model: object) -> Any:
         raise ArgumentError(
             f"SinkwellCache: the model is {model.dtype}, but must be float32, float16 or bfloat16."
         )
-    return model.base_model
-
-
-def learned_positions(decoder: Any) -> int | None:
-    """How many positions the model has embeddings for, or None if it rotates."""
-    return None if hasattr(decoder, "rotary_emb") else decoder.config.max_position_embeddings
-
-
-def why_not_streaming(decoder: Any) -> str | None:
-    if learned_positions(decoder) is not None:
-        return f"{decoder.config.model_type} has learned positions"
-    if decoder.rotary_emb.rope_type not in FIXED_ROPE_TYPES:
-        return f"RoPE of type {decoder.rotary_emb.rope_type!r} depends on the text's length"
-    return None
-
-
-def own_rope(decoder: Any) -> Rope:
-    if reason := why_not_streaming(decoder):
+    decoder = without_head(model)
+    if decoder.can_generate():
         raise ArgumentError(
-            f"SinkwellCache: {reason}, so it cannot use streaming positions. "
-            "Turn streaming off, or give no window."
+            f"SinkwellCache: a {type(model).__name__} has no decoder apart from its head. "
+            "Load its text model, with AutoModelForCausalLM."
         )
-    rotary = decoder.rotary_emb
-    return Rope(frequencies=rotary.inv_freq, magnitude=rotary.attention_scaling)
+    return decoder
+
+
+def learned_positions(model: Any) -> int | None:
+    """How many positions the model has embeddings for, or None if it needs none."""
+    config = text_config(model.config)
+    return config.max_position_embeddings if config.model_type in LEARNED_POSITIONS else None
 
 
 def widest_window(layers: list[Layer | None]) -> int | None:
@@ -80,9 +66,9 @@ def widest_window(layers: list[Layer | None]) -> int | None:
 
 
 def impose_window(
-    layers: list[Layer | None], window: int, sink_tokens: int | None, rope: Rope | None = None
+    layers: list[Layer | None], window: int, sink_tokens: int | None
 ) -> list[Layer | None]:
-    """With a `rope`, every layer rotates by it, and the window has streaming positions."""
+    """A layer that has a `rope` gets streaming positions along with the window."""
     if (widest := widest_window(layers)) is not None and window > widest:
         raise ArgumentError(
             f"The window is {window}, but every layer of this model has a narrower "
@@ -93,10 +79,9 @@ def impose_window(
     def imposed(layer: Layer) -> Layer:
         # A layer that was trained on a narrower window, or on chunks, keeps its rule.
         if layer.chunk or (layer.window and layer.window < window):
-            return replace(layer, rope=rope)
-        return replace(
-            layer, window=window, sink_tokens=sink_tokens, rope=rope, streaming=rope is not None
-        )
+            return layer
+        streaming = layer.rope is not None
+        return replace(layer, window=window, sink_tokens=sink_tokens, streaming=streaming)
 
     return [layer and imposed(layer) for layer in layers]
 
@@ -109,12 +94,14 @@ def plan_layers(
     storage: Storage | None,
     streaming: bool | None,
 ) -> list[Layer | None]:
-    """With streaming positions every layer gets a `Rope`, and the model must not rotate."""
+    """With streaming positions each layer gets its own `Rope`, and the model must not rotate."""
     layers = own_layers(decoder.config, STORAGE_OF[decoder.dtype] if storage is None else storage)
     if window is None:
         for name, value in (("sink_tokens", sink_tokens), ("streaming", streaming)):
             if value:
                 raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
         return layers
-    rope = own_rope(decoder) if streaming is None or streaming else None
-    return impose_window(layers, window, sink_tokens, rope)
+    if streaming is None or streaming:
+        ropes = zip(layers, own_ropes(decoder), strict=True)
+        layers = [layer and replace(layer, rope=rope) for layer, rope in ropes]
+    return impose_window(layers, window, sink_tokens)

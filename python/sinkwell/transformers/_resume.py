@@ -12,12 +12,11 @@ import torch
 from .._errors import ArgumentError
 from ._batch import Batch
 from ._history import marks_of
-from ._inputs import PER_TOKEN
+from ._inputs import PER_TOKEN, per_token_of
 
 
 def without_held_tokens(arguments: dict[str, Any], batch: Batch, config: Any) -> dict[str, Any]:
     given = {name: value for name, value in arguments.items() if value is not None}
-    per_token = {name: given[name] for name in (*PER_TOKEN, "position_ids") if name in given}
     wanted, held = given.get("logits_to_keep"), batch.columns
     if not (held and isinstance(wanted, int) and wanted and _starts_over(given)):
         return arguments
@@ -26,7 +25,7 @@ def without_held_tokens(arguments: dict[str, Any], batch: Batch, config: Any) ->
             "SinkwellCache: this call feeds the cached text again, which does not work with "
             "inputs_embeds or output_hidden_states. Use a new cache, or no drafts."
         )
-    marks = marks_of(per_token)
+    marks = marks_of(per_token_of(given, config))
     if marks.shape[1] - wanted < held:
         raise ArgumentError(
             f"SinkwellCache: the input starts the text over and asks for logits from token "
@@ -40,7 +39,8 @@ def without_held_tokens(arguments: dict[str, Any], batch: Batch, config: Any) ->
             f"SinkwellCache: the input does not begin with the {held} token ids that the cache "
             "has seen. For another text, or an edited one, use a new cache."
         )
-    return arguments | {name: tensor[:, held:] for name, tensor in per_token.items()}
+    cut = given.keys() & {*PER_TOKEN, "position_ids"}
+    return arguments | {name: given[name][:, held:] for name in cut}
 
 
 def _starts_over(given: dict[str, Any]) -> bool:

@@ -1,37 +1,102 @@
-"""Hooks on the model's rotary embedding, which act only inside a chunk."""
+"""The model's rotary embedding: what it does to each layer, and hooks that act inside a chunk."""
 
 from typing import Any
 
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from .._errors import ArgumentError
+from .._layer import Rope
 from ._attention import open_chunk
+from ._families import family_of, text_stack
+
+# Kinds of RoPE whose frequencies do not change with the length of the text.
+FIXED_ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 
 
-def hook_rotary(decoder: Any) -> list[RemovableHandle]:
-    rotary = getattr(decoder, "rotary_emb", None)
-    if rotary is None:
-        return []
+def rotary_of(model: Any) -> Any:
+    """The module that gives every layer its angles, or None."""
+    return getattr(text_stack(model), "rotary_emb", None)
+
+
+def changing_rope_type(rotary: Any) -> str | None:
+    """The kind of RoPE, if its frequencies depend on the length of the text."""
+    kinds = getattr(rotary, "rope_type", {})
+    kinds = kinds.values() if isinstance(kinds, dict) else [kinds]
+    return next((kind for kind in kinds if kind not in FIXED_ROPE_TYPES), None)
+
+
+def why_not_streaming(model: Any) -> str | None:
+    if reason := family_of(model).cannot_stream:
+        return f"{model.config.model_type} {reason}"
+    if kind := changing_rope_type(rotary_of(model)):
+        return f"RoPE of type {kind!r} depends on the text's length"
+    return None
+
+
+def own_ropes(model: Any) -> list[Rope | None]:
+    """What each layer rotates its queries and keys by, or None if it does not."""
+    if reason := why_not_streaming(model):
+        raise ArgumentError(
+            f"SinkwellCache: {reason}, so it cannot use streaming positions. "
+            "Turn streaming off, or give no window."
+        )
+    rotary, config = rotary_of(model), text_stack(model).config
+
+    def rope(layer: int) -> Rope:
+        prefix = f"{config.layer_types[layer]}_" if isinstance(rotary.rope_type, dict) else ""
+        return Rope(
+            frequencies=getattr(rotary, f"{prefix}inv_freq"),
+            magnitude=getattr(rotary, f"{prefix}attention_scaling"),
+        )
+
+    # In spite of its name, SmolLM3's list has a 1 for each layer that rotates.
+    is_smollm3 = config.model_type == "smollm3"
     return [
-        rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True),
-        rotary.register_forward_hook(_finish_angles),
+        None if is_smollm3 and not config.no_rope_layers[layer] else rope(layer)
+        for layer in range(config.num_hidden_layers)
     ]
 
 
+def no_rotation(angles: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """The cos and sin that leave queries and keys as they are, in place of these."""
+    return torch.ones_like(angles[0]), torch.zeros_like(angles[1])
+
+
+def hook_rotary(model: Any) -> list[RemovableHandle]:
+    rotary = rotary_of(model)
+    if rotary is None:
+        return []
+    if changing_rope_type(rotary):
+        return [
+            rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True),
+            rotary.register_forward_hook(_drop_last_position),
+        ]
+    return [rotary.register_forward_hook(_leave_rotation_to_sinkwell)]
+
+
 def _add_last_position(module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Some RoPEs pick their frequencies by the largest position, which must not be the chunk's."""
+    """Such a RoPE picks its frequencies by the largest position, which must not be the chunk's."""
     chunk = open_chunk.get()
     if chunk is None:
         return None
-    positions = kwargs["position_ids"] if "position_ids" in kwargs else args[1]
-    extended = torch.nn.functional.pad(positions, (0, 1), value=chunk.last_position)
-    return args[:1], {**kwargs, "position_ids": extended}
+
+    def extended(positions: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(positions, (0, 1), value=chunk.last_position)
+
+    if "position_ids" in kwargs:
+        return args, {**kwargs, "position_ids": extended(kwargs["position_ids"])}
+    return (args[0], extended(args[1]), *args[2:]), kwargs
 
 
-def _finish_angles(module: object, args: object, angles: Any) -> Any:
-    """Drops the added position, and gives the identity if sinkwell does the rotating."""
-    chunk = open_chunk.get()
-    if chunk is None:
+def _drop_last_position(module: object, args: object, angles: Any) -> Any:
+    if open_chunk.get() is None:
         return None
-    cos, sin = (part[:, :-1] for part in angles)
-    return (torch.ones_like(cos), torch.zeros_like(sin)) if chunk.rotates else (cos, sin)
+    if isinstance(angles, torch.Tensor):  # complex
+        return angles[..., :-1, :]
+    return tuple(part[..., :-1, :] for part in angles)
+
+
+def _leave_rotation_to_sinkwell(module: object, args: object, angles: Any) -> Any:
+    chunk = open_chunk.get()
+    return no_rotation(angles) if chunk is not None and chunk.rotates else None

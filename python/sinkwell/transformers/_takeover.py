@@ -10,12 +10,13 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 
 from ._attention import NAME
+from ._families import without_head
+from ._phi3 import CacheKeeper
 from ._reminder import streamed
 from ._rotary import hook_rotary
 
@@ -37,7 +38,7 @@ class Guest(ABC):
 
     @abstractmethod
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """`forward` is the decoder's own, with this cache bound to it."""
+        """`forward` is the decoder's own."""
 
     @abstractmethod
     def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, A
 
 def attach(model: Any, guest: Guest) -> None:
     """Takes the model's decoder over until its last guest is collected."""
-    decoder = model.base_model
+    decoder = without_head(model)
     with _lock:
         takeover = decoder.__dict__.get("_sinkwell_takeover") or Takeover(decoder)
         takeover.admit(model)
@@ -65,13 +66,13 @@ class Takeover:
         self._decoder = decoder
         self._guests = 0
         self._running = 0
-        self._switched = False
+        self._chosen: str | None = None
         self._own_attention = None
         self._was_patched = "forward" in decoder.__dict__
         self.__wrapped__ = decoder.forward
         self._parameters = list(inspect.signature(decoder.forward).parameters)
-        self._cache_argument = cache_argument(decoder)
-        self._hooks = hook_rotary(decoder)
+        self._config = decoder.config.get_text_config(decoder=True)
+        self._hooks: list[Any] = hook_rotary(decoder)
         decoder.forward = decoder._sinkwell_takeover = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,11 +80,10 @@ class Takeover:
         for name in CACHE_ARGUMENTS:
             if isinstance(arguments.get(name), Guest):
                 guest = arguments.pop(name)
-                with self._attention(switched=True):
-                    forward = partial(self.__wrapped__, **{self._cache_argument: guest})
-                    return guest._run(self._decoder, forward, arguments)
+                with self.attention(NAME):
+                    return guest._run(self._decoder, self.__wrapped__, arguments)
         streamed.set(False)
-        with self._attention(switched=False):
+        with self.attention(None):
             return self.__wrapped__(*args, **kwargs)
 
     def admit(self, model: Any) -> None:
@@ -93,6 +93,8 @@ class Takeover:
             self._hooks.append(
                 model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
             )
+            if self._config.model_type == "phi3" and model.can_generate():
+                self._hooks.append(CacheKeeper(model, Guest))
 
     def dismiss(self) -> None:
         with _lock:
@@ -107,25 +109,25 @@ class Takeover:
                 hook.remove()
 
     @contextmanager
-    def _attention(self, *, switched: bool) -> Iterator[None]:
-        """Holds the model on sinkwell's attention, or on its own.
+    def attention(self, name: str | None) -> Iterator[None]:
+        """Holds the model on the attention of this name, or on its own.
 
         The choice lives in the config, which threads share. So calls that need the same attention
         run together, and the others wait.
         """
-        config = self._decoder.config
+        config = self._config
         with _lock:
-            _lock.wait_for(lambda: self._running == 0 or self._switched == switched)
+            _lock.wait_for(lambda: self._running == 0 or self._chosen == name)
             if self._running == 0:
-                self._own_attention, self._switched = config._attn_implementation, switched
+                self._own_attention, self._chosen = config._attn_implementation, name
             self._running += 1
         try:
-            if switched:
-                config._attn_implementation = NAME
+            if name:
+                config._attn_implementation = name
             yield
         finally:
             with _lock:
                 self._running -= 1
-                if self._running == 0 and switched:
+                if self._running == 0 and name:
                     config._attn_implementation = self._own_attention
                 _lock.notify_all()

@@ -100,7 +100,7 @@ def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, wor
         ("generate", "PROMPT"),
         ("generate hi --model no/such/model", "cannot load the model no/such/model"),
         ("generate hi --model ./missing", "not a folder with a config.json"),
-        ("generate hi --model gemma2", "'gemma2' are not handled"),
+        ("generate hi --model gptj", "'gptj' are not known"),
         ("generate hi --model gpt2 --window 8", "--no-streaming"),
         ("generate hi --model gpt2 --max-new-tokens 300", "learned only 256"),
         ("generate hi --window none --sink-tokens 4", "needs a window"),

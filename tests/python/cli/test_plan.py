@@ -66,7 +66,6 @@ def test_each_kind_of_layer_has_a_row(plan, model_type, kinds):
     status, rows, text = plan(model_type)
     assert status == 0
     assert set(kinds) <= {tuple(row[:3]) for row in rows}
-    assert ("does not run" in text) == (model_type != "mistral")
     assert ("not counted" in text) == (model_type == "qwen3_next")
 
 
@@ -96,7 +95,7 @@ def test_a_real_cache_runs_in_the_planned_bytes_and_with_the_planned_forward(pla
     def peak(**limits):
         cache, sizes = SinkwellCache(model, window=100, **limits), []
         with model.model.norm.register_forward_hook(lambda *_: sizes.append(cache.bytes_in_use)):
-            model(random_ids(3000, rows=2), past_key_values=cache)
+            model(random_ids(3000, rows=2), cache=cache)
         return max(sizes)
 
     # For each layer and sequence, the plan has a page of 16 KiB for rounding and one for a fork.

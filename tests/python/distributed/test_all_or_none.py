@@ -35,7 +35,7 @@ def reader(model, path, cache, mask=None):
 
     def read_to(end):
         columns = slice(cache.get_seq_length(), end)
-        assert_close(model(TEXT[:, columns], past_key_values=cache).logits, expected[:, columns])
+        assert_close(model(TEXT[:, columns], cache=cache).logits, expected[:, columns])
 
     return read_to
 
@@ -70,7 +70,7 @@ def test_a_failure_on_one_rank_undoes_the_call_on_all(folder, culprit, kind):
         def verify():
             with cache.drafts(sw.Tree([-1, 0, 1])) as drafts:
                 drafts.accept([0, 1])
-                shard.model(TEXT[:, :3], past_key_values=cache)
+                shard.model(TEXT[:, :3], cache=cache)
 
         fails(verify)
         read_to(230)
@@ -91,7 +91,7 @@ def test_a_tree_whose_forward_failed_on_one_rank_cannot_be_kept(folder):
             with cache.drafts(sw.Tree([-1, 0])) as drafts:
                 drafts.accept([0])
                 with pytest.raises(ShardError):
-                    shard.model(TEXT[:, :2], past_key_values=cache)
+                    shard.model(TEXT[:, :2], cache=cache)
 
         with pytest.raises(sw.StateError):
             verify_regardless()
@@ -135,7 +135,7 @@ def test_what_only_the_last_rank_refuses_changes_no_rank(folder):
         # The first row is short enough to go back any distance, and the second is not.
         rows, mask = SinkwellCache(shard.model, rewind=3), torch.ones(2, 50)
         mask[0, :40] = 0
-        shard.model(random_ids(50, rows=2), attention_mask=mask, past_key_values=rows)
+        shard.model(random_ids(50, rows=2), attention_mask=mask, cache=rows)
         with pytest.raises(sw.Error, match="rank 2: rewind"):
             rows.crop(-4)
         assert rows.get_seq_length() == 50
@@ -152,7 +152,7 @@ def test_a_token_that_one_rank_has_no_room_for_is_stored_on_none(folder):
         read_to = reader(shard.model, folder / "llama", cache)
         read_to(64)
         twin = copy.copy(cache)
-        shard.model(TEXT[:, :1], past_key_values=twin)
+        shard.model(TEXT[:, :1], cache=twin)
         with pytest.raises(sw.CapacityError, match="rank 1: step"):
             read_to(65)
         assert (cache.get_seq_length(), cache.bytes_in_use) == (64, 3 * two_pages)

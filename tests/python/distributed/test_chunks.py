@@ -43,7 +43,7 @@ def test_three_ranks_work_on_three_chunks_at_once(folder, barrier, warm):
         else:
             cache = SinkwellCache(shard.model, **RING)
             for length in [9] * 10 * warm + [45]:
-                shard.model(random_ids(length), past_key_values=cache)
+                shard.model(random_ids(length), cache=cache)
         assert chunks[-5:] == [10, 10, 10, 10, 5]
 
 
@@ -58,7 +58,7 @@ def test_all_ranks_take_the_chunks_that_the_smallest_budget_allows(folder):
         else:
             cache, ids = SinkwellCache(shard.model, **RING), random_ids(1200)
             # For the second half, the last rank has no room to keep the first beside it.
-            halves = [shard.model(half, past_key_values=cache).logits for half in ids.chunk(2, 1)]
+            halves = [shard.model(half, cache=cache).logits for half in ids.chunk(2, 1)]
             whole = AutoModelForCausalLM.from_pretrained(folder / "llama")
             expected = whole(ids, attention_mask=window_mask(1200, 0, 64)).logits
             for found, half in zip(halves, expected.chunk(2, 1), strict=True):
@@ -77,9 +77,9 @@ def test_a_prompt_that_one_rank_has_no_room_for_is_refused_before_any_work(folde
         else:
             cache = SinkwellCache(shard.model, max_forward=64)
             with pytest.raises(sw.CapacityError, match=r"rank 1: .* 129 tokens") as refusal:
-                shard.model(random_ids(129), past_key_values=cache)
+                shard.model(random_ids(129), cache=cache)
             assert refusal.value.shortfall == 64 * BYTES_PER_TOKEN
             assert (cache.get_seq_length(), cache.bytes_in_use) == (0, 0)
-            shard.model(random_ids(128), past_key_values=cache)
+            shard.model(random_ids(128), cache=cache)
             assert cache.bytes_in_use == 3 * 128 * BYTES_PER_TOKEN
         assert chunks == [64, 64]

@@ -105,10 +105,10 @@ def test_a_part_cannot_be_mistaken_for_a_whole_model(folder):
             shard.serve()
         cache = SinkwellCache(shard.model)
         with pytest.raises(sw.ArgumentError, match="output_hidden_states"):
-            shard.model(random_ids(5), past_key_values=cache, output_hidden_states=True)
+            shard.model(random_ids(5), cache=cache, output_hidden_states=True)
         assert (cache.get_seq_length(), cache.bytes_in_use) == (0, 0)
     with pytest.raises(ShardError, match="has closed its Shard"):
-        shard.model(random_ids(5), past_key_values=cache)
+        shard.model(random_ids(5), cache=cache)
     return None
 
 

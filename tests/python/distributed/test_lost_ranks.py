@@ -21,7 +21,7 @@ def take_part(shard):
             shard.serve()
         else:
             cache = SinkwellCache(shard.model)
-            shard.model.generate(random_ids(50), past_key_values=cache, max_new_tokens=20)
+            shard.model.generate(random_ids(50), cache=cache, max_new_tokens=20)
 
 
 def strike_at(shard, position, blow):

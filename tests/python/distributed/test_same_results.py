@@ -28,7 +28,7 @@ def test_logits_equal_those_of_stock_attention(folder, name):
             return
         ids, cache = random_ids(200), SinkwellCache(shard.model)
         pieces = ids.split([150, 1, 1, 48], dim=1)
-        found = [shard.model(piece, past_key_values=cache).logits for piece in pieces]
+        found = [shard.model(piece, cache=cache).logits for piece in pieces]
         assert_close(torch.cat(found, 1), stock(folder / name)(ids).logits)
 
 
@@ -41,8 +41,8 @@ def test_in_the_same_chunks_the_logits_have_the_bits_of_one_process(folder, dtyp
             return
         whole, ids = stock(folder / "llama", dtype=dtype), random_ids(300)
         caches = SinkwellCache(shard.model, **RING), SinkwellCache(whole, **RING, max_forward=24)
-        found = shard.model(ids, past_key_values=caches[0]).logits
-        assert torch.equal(found, whole(ids, past_key_values=caches[1]).logits)
+        found = shard.model(ids, cache=caches[0]).logits
+        assert torch.equal(found, whole(ids, cache=caches[1]).logits)
         assert caches[0].bytes_in_use == caches[1].bytes_in_use
 
 
@@ -57,7 +57,7 @@ def test_generate_writes_what_the_whole_model_writes(folder):
         def written(model, ids, **options):
             torch.manual_seed(1)
             cache = SinkwellCache(model, **RING)
-            return model.generate(ids, past_key_values=cache, max_new_tokens=18, **options).tolist()
+            return model.generate(ids, cache=cache, max_new_tokens=18, **options).tolist()
 
         ids = random_ids(20).repeat(1, 3)
         padded = torch.cat([ids, random_ids(60)]).index_put(
@@ -90,7 +90,7 @@ def test_trees_rewinds_and_copies_reach_every_rank(folder):
         cache = SinkwellCache(shard.model, **RING, streaming=False)
 
         def logits(ids, cache=cache):
-            return shard.model(ids, past_key_values=cache).logits[0]
+            return shard.model(ids, cache=cache).logits[0]
 
         def expected(*pieces):
             ids = torch.cat(pieces, 1)
@@ -121,5 +121,5 @@ def test_an_input_of_nothing_but_padding_stores_nothing(folder):
             shard.serve()
             return
         cache, ids = SinkwellCache(shard.model), random_ids(5)
-        output = shard.model(ids, attention_mask=torch.zeros_like(ids), past_key_values=cache)
+        output = shard.model(ids, attention_mask=torch.zeros_like(ids), cache=cache)
         assert (output.logits.count_nonzero(), cache.bytes_in_use) == (0, 0)

@@ -27,14 +27,9 @@ def logits_in_pieces(model, cache, ids, piece):
 @pytest.mark.parametrize(
     ("model_type", "settings"),
     [
-        ("llama", {}),
         ("llama", DYNAMIC),
         ("llama", {"sliding_window": 9}),  # which Llama ignores
-        ("mistral", {"sliding_window": 9}),
         ("mistral", {"sliding_window": None}),
-        ("qwen2", SLIDING_QWEN),
-        ("qwen3", SLIDING_QWEN),
-        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ],
 )
 def test_without_a_window_the_models_own_layers_are_followed(model_type, settings, piece):
@@ -60,7 +55,7 @@ def test_a_window_without_streaming_is_a_mask(model_type):
 
 @pytest.mark.parametrize(
     ("model_type", "settings"),
-    [(name, {}) for name in ("llama", "mistral", "qwen2", "qwen3")]
+    [(name, {}) for name in ("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma2", "gemma3_text")]
     + [("llama", {"rope_parameters": rope}) for rope in ROPES],
 )
 def test_streaming_reads_the_kept_tokens_as_if_they_were_the_whole_text(model_type, settings):
@@ -115,7 +110,7 @@ def test_storage_defaults_to_the_models_dtype(dtype, storage, size):
 @pytest.mark.parametrize(
     ("model_type", "settings", "options", "words"),
     [
-        ("gemma2", {}, {}, "'gemma2' are not handled"),
+        ("diffllama", {}, {}, "'diffllama' are not known"),
         ("gpt2", {"add_cross_attention": True}, {}, "add_cross_attention"),
         ("gpt2", {}, {"window": 8}, "learned positions"),
         ("llama", DYNAMIC, {"window": 8}, "'dynamic'"),

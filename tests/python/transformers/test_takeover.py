@@ -10,6 +10,7 @@ import torch
 import sinkwell as sw
 from models import assert_close, random_ids, small_model
 from sinkwell.transformers import SinkwellCache
+from transformers import Cache
 
 
 def test_the_model_stays_stock_for_other_calls_and_is_restored_with_its_last_cache():
@@ -78,11 +79,11 @@ def test_ctrl_c_keeps_the_chunks_before_it_and_nothing_of_its_own():
     assert_close(model(ids[:, 20:], cache=cache).logits, model(ids).logits[:, 20:])
 
 
-def test_keys_changed_between_the_cache_and_attention_are_refused():
+def test_keys_changed_between_the_cache_and_attention_are_refused(monkeypatch):
     model = small_model()
     cache = SinkwellCache(model)
-    update = cache.update
-    cache.update = lambda *args, **kwargs: tuple(2 * x for x in update(*args, **kwargs))
+    update = Cache.update
+    monkeypatch.setattr(Cache, "update", lambda *a, **k: tuple(2 * x for x in update(*a, **k)))
     with pytest.raises(sw.StateError, match="LlamaAttention does not attend over"):
         model(random_ids(5), cache=cache)
 
