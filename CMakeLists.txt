@@ -37,6 +37,7 @@ add_library(sinkwell
   src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/handles.cpp
+  src/cache/history.cpp
   src/cache/page_list.cpp
   src/cache/page_pool.cpp
   src/cache/sequence_state.cpp
@@ -62,7 +63,16 @@ add_library(sinkwell
   src/kernels/cpu/isa/portable.cpp
   src/kernels/cpu/kernel.cpp
   src/kernels/cpu/page_format.cpp
-  src/kernels/page_stores.cpp)
+  src/kernels/cpu/page_rows.cpp
+  src/kernels/page_stores.cpp
+  src/saved/crc32.cpp
+  src/saved/file.cpp
+  src/saved/handles.cpp
+  src/saved/header.cpp
+  src/saved/json.cpp
+  src/saved/layer_json.cpp
+  src/saved/safetensors.cpp
+  src/saved/transfer.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
 target_compile_features(sinkwell PUBLIC cxx_std_20)
 target_include_directories(sinkwell

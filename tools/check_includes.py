@@ -13,6 +13,7 @@ ALLOWED = {
     "src/core": {"sinkwell", "core"},
     "src/cache": {"sinkwell", "core", "cache"},
     "src/kernels": {"sinkwell", "core", "kernels"},
+    "src/saved": {"sinkwell", "core", "cache", "saved"},
     "src/attention": {"sinkwell", "core", "cache", "kernels", "attention"},
     "python/binding": {"sinkwell"},
     "examples": {"sinkwell"},

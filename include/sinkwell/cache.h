@@ -1,14 +1,17 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "sinkwell/layer.h"
+#include "sinkwell/saved.h"
 #include "sinkwell/tree.h"
 
 namespace sinkwell {
@@ -40,7 +43,7 @@ struct CacheOptions {
 };
 
 /// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may
-/// outlive its `Cache`. While it is in an open step it cannot be rewound, forked or freed.
+/// outlive its `Cache`. While it is in an open step it cannot be rewound, forked, saved or freed.
 class Sequence {
  public:
   Sequence(Sequence&&) noexcept = default;
@@ -58,6 +61,12 @@ class Sequence {
   /// An independent sequence with the same history. Pages are shared until one side writes.
   [[nodiscard]] Sequence fork() const;
   void free();
+
+  /// Replaces the file at `path` whole or not at all. The system's errors, such as a full disk, are
+  /// thrown as std::system_error.
+  void save(const std::string& path, const Metadata& metadata = {}) const;
+  /// What `save` would write.
+  [[nodiscard]] std::vector<std::byte> to_bytes(const Metadata& metadata = {}) const;
 
  private:
   friend class Cache;
@@ -125,6 +134,11 @@ class Cache {
   ~Cache() = default;
 
   [[nodiscard]] Sequence new_sequence();
+  /// A new sequence from one that a cache with equal layers saved. Throws FormatError,
+  /// CapacityError or std::system_error with nothing changed. `metadata`, if given, receives the
+  /// file's.
+  [[nodiscard]] Sequence load(const std::string& path, Metadata* metadata = nullptr);
+  [[nodiscard]] Sequence load(std::span<const std::byte> bytes, Metadata* metadata = nullptr);
 
   /// Checks the limits and reserves every page, or throws with nothing changed.
   [[nodiscard]] Step step(std::span<const StepEntry> entries);

@@ -8,6 +8,7 @@
 #include "sinkwell/layer.h"
 #include "sinkwell/ring.h"
 #include "sinkwell/runtime.h"
+#include "sinkwell/saved.h"
 #include "sinkwell/sizing.h"
 #include "sinkwell/tensor.h"
 #include "sinkwell/threads.h"

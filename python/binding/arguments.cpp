@@ -34,6 +34,13 @@ bool to_flag(std::string_view name, nb::handle object) {
   return PyObject_IsTrue(object.ptr()) == 1;
 }
 
+std::string to_text(std::string_view name, nb::handle object) {
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
+  if (text == nullptr) refuse_object(name, object, "a str that UTF-8 can encode");
+  return {text, static_cast<std::size_t>(size)};
+}
+
 nb::object to_plain(nb::handle object) {
   return nb::hasattr(object, "tolist") ? object.attr("tolist")() : nb::borrow(object);
 }

@@ -20,6 +20,7 @@ namespace nb = nanobind;
 std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);
+std::string to_text(std::string_view name, nb::handle object);
 /// An array or a tensor as Python's own numbers and lists, and anything else as it is.
 nb::object to_plain(nb::handle object);
 /// Empty unless the object is a string.

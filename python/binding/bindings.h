@@ -18,10 +18,12 @@ void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_borrowed(nb::module_& module);
 void bind_ring(nb::module_& module);
+void bind_saved(nb::module_& module);
 void bind_sizing(nb::module_& module);
 
 /// From a `sinkwell.Layer`.
 Layer to_layer(nb::handle layer);
+nb::object from_layer(const Layer& layer);
 /// From a list with a `sinkwell.Layer` or None for each layer.
 std::vector<std::optional<Layer>> to_layers(nb::handle layers);
 Device to_device(nb::handle device);

@@ -1,10 +1,11 @@
 #include "sinkwell/layer.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "arguments.h"
@@ -20,15 +21,12 @@ void require_class(std::string_view name, nb::handle object, const char* type) {
   }
 }
 
+/// In the order of `Storage`.
+constexpr std::array kStorageNames{"f32", "f16", "bf16", "fp8", "int8", "int4"};
+
 Storage to_storage(nb::handle object) {
-  constexpr std::array<std::pair<std::string_view, Storage>, 6> kNames{{{"f32", Storage::f32},
-                                                                        {"f16", Storage::f16},
-                                                                        {"bf16", Storage::bf16},
-                                                                        {"fp8", Storage::fp8},
-                                                                        {"int8", Storage::int8},
-                                                                        {"int4", Storage::int4}}};
-  for (const auto& [name, storage] : kNames) {
-    if (text_of(object) == name) return storage;
+  for (std::size_t i = 0; i < kStorageNames.size(); ++i) {
+    if (text_of(object) == kStorageNames[i]) return static_cast<Storage>(i);
   }
   refuse_object("Layer: storage", object,
                 "'f32', 'f16', 'bf16', 'fp8', 'int8', 'int4', or a (key, value) pair of those");
@@ -78,6 +76,25 @@ Layer to_layer(nb::handle layer) {
           .rope = unless_none(to_rope, "Layer: rope", layer.attr("rope")),
           .streaming = to_flag("Layer: streaming", layer.attr("streaming")),
           .shares = unless_none(to_integer, "Layer: shares", layer.attr("shares"))};
+}
+
+nb::object from_layer(const Layer& layer) {
+  using nb::literals::operator""_a;
+  const nb::module_ types = nb::module_::import_("sinkwell._layer");
+  nb::object rope = nb::none();
+  if (const auto& own = layer.rope) {
+    rope = types.attr("Rope")(own->theta, "dims"_a = own->dims, "interleaved"_a = own->interleaved,
+                              "frequencies"_a = own->frequencies, "magnitude"_a = own->magnitude);
+  }
+  const auto [key, value] = layer.storage;
+  const auto name = [](Storage of) { return nb::str(kStorageNames[static_cast<std::size_t>(of)]); };
+  nb::object storage = name(key);
+  if (key != value) storage = nb::make_tuple(name(key), name(value));
+  return types.attr("Layer")(layer.kv_heads, layer.head_dim, "value_dim"_a = layer.value_dim,
+                             "values_in_keys"_a = layer.values_in_keys, "window"_a = layer.window,
+                             "sink_tokens"_a = layer.sink_tokens, "chunk"_a = layer.chunk,
+                             "storage"_a = storage, "rope"_a = rope,
+                             "streaming"_a = layer.streaming, "shares"_a = layer.shares);
 }
 
 std::vector<std::optional<Layer>> to_layers(nb::handle layers) {

@@ -42,6 +42,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_attention(module);
   bind_borrowed(module);
   bind_ring(module);
+  bind_saved(module);
   bind_sizing(module);
   bind_runtime(module);
 }

@@ -8,6 +8,7 @@ from ._core import (
     Step,
     Tree,
     info,
+    inspect_saved,
     longest_forward,
     peak_bytes,
     set_threads,
@@ -15,6 +16,7 @@ from ._core import (
 )
 from ._errors import ArgumentError, CapacityError, DeviceError, Error, FormatError, StateError
 from ._layer import Layer, Rope, mask
+from ._saved import SavedInfo
 
 __all__ = [
     "ArgumentError",
@@ -25,6 +27,7 @@ __all__ = [
     "FormatError",
     "Layer",
     "Rope",
+    "SavedInfo",
     "Sequence",
     "StateError",
     "Step",
@@ -32,6 +35,7 @@ __all__ = [
     "attention",
     "borrowed",
     "info",
+    "inspect_saved",
     "longest_forward",
     "mask",
     "peak_bytes",

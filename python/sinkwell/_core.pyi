@@ -1,12 +1,16 @@
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from os import PathLike
 from types import TracebackType
-from typing import Self, SupportsIndex, TypedDict, type_check_only
+from typing import Literal, Self, SupportsIndex, TypeAlias, TypedDict, overload, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._layer import Layer
+from ._saved import SavedInfo
+
+_Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview
 
 class DType(Enum):
     float32 = 0
@@ -43,6 +47,10 @@ class Sequence:
         """An independent sequence that shares this one's pages."""
     def free(self) -> None:
         """Give the pages back now, without waiting for collection."""
+    def save(self, path: str | PathLike[str], *, metadata: Mapping[str, str] | None = None) -> None:
+        """Write a safetensors file. An older one is replaced whole or not at all."""
+    def to_bytes(self, *, metadata: Mapping[str, str] | None = None) -> bytes:
+        """What save would write."""
 
 class Step:
     """One forward pass, from Cache.step."""
@@ -79,6 +87,13 @@ class Cache:
     ) -> None: ...
     def new_sequence(self) -> Sequence:
         """An empty sequence."""
+    @overload
+    def load(self, source: _Source, *, return_metadata: Literal[False] = False) -> Sequence:
+        """A new sequence from a path or from bytes that a cache with equal layers saved."""
+    @overload
+    def load(
+        self, source: _Source, *, return_metadata: Literal[True]
+    ) -> tuple[Sequence, dict[str, str]]: ...
     def step(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> Step:
         """Begin a step: check the limits and reserve every page."""
     def bytes_needed(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> int:
@@ -102,6 +117,9 @@ class Info(TypedDict):
 
 def info() -> Info:
     """The version, the kernel in use, those available, and the threads."""
+
+def inspect_saved(source: _Source) -> SavedInfo:
+    """The layers, length and metadata of a saved sequence, from its header alone."""
 
 def set_threads(threads: int | None) -> None:
     """Set the process's thread count. None restores the default."""

@@ -17,19 +17,6 @@ Index room_of(const CacheState& cache) {
   return std::min(limit, cache.pool.store().capacity()) - cache.pool.bytes_in_use();
 }
 
-void check_room(const CacheState& cache, Index bytes) {
-  const Index room = room_of(cache);
-  if (bytes <= room) return;
-  const Index limit = room + cache.pool.bytes_in_use();
-  const bool is_budget = limit == cache.options.max_bytes;
-  throw CapacityError(message("step: needs ", bytes, " bytes, but ",
-                              is_budget ? "max_bytes" : "the device's memory", " (", limit,
-                              ") leaves ", room, ", which is ", bytes - room, " short. ",
-                              is_budget ? "Free a sequence, bring fewer tokens or raise max_bytes."
-                                        : "Free a sequence or bring fewer tokens."),
-                      bytes - room);
-}
-
 /// One list's part in a series of steps.
 struct Growth {
   const PageList* list;
@@ -40,6 +27,19 @@ struct Growth {
 };
 
 }  // namespace
+
+void check_room(const CacheState& cache, Index bytes, std::string_view call,
+                std::string_view remedy) {
+  const Index room = room_of(cache);
+  if (bytes <= room) return;
+  const Index limit = room + cache.pool.bytes_in_use();
+  const bool is_budget = limit == cache.options.max_bytes;
+  throw CapacityError(message(call, ": needs ", bytes, " bytes, but ",
+                              is_budget ? "max_bytes" : "the device's memory", " (", limit,
+                              ") leaves ", room, ", which is ", bytes - room, " short. ", remedy,
+                              is_budget ? ", or raise max_bytes." : "."),
+                      bytes - room);
+}
 
 Index count_of(const StepEntry& entry) {
   const auto* tree = std::get_if<Tree>(&entry.tokens);
@@ -84,7 +84,7 @@ Index admitted_bytes(const CacheState& cache, std::span<const StepEntry> entries
     }
   }
   const Index bytes = checked_bytes(cache, entries, "step");
-  check_room(cache, bytes);
+  check_room(cache, bytes, "step", "Free a sequence or bring fewer tokens");
   return bytes;
 }
 

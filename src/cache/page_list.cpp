@@ -12,14 +12,18 @@ PageList::PageList(PagePool& pool, const CheckedLayer& layer)
       grid_(layer.rule),
       page_bytes_(pool.store().page_bytes(layer.spec)) {}
 
-PageList::PageList(const PageList& other)
+PageList::PageList(const PageList& other, Range keys)
     : pool_(other.pool_),
       layer_(other.layer_),
       grid_(other.grid_),
       page_bytes_(other.page_bytes_),
-      pages_(other.pages_),
-      recycled_(other.recycled_) {
-  for (std::byte* page : pages_) pool_->retain(page);
+      recycled_(pages_before(keys.begin)) {
+  const PageView from = other.view();
+  pages_.resize(static_cast<std::size_t>(pages_of(keys)));
+  for (Index i = 0; i < std::ssize(pages_); ++i) {
+    pages_[i] = from[i < grid_.sink_cells() ? i : i + recycled_];
+    pool_->retain(pages_[i]);
+  }
 }
 
 PageList::~PageList() {
@@ -27,6 +31,17 @@ PageList::~PageList() {
 }
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
+
+Index PageList::pages_before(Index key) const { return grid_.cell_of(key) - grid_.sink_cells(); }
+
+Index PageList::pages_of(Range keys) const {
+  return grid_.cells_of({0, keys.end}).end - pages_before(keys.begin);
+}
+
+void PageList::restore(Range keys) {
+  recycled_ = pages_before(keys.begin);
+  grow(keys.end);
+}
 
 bool PageList::must_copy_last(Range positions) const {
   return !positions.empty() && grid_.cell_of(positions.begin) < end_page() &&
@@ -48,7 +63,11 @@ void PageList::reserve(Range positions) {
     pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(positions.begin));
     replaced_ = std::exchange(pages_.back(), copy);
   }
-  const Index end = grid_.cells_of(positions).end;
+  grow(positions.end);
+}
+
+void PageList::grow(Index length) {
+  const Index end = grid_.cells_of({0, length}).end;
   while (end_page() < end) {
     // Room first, so that no page is ever taken without a place in the list.
     if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
@@ -71,7 +90,7 @@ void PageList::close_up(Index length, std::span<const Index> path) noexcept {
 void PageList::commit(Index length, Index oldest_key) noexcept {
   if (replaced_ != nullptr) pool_->release(std::exchange(replaced_, nullptr));
   roll_back(length);
-  const Index stale = grid_.cell_of(oldest_key) - grid_.sink_cells() - recycled_;
+  const Index stale = pages_before(oldest_key) - recycled_;
   if (stale <= 0) return;
   const auto first = pages_.begin() + grid_.sink_cells();
   std::for_each(first, first + stale, [this](std::byte* page) { pool_->release(page); });

@@ -16,8 +16,9 @@ namespace sinkwell::detail {
 class PageList {
  public:
   PageList(PagePool& pool, const CheckedLayer& layer);
-  /// Shares every page.
-  PageList(const PageList& other);
+  /// Shares the pages that hold the sink tokens before `keys.end`, and the other `keys`.
+  PageList(const PageList& other, Range keys);
+  PageList(const PageList&) = delete;
   PageList(PageList&& other) noexcept = default;
   PageList& operator=(const PageList&) = delete;
   PageList& operator=(PageList&&) = delete;
@@ -26,6 +27,11 @@ class PageList {
   [[nodiscard]] PageView view() const { return {pages_, grid_.sink_cells(), recycled_}; }
   [[nodiscard]] Index page_bytes() const { return page_bytes_; }
   [[nodiscard]] const Rule& rule() const { return layer_->rule; }
+
+  /// How many pages `restore` would take.
+  [[nodiscard]] Index pages_of(Range keys) const;
+  /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`.
+  void restore(Range keys);
 
   /// How many of its pages no other list holds.
   [[nodiscard]] Index own_pages() const;
@@ -44,7 +50,10 @@ class PageList {
 
  private:
   [[nodiscard]] Index end_page() const;
+  /// How many pages lie between the sink pages and that of `key`.
+  [[nodiscard]] Index pages_before(Index key) const;
   [[nodiscard]] bool must_copy_last(Range positions) const;
+  void grow(Index length);
 
   PagePool* pool_;
   const CheckedLayer* layer_;

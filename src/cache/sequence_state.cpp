@@ -4,13 +4,15 @@
 #include <mutex>
 #include <utility>
 
+#include "cache/budget.h"
 #include "core/refusal.h"
 
 namespace sinkwell::detail {
 
 SequenceState::SequenceState(std::shared_ptr<CacheState> cache) : cache_(std::move(cache)) {
-  lists_.reserve(cache_->owners.size());
-  for (const Index owner : cache_->owners) lists_.emplace_back(cache_->pool, cache_->layer(owner));
+  history_.lists.reserve(cache_->owners.size());
+  for (const Index owner : cache_->owners)
+    history_.lists.emplace_back(cache_->pool, cache_->layer(owner));
 }
 
 SequenceState::~SequenceState() {
@@ -31,48 +33,52 @@ void SequenceState::require_idle(std::string_view call) const {
   }
 }
 
-Index SequenceState::reserve_floor() const {
-  return std::max<Index>(0, longest_ - cache_->options.rewind);
-}
-
-Index SequenceState::oldest_key(const Rule& rule) const {
-  return rule.recent_keys(std::max<Index>(0, reserve_floor() - 1)).begin;
-}
-
-Index SequenceState::rewindable() const {
-  const bool holds_everything = std::ranges::all_of(lists_, [this](const PageList& list) {
-    return oldest_key(list.rule()) == list.rule().sink_tokens();
-  });
-  return holds_everything ? length_ : length_ - reserve_floor();
-}
-
 void SequenceState::rewind(Index tokens) {
-  if (tokens < 0 || tokens > length_) {
-    refuse("rewind: cannot go back ", tokens, " tokens in a sequence of ", length_, ".");
+  if (tokens < 0 || tokens > length()) {
+    refuse("rewind: cannot go back ", tokens, " tokens in a sequence of ", length(), ".");
   }
   if (tokens > rewindable()) {
+    const Index enough = longest_ - length() + tokens;
+    const Index reserve = cache_->options.rewind;
     refuse("rewind: cannot go back ", tokens, " tokens, only ", rewindable(),
-           ", because older keys have left the window. Make the cache with rewind=",
-           longest_ - length_ + tokens, " or more; it has rewind=", cache_->options.rewind, ".");
+           ", because older keys have left the window. ",
+           enough > reserve ? message("Make the cache with rewind=", enough,
+                                      " or more; it has rewind=", reserve, ".")
+                            : "The file or checkpoint that the sequence came from had no more.");
   }
-  length_ -= tokens;
+  history_.length -= tokens;
+  history_.oldest_query = std::min(history_.oldest_query, length());
   roll_back();
 }
 
 void SequenceState::inherit(const SequenceState& parent) {
-  lists_ = std::vector<PageList>(parent.lists_);
-  length_ = parent.length_;
+  history_ = parent.history_.prefix(parent.length(), cache_->options.rewind);
   longest_ = parent.longest_;
 }
 
+Index SequenceState::bytes_of(Index length, Index oldest_query) const {
+  Index bytes = 0;
+  for (const PageList& list : lists()) {
+    const Range keys = held_keys(list.rule(), length, oldest_query);
+    bytes = add_product(bytes, list.pages_of(keys), list.page_bytes());
+  }
+  return bytes;
+}
+
+void SequenceState::restore(Index length, Index oldest_query) {
+  longest_ = history_.length = length;
+  history_.oldest_query = oldest_query;
+  for (PageList& list : history_.lists) list.restore(history_.keys(list.rule()));
+}
+
 void SequenceState::free() noexcept {
-  lists_.clear();
+  history_.lists.clear();
   status_ = Status::freed;
 }
 
 void SequenceState::reserve(Index tokens) {
   status_ = Status::in_step;
-  for (PageList& list : lists_) list.reserve({length_, length_ + tokens});
+  for (PageList& list : history_.lists) list.reserve({length(), length() + tokens});
 }
 
 void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
@@ -80,15 +86,16 @@ void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
     roll_back();
     return;
   }
-  for (PageList& list : lists_) list.close_up(length_, path);
-  length_ += tokens;
-  longest_ = std::max(longest_, length_);
-  for (PageList& list : lists_) list.commit(length_, oldest_key(list.rule()));
+  for (PageList& list : history_.lists) list.close_up(length(), path);
+  history_.length += tokens;
+  history_.oldest_query = oldest_within(cache_->options.rewind, length(), history_.oldest_query);
+  longest_ = std::max(longest_, length());
+  for (PageList& list : history_.lists) list.commit(length(), history_.keys(list.rule()).begin);
   status_ = Status::idle;
 }
 
 void SequenceState::roll_back() noexcept {
-  for (PageList& list : lists_) list.roll_back(length_);
+  for (PageList& list : history_.lists) list.roll_back(length());
   status_ = Status::idle;
 }
 

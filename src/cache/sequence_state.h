@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cache/cache_state.h"
-#include "cache/page_list.h"
+#include "cache/history.h"
 
 namespace sinkwell::detail {
 
@@ -23,9 +23,10 @@ class SequenceState {
   ~SequenceState();
 
   [[nodiscard]] const std::shared_ptr<CacheState>& cache() const { return cache_; }
-  [[nodiscard]] Index length() const { return length_; }
-  [[nodiscard]] Index rewindable() const;
-  [[nodiscard]] const std::vector<PageList>& lists() const { return lists_; }
+  [[nodiscard]] Index length() const { return history_.length; }
+  [[nodiscard]] Index rewindable() const { return history_.rewindable(); }
+  [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] const std::vector<PageList>& lists() const { return history_.lists; }
 
   /// Throws StateError, in the name of `call`, if the sequence is freed.
   void require_live(std::string_view call) const;
@@ -35,6 +36,10 @@ class SequenceState {
   void rewind(Index tokens);
   /// Makes this new, empty sequence a fork of `parent`.
   void inherit(const SequenceState& parent);
+  /// What `restore` would take.
+  [[nodiscard]] Index bytes_of(Index length, Index oldest_query) const;
+  /// Gives this new, empty sequence a length, and pages that are yet to be filled.
+  void restore(Index length, Index oldest_query);
   void free() noexcept;
 
   /// Enters a step. Followed by `commit` or `roll_back`, also if it throws.
@@ -46,14 +51,8 @@ class SequenceState {
  private:
   enum class Status : std::uint8_t { idle, in_step, freed };
 
-  /// The shortest length that the rewind reserve covers.
-  [[nodiscard]] Index reserve_floor() const;
-  /// The first key after the sink tokens that a page list must still hold.
-  [[nodiscard]] Index oldest_key(const Rule& rule) const;
-
   std::shared_ptr<CacheState> cache_;
-  std::vector<PageList> lists_;
-  Index length_ = 0;
+  History history_;
   Index longest_ = 0;
   Status status_ = Status::idle;
 };

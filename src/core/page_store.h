@@ -5,13 +5,14 @@
 #include <optional>
 
 #include "core/range.h"
+#include "core/token_rows.h"
 #include "sinkwell/cache.h"
 #include "sinkwell/layer.h"
 
 namespace sinkwell {
 
 /// The cache's only way to memory. Each device implements it, and alone knows what is in a page.
-/// The cache makes one call at a time.
+/// The cache makes one call at a time, except to export and import.
 class PageStore {
  public:
   PageStore() = default;
@@ -35,6 +36,14 @@ class PageStore {
   /// Copies one token to another slot, of the same page or of another.
   virtual void copy_token(const Layer& layer, const std::byte* from, Index from_slot, std::byte* to,
                           Index to_slot) const noexcept = 0;
+
+  /// These copy the stored bits of some slots to and from host memory, and are done when they
+  /// return. They run on several threads, beside any other call. An import may spoil the other
+  /// slots.
+  virtual void export_tokens(const Layer& layer, const std::byte* page, Range slots,
+                             const TokenRows& to) const = 0;
+  virtual void import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+                             Range slots) const = 0;
 };
 
 /// The device's store, which holds on to released pages only within `max_bytes`.

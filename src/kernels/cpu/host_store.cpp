@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "kernels/cpu/page_format.h"
+#include "kernels/cpu/page_rows.h"
 
 namespace sinkwell::cpu {
 namespace {
@@ -106,6 +107,16 @@ void HostStore::copy_token(const Layer& layer, const std::byte* from, Index from
     const Index offset = format.keys_offset(head);
     format.copy_token(from + offset, from_slot, to + offset, to_slot);
   }
+}
+
+void HostStore::export_tokens(const Layer& layer, const std::byte* page, Range slots,
+                              const TokenRows& to) const {
+  page_to_rows(layer, page, slots, to);
+}
+
+void HostStore::import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+                              Range slots) const {
+  rows_to_page(layer, from, page, slots);
 }
 
 }  // namespace sinkwell::cpu

@@ -23,6 +23,10 @@ class HostStore final : public PageStore {
                    Index tokens) const noexcept override;
   void copy_token(const Layer& layer, const std::byte* from, Index from_slot, std::byte* to,
                   Index to_slot) const noexcept override;
+  void export_tokens(const Layer& layer, const std::byte* page, Range slots,
+                     const TokenRows& to) const override;
+  void import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+                     Range slots) const override;
 
  private:
   /// The pages of one size that nobody holds. The first `discarded` have no memory behind them.

@@ -1,0 +1,107 @@
+#include "sinkwell/saved.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
+#include <cerrno>
+#include <string>
+#include <system_error>
+
+#include "arguments.h"
+#include "bindings.h"
+#include "gil.h"
+#include "held_bytes.h"
+
+namespace sinkwell::python {
+namespace {
+
+Metadata to_metadata(nb::handle given) {
+  Metadata metadata;
+  if (given.is_none()) return metadata;
+  if (!nb::hasattr(given, "items")) refuse_object("metadata", given, "a dict of strings");
+  for (const nb::handle item : given.attr("items")()) {
+    const std::string key = to_text("A key of metadata", item[0]);
+    metadata[key] = to_text("A value of metadata", item[1]);
+  }
+  return metadata;
+}
+
+bool is_path(nb::handle object) {
+  return nb::isinstance<nb::str>(object) || nb::hasattr(object, "__fspath__");
+}
+
+/// Calls `use(name)` without the GIL, and raises the system's errors as `open` would.
+template <class Use>
+auto with_path(nb::handle path, const Use& use) {
+  const nb::module_ os = nb::module_::import_("os");
+  const nb::object plain = os.attr("fspath")(path);
+  const nb::bytes encoded(os.attr("fsencode")(plain));
+  const std::string name(encoded.c_str(), encoded.size());
+  try {
+    const WithoutGil unlocked;
+    return use(name);
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, plain.ptr());
+    throw nb::python_error();
+  }
+}
+
+/// Calls `read` with a path or with bytes, without the GIL.
+template <class Read>
+auto with_source(nb::handle source, const Read& read) {
+  if (is_path(source)) return with_path(source, read);
+  const HeldBytes bytes("source", source, "a path, or a file's bytes");
+  const WithoutGil unlocked;
+  return read(bytes.span());
+}
+
+void save(const Sequence& self, nb::handle path, nb::handle given) {
+  if (!is_path(path))
+    refuse_object("save: path", path, "a str or a Path. For a buffer, use to_bytes");
+  const Metadata metadata = to_metadata(given);
+  with_path(path, [&](const std::string& name) { self.save(name, metadata); });
+}
+
+nb::bytes to_bytes(const Sequence& self, nb::handle given) {
+  const Metadata metadata = to_metadata(given);
+  const std::vector<std::byte> file = [&] {
+    const WithoutGil unlocked;
+    return self.to_bytes(metadata);
+  }();
+  return nb::bytes(file.data(), file.size());
+}
+
+nb::object load(Cache& self, nb::handle source, nb::handle return_metadata) {
+  const bool both = to_flag("load: return_metadata", return_metadata);
+  Metadata metadata;
+  const nb::object sequence =
+      nb::cast(with_source(source, [&](const auto& from) { return self.load(from, &metadata); }));
+  return both ? nb::make_tuple(sequence, metadata) : sequence;
+}
+
+nb::object inspect(nb::handle source) {
+  const SavedInfo info = with_source(source, [](const auto& from) { return inspect_saved(from); });
+  nb::list layers;
+  for (const auto& layer : info.layers) layers.append(layer ? from_layer(*layer) : nb::none());
+  return nb::module_::import_("sinkwell._saved")
+      .attr("SavedInfo")(layers, info.length, info.rewindable, info.metadata);
+}
+
+}  // namespace
+
+void bind_saved(nb::module_& module) {
+  nb::borrow<nb::class_<Sequence>>(nb::type<Sequence>())
+      .def("save", save, nb::arg("path").none(), nb::kw_only(), nb::arg("metadata") = nb::none(),
+           "Write a safetensors file. An older one is replaced whole or not at all.")
+      .def("to_bytes", to_bytes, nb::kw_only(), nb::arg("metadata") = nb::none(),
+           "What save would write.");
+  nb::borrow<nb::class_<Cache>>(nb::type<Cache>())
+      .def("load", load, nb::arg("source").none(), nb::kw_only(),
+           nb::arg("return_metadata").none() = false,
+           "A new sequence from a path or from bytes that a cache with equal layers saved.");
+  module.def("inspect_saved", inspect, nb::arg("source").none(),
+             "The layers, length and metadata of a saved sequence, from its header alone.");
+}
+
+}  // namespace sinkwell::python

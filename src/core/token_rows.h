@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "core/layer.h"
+#include "core/range.h"
+
+// Stored tokens outside their pages. This is the layout of saved files, and so can never change.
+namespace sinkwell {
+
+/// A quantised head is padded to a multiple of so many channels, and has one float32 scale.
+inline constexpr Index kCodesUnit = 16;
+
+constexpr bool has_scales(Storage storage) { return storage > Storage::bf16; }
+
+/// One head of one token, channel after channel. Of two int4 codes, the first is the low half.
+constexpr Index head_row_bytes(Storage storage, Index dim) {
+  if (!has_scales(storage)) return dim * (storage == Storage::f32 ? 4 : 2);
+  return round_up(dim, kCodesUnit) / (storage == Storage::int4 ? 2 : 1);
+}
+
+/// Something for each of the arrays that a layer's tokens consist of.
+template <class Item>
+struct TokenParts {
+  Item keys{};
+  Item key_scales{};
+  Item values{};
+  Item value_scales{};
+
+  [[nodiscard]] std::array<Item, 4> all() const { return {keys, key_scales, values, value_scales}; }
+};
+
+/// What one token takes in each array: 0 in those that the layer does not have.
+inline TokenParts<Index> token_bytes(const Layer& layer) {
+  const auto [key, value] = layer.storage;
+  const Index value_heads = layer.values_in_keys ? 0 : layer.kv_heads;
+  return {.keys = layer.kv_heads * head_row_bytes(key, layer.head_dim),
+          .key_scales = has_scales(key) ? layer.kv_heads * Index{sizeof(float)} : 0,
+          .values = value_heads * head_row_bytes(value, value_dim(layer)),
+          .value_scales = has_scales(value) ? value_heads * Index{sizeof(float)} : 0};
+}
+
+/// A run of tokens in host memory: arrays of [token][head], without gaps and at any alignment.
+using TokenRows = TokenParts<std::byte*>;
+
+}  // namespace sinkwell

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/token_rows.h"
+
+// Moves stored bits between a page in host memory and plain rows, without rounding any.
+namespace sinkwell::cpu {
+
+void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const TokenRows& to);
+/// The other slots become zero.
+void rows_to_page(const Layer& layer, const TokenRows& from, std::byte* page, Range slots);
+
+}  // namespace sinkwell::cpu
