@@ -30,6 +30,7 @@ add_library(sinkwell
   src/attention/borrowed_store.cpp
   src/attention/call_checks.cpp
   src/attention/info.cpp
+  src/attention/mask_plan.cpp
   src/attention/plan.cpp
   src/attention/ring.cpp
   src/attention/run.cpp
@@ -45,6 +46,7 @@ add_library(sinkwell
   src/cache/step_part.cpp
   src/cache/step_state.cpp
   src/core/layer.cpp
+  src/core/mask_tiles.cpp
   src/core/parallel.cpp
   src/core/process.cpp
   src/core/rotation.cpp

@@ -9,6 +9,7 @@ endif()
 add_compile_options(-O1)  # More would take longer to compile than it saves.
 
 add_executable(sinkwell_tests
+  cpp/attention/borrowed_blocks_test.cpp
   cpp/attention/borrowed_property_test.cpp
   cpp/attention/borrowed_test.cpp
   cpp/attention/cases_test.cpp

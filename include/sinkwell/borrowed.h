@@ -2,10 +2,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 
 #include "sinkwell/tensor.h"
+#include "sinkwell/threads.h"
+
+namespace sinkwell::detail {
+class MaskTiles;
+}
 
 // Attention over keys and values that the caller owns. Fill the structs with designated
 // initialisers: fields are only ever appended. Every check comes before the first write.
@@ -13,6 +19,7 @@ namespace sinkwell::borrowed {
 
 /// [pages, page_size, kv_heads, dim], of any float type. A token's slot is page * page_size + its
 /// offset in the page. A dense batch is a page for each sequence, and ragged keys are one page.
+/// Pages that are only read may also be [pages, page_size, kv_heads, blocks] of q8_0 or q4_0.
 using Pages = BasicTensor<void, 4>;
 using ConstPages = BasicTensor<const void, 4>;
 
@@ -38,6 +45,19 @@ struct StoreArgs {
 
 void store(const StoreArgs& args);
 
+/// Which keys each row of a mask sees, worked out once for all the calls that share the mask. It
+/// takes a bit for each element. The mask's memory must stay, unchanged, while the plan is in use.
+class MaskPlan {
+ public:
+  /// `mask` is as in `Entry`, with all its keys.
+  explicit MaskPlan(const ConstTensor& mask);
+
+ private:
+  friend const detail::MaskTiles& tiles_of(const MaskPlan& plan);
+
+  std::shared_ptr<const detail::MaskTiles> tiles_;
+};
+
 /// One sequence of a call. Its keys have the positions 0 to keys - 1.
 struct Entry {
   std::int64_t queries = 0;
@@ -61,6 +81,10 @@ struct Entry {
   Scales value_scales = std::nullopt;
   /// One slope per query head; slope * |distance| is subtracted from each score.
   std::optional<std::span<const float>> alibi_slopes = std::nullopt;
+  /// In place of `mask`, with the same bits and less work.
+  const MaskPlan* mask_plan = nullptr;
+  /// One positive factor per query head on the floats of the mask.
+  std::optional<std::span<const float>> mask_scales = std::nullopt;
 };
 
 /// The query at position p sees the key at j when j <= p + ahead, and j < sink_tokens or j is both
@@ -90,6 +114,8 @@ struct AttentionArgs {
   std::optional<std::span<const float>> sinks = std::nullopt;
   /// A call that is cancelled from it has already stored its new tokens.
   std::function<void()> poll = nullptr;
+  /// For the store too.
+  Threads threads = {};
 };
 
 void attention(const AttentionArgs& args);

@@ -9,7 +9,13 @@ namespace sinkwell {
 
 /// The element type of a caller's tensor. The fp8 types are for keys and values that the caller
 /// owns (e4m3 is the kind without infinities), and `boolean`, one byte each, is for masks.
-enum class DType : std::uint8_t { f32, f16, bf16, fp8_e4m3, fp8_e5m2, boolean };
+///
+/// An element of q8_0 or q4_0, which are ggml's, is a block of kBlockValues keys or values: a
+/// float16 scale and then the codes. q8_0 has 32 signed bytes. q4_0 has 16 bytes, of which byte i
+/// holds 8 + value i in its low half and 8 + value (i + 16) in its high half.
+enum class DType : std::uint8_t { f32, f16, bf16, fp8_e4m3, fp8_e5m2, boolean, q8_0, q4_0 };
+
+inline constexpr std::int64_t kBlockValues = 32;
 
 /// A view that owns nothing. Strides count elements and may be negative.
 template <class Void, std::size_t Rank = 3>

@@ -1,4 +1,5 @@
 #include <iterator>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -13,12 +14,23 @@
 namespace sinkwell::borrowed {
 namespace {
 
+void check_blocks(std::string_view name, const ConstPages& pages, const AttentionArgs& args) {
+  if (!cpu::is_block(pages.dtype)) return;
+  if (pages.strides[3] != 1) {
+    refuse("attention: ", name, " has strides ", to_text(pages.strides),
+           ", but a head's blocks must follow each other: the last stride must be 1.");
+  }
+  if (args.value_query) refuse("attention: value_query needs ", name, " of floats, not blocks.");
+}
+
 /// The layer whose pages the caller's tiles are packed into. With a value query, a key is followed
 /// by its value.
 CheckedLayer checked_layer(const AttentionArgs& args) {
-  check_pages("attention", args.key_pages, args.value_pages);
-  const Index value_dim = args.value_pages.shape[3];
-  const Index scored = args.key_pages.shape[3] + (args.value_query ? value_dim : 0);
+  check_pages("attention", args.key_pages, args.value_pages, Elements::floats_fp8_or_blocks);
+  check_blocks("key_pages", args.key_pages, args);
+  check_blocks("value_pages", args.value_pages, args);
+  const Index value_dim = cpu::channels_of(args.value_pages);
+  const Index scored = cpu::channels_of(args.key_pages) + (args.value_query ? value_dim : 0);
   if (args.value_query) {
     check_bounds("attention: with value_query, head_dim + value_dim", scored, 1, kMaxHeadDim);
     if (args.key_pages.dtype != args.value_pages.dtype) {
@@ -42,7 +54,10 @@ CheckedLayer checked_layer(const AttentionArgs& args) {
 cpu::Problem checked_problem(const AttentionArgs& args, const CheckedLayer& layer) {
   cpu::Problem problem =
       checked_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks}, layer,
-                   args.query.shape[0], args.key_pages.shape[3]);
+                   args.query.shape[0], cpu::channels_of(args.key_pages));
+  // A caller's codes come as they are, without the mixing of a cache's.
+  problem.format.key_channels.block = 1;
+  problem.format.value_channels.block = 1;
   check_apart("attention: out", args.out, "key_pages", args.key_pages);
   check_apart("attention: out", args.out, "value_pages", args.value_pages);
   if (args.value_query) {
@@ -106,6 +121,28 @@ void check_mask(const Entry& entry, const ConstTensor& mask, const Tensor& out) 
   check_apart("out", out, "mask", mask);
 }
 
+void add_checked_mask(SequenceView& view, const Tensor& out) {
+  const Entry& entry = *view.entry;
+  if (entry.mask && entry.mask_plan != nullptr)
+    refuse("both mask and mask_plan are given. Give one.");
+  if (entry.mask) view.mask = &*entry.mask;
+  if (entry.mask_plan != nullptr) {
+    view.mask_tiles = &tiles_of(*entry.mask_plan);
+    view.mask = &view.mask_tiles->mask();
+    if (view.mask->shape[2] != entry.keys) {
+      refuse("mask_plan was made for ", view.mask->shape[2], " keys, but there are ", entry.keys,
+             ".");
+    }
+  }
+  if (view.mask != nullptr) check_mask(entry, *view.mask, out);
+  if (!entry.mask_scales) return;
+  if (view.mask == nullptr) refuse("mask_scales is given without a mask. Leave it out.");
+  checked_slopes("mask_scales", entry.mask_scales, out.shape[1]);
+  for (const float scale : *entry.mask_scales) {
+    checked_number("mask_scales", scale, std::numeric_limits<float>::min());
+  }
+}
+
 /// `free_row` is the first row that no earlier entry has taken.
 SequenceView checked_view(const Entry& entry, Index free_row, const cpu::Problem& problem) {
   const AttentionArgs& args = *problem.borrowed;
@@ -116,13 +153,13 @@ SequenceView checked_view(const Entry& entry, Index free_row, const cpu::Problem
   check_keys(entry, args.key_pages);
   const Index offset = entry.query_offset.value_or(entry.keys - entry.queries);
   check_bounds("query_offset", offset, -kMaxLength, kMaxLength - entry.queries);
-  if (entry.mask) check_mask(entry, *entry.mask, args.out);
   check_scales("key_scales", entry.key_scales, args.key_pages.shape[2], -kLargestOption);
   check_scales("value_scales", entry.value_scales, args.key_pages.shape[2], -kLargestOption);
   checked_slopes("alibi_slopes", entry.alibi_slopes, args.query.shape[1]);
 
-  const SequenceView view{
+  SequenceView view{
       .places = {offset, offset + entry.queries}, .first_token = first_row, .entry = &entry};
+  add_checked_mask(view, args.out);
   if (entry.queries > 0) {
     const VisiblePages visible(view.rule(problem.layer), view.places);
     check_places(entry, visible.sink_keys(), args.key_pages);
@@ -163,9 +200,9 @@ void attention(const AttentionArgs& args) {
   const CheckedLayer layer = checked_layer(args);
   const cpu::Problem problem = checked_problem(args, layer);
   const std::vector<SequenceView> views = checked_views(problem);
-  Run run(problem, views);
+  Run run(problem, views, args.threads);
   if (args.store) {
-    const CheckedStore store(*args.store);
+    const CheckedStore store(*args.store, args.threads);
     check_store_apart(args, *args.store);
     store.execute();
   }

@@ -45,9 +45,10 @@ void check_slots(const StoreArgs& args) {
 
 }  // namespace
 
-void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values) {
-  check_readable(message(call, ": key_pages"), keys, Elements::floats_or_fp8);
-  check_readable(message(call, ": value_pages"), values, Elements::floats_or_fp8);
+void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values,
+                 Elements elements) {
+  check_readable(message(call, ": key_pages"), keys, elements);
+  check_readable(message(call, ": value_pages"), values, elements);
   if (!std::equal(keys.shape.begin(), keys.shape.end() - 1, values.shape.begin())) {
     refuse(call, ": key_pages has shape ", to_text(keys.shape), " and value_pages ",
            to_text(values.shape),
@@ -55,7 +56,8 @@ void check_pages(std::string_view call, const ConstPages& keys, const ConstPages
   }
   if (keys.shape[2] < 1 || keys.shape[2] > kMaxKvHeads ||
       std::min(keys.shape[3], values.shape[3]) < 1 ||
-      std::max(keys.shape[3], values.shape[3]) > kMaxHeadDim) {
+      std::max(keys.shape[3], values.shape[3]) > kMaxHeadDim ||
+      std::max(cpu::channels_of(keys), cpu::channels_of(values)) > kMaxHeadDim) {
     refuse(call, ": key_pages has shape ", to_text(keys.shape), " and value_pages ",
            to_text(values.shape), ", but kv_heads must be from 1 to ", kMaxKvHeads,
            " and head sizes from 1 to ", kMaxHeadDim, ": [pages, page_size, kv_heads, dim].");
@@ -71,10 +73,11 @@ void check_scales(std::string_view name, const Scales& scales, Index kv_heads, d
   for (const float scale : *scales) checked_number(name, scale, least);
 }
 
-CheckedStore::CheckedStore(const StoreArgs& args) : args_(args) {
+CheckedStore::CheckedStore(const StoreArgs& args, const Threads& threads)
+    : args_(args), threads_(threads) {
   const StandardFloatMode mode;
   cpu::chosen_isa();
-  check_pages("store", args.key_pages, args.value_pages);
+  check_pages("store", args.key_pages, args.value_pages, Elements::floats_or_fp8);
   check_writable("store: key_pages", args.key_pages);
   check_writable("store: value_pages", args.value_pages);
   const Index kv_heads = args.key_pages.shape[2];
@@ -92,16 +95,17 @@ CheckedStore::CheckedStore(const StoreArgs& args) : args_(args) {
         static_cast<double>(count * kv_heads * (source.key.shape[2] + source.value.shape[2]));
   }
   check_slots(args);
-  threads_ = threads_to_move(elements, thread_count());
+  workers_ = threads_to_move(elements, thread_count(threads));
 }
 
 void CheckedStore::execute() const {
   const cpu::Kernel& kernel = *cpu::chosen_isa().kernel;
-  parallel_for(std::ssize(tasks_), threads_, [&](Index i, int /*worker*/) {
+  const auto store_some = [&](Index i, int /*worker*/) {
     kernel.store_in_slots(args_, *tasks_[i].source, tasks_[i].tokens);
-  });
+  };
+  parallel_for(std::ssize(tasks_), workers_, store_some, threads_.pool);
 }
 
-void store(const StoreArgs& args) { CheckedStore(args).execute(); }
+void store(const StoreArgs& args) { CheckedStore(args, {}).execute(); }
 
 }  // namespace sinkwell::borrowed

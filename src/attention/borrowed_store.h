@@ -3,13 +3,15 @@
 #include <string_view>
 #include <vector>
 
+#include "attention/tensor_checks.h"
 #include "core/range.h"
 #include "sinkwell/borrowed.h"
 
 namespace sinkwell::borrowed {
 
 /// That the two describe the same tokens and heads. `call` starts the message.
-void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values);
+void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values,
+                 Elements elements);
 
 void check_scales(std::string_view name, const Scales& scales, Index kv_heads, double least);
 
@@ -17,7 +19,7 @@ void check_scales(std::string_view name, const Scales& scales, Index kv_heads, d
 class CheckedStore {
  public:
   /// Throws ArgumentError and DeviceError.
-  explicit CheckedStore(const StoreArgs& args);
+  CheckedStore(const StoreArgs& args, const Threads& threads);
 
   void execute() const;
 
@@ -29,7 +31,8 @@ class CheckedStore {
 
   const StoreArgs& args_;
   std::vector<Task> tasks_;
-  int threads_ = 1;
+  const Threads& threads_;
+  int workers_ = 1;
 };
 
 }  // namespace sinkwell::borrowed

@@ -14,8 +14,7 @@ namespace sinkwell {
 class Run {
  public:
   /// Throws ArgumentError, CapacityError and DeviceError.
-  Run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
-      const Threads& threads = kUsualThreads);
+  Run(const cpu::Problem& problem, std::span<const SequenceView> sequences, const Threads& threads);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   Run(Run&&) = delete;
@@ -31,8 +30,6 @@ class Run {
   void execute(const std::function<void()>& poll);
 
  private:
-  static inline const Threads kUsualThreads;
-
   /// What a thread keeps between calls, so that a steady decode step allocates nothing here.
   struct Workspace {
     Plan plan;

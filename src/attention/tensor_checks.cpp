@@ -27,7 +27,8 @@ bool is_within_reach(const AnyTensor& tensor) {
     reach += std::abs(static_cast<double>(tensor.strides[axis])) * size;
     elements *= size;
   }
-  return std::max(reach, elements) * sizeof(float) < static_cast<double>(kLargestOffset);
+  return std::max(reach, elements) * static_cast<double>(cpu::element_bytes(DType::q8_0)) <
+         static_cast<double>(kLargestOffset);
 }
 
 /// The byte offsets from `data` that a tensor touches, leaving out each axis whose stride is a
@@ -64,6 +65,9 @@ void check_elements(std::string_view name, DType dtype, Elements elements) {
   if (dtype <= DType::bf16) return;
   if (elements == Elements::floats) refuse(name, " must be f32, f16 or bf16.");
   if (elements == Elements::floats_or_fp8 && !fp8) refuse(name, " must be f32, f16, bf16 or fp8.");
+  if (elements == Elements::floats_fp8_or_blocks && !fp8 && !cpu::is_block(dtype)) {
+    refuse(name, " must be f32, f16, bf16, fp8, q8_0 or q4_0.");
+  }
   if (elements == Elements::floats_or_booleans && dtype != DType::boolean) {
     refuse(name, " must be boolean, f32, f16 or bf16.");
   }

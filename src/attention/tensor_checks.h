@@ -26,7 +26,12 @@ struct AnyTensor {
 };
 
 /// The element types that a tensor may have.
-enum class Elements : std::uint8_t { floats, floats_or_fp8, floats_or_booleans };
+enum class Elements : std::uint8_t {
+  floats,
+  floats_or_fp8,
+  floats_fp8_or_blocks,
+  floats_or_booleans
+};
 
 std::string to_text(std::span<const Index> shape);
 

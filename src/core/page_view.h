@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/layer.h"
+#include "core/mask_tiles.h"
 #include "core/range.h"
 #include "sinkwell/borrowed.h"
 #include "sinkwell/tree.h"
@@ -34,9 +35,13 @@ struct SequenceView {
   const Tree* tree = nullptr;
   /// In place of `pages`, for keys that the caller owns. `places` are then the queries' positions.
   const borrowed::Entry* entry = nullptr;
+  /// The entry's mask, if it has one, and the plan of that, if it has one.
+  const ConstTensor* mask = nullptr;
+  const detail::MaskTiles* mask_tiles = nullptr;
 
   [[nodiscard]] Rule rule(const CheckedLayer& layer) const {
-    return entry == nullptr ? layer.rule : layer.rule.with_keys(entry->keys);
+    if (entry == nullptr) return layer.rule;
+    return layer.rule.with_keys(mask_tiles == nullptr ? Range{0, entry->keys} : mask_tiles->keys());
   }
 
   /// The position of one of its tokens, which count from 0.

@@ -23,8 +23,9 @@ class Rule {
   explicit Rule(const Layer& layer)
       : Rule(layer.sink_tokens, layer.window, layer.chunk, 0, layer.streaming) {}
 
-  /// The same rule for a sequence that has only so many keys, wherever its queries stand.
-  [[nodiscard]] Rule with_keys(Index keys) const {
+  /// The same rule for a sequence that has only these keys beside its sink tokens, wherever its
+  /// queries stand.
+  [[nodiscard]] Rule with_keys(Range keys) const {
     Rule rule = *this;
     rule.keys_ = keys;
     return rule;
@@ -42,7 +43,8 @@ class Rule {
 
   /// The other keys that it sees. Neither end ever moves back as `position` grows.
   [[nodiscard]] Range recent_keys(Index position) const {
-    const Range keys{std::max(sink_tokens_, position + 1 - window_), end_of_keys(position)};
+    const Range keys{std::max({sink_tokens_, keys_.begin, position + 1 - window_}),
+                     end_of_keys(position)};
     if (chunk_ == 0) return keys;
     // Before position 0, a chunk has no keys.
     const Index first = position < 0 ? -chunk_ : round_down(position, chunk_);
@@ -68,14 +70,14 @@ class Rule {
 
  private:
   [[nodiscard]] Index end_of_keys(Index position) const {
-    return std::min(position + 1 + ahead_, keys_);
+    return std::min(position + 1 + ahead_, keys_.end);
   }
 
   Index sink_tokens_;
   Index window_;
   Index chunk_;
   Index ahead_;
-  Index keys_ = 2 * kMaxLength;
+  Range keys_{0, 2 * kMaxLength};
   bool streaming_;
 };
 

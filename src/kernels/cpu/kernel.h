@@ -25,6 +25,7 @@ struct Kernel {
   /// Converts some of the new tokens into a caller's pages.
   void (*store_in_slots)(const borrowed::StoreArgs&, const borrowed::NewTokens&, Range tokens);
   void (*merge_parts)(const borrowed::MergeArgs&, Index token);
+  detail::MaskTiles::Scan scan_mask;
 };
 
 struct Isa {

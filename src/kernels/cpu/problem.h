@@ -10,13 +10,29 @@
 
 namespace sinkwell::cpu {
 
-constexpr Index element_bytes(DType dtype) {
+/// Whether an element is a block of kBlockValues codes after their scale.
+constexpr bool is_block(DType dtype) { return dtype == DType::q8_0 || dtype == DType::q4_0; }
+inline constexpr Index kBlockScaleBytes = 2;
+
+/// The head size of a caller's keys or values.
+constexpr Index channels_of(const borrowed::ConstPages& pages) {
+  return pages.shape[3] * (is_block(pages.dtype) ? kBlockValues : 1);
+}
+
+/// For any type but the blocks.
+constexpr Index value_bytes(DType dtype) {
   if (dtype == DType::f32) return 4;
   return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 1;
 }
 
+constexpr Index element_bytes(DType dtype) {
+  if (!is_block(dtype)) return value_bytes(dtype);
+  return kBlockScaleBytes + kBlockValues / (dtype == DType::q8_0 ? 1 : 2);
+}
+
 /// What a caller's keys or values are packed as. It holds each of them exactly.
 constexpr Storage storage_for(DType dtype) {
+  if (is_block(dtype)) return dtype == DType::q8_0 ? Storage::int8 : Storage::int4;
   if (dtype == DType::f32) return Storage::f32;
   return dtype == DType::f16 ? Storage::f16 : Storage::bf16;
 }

@@ -22,19 +22,30 @@ struct Scratch {
     return round_up(problem.layer.spec.head_dim, 4 * kStrip);
   }
 
+  /// A caller's quantised tokens have a scale for each block, where a page has one for each token.
+  static Index panel_bytes(const Problem& problem, const Panel& panel, Index channels) {
+    if (problem.borrowed == nullptr || !is_quantised(panel.storage())) return panel.bytes();
+    return panel.scales_offset() + channels / kBlockValues * kPageTokens * Index{sizeof(float)};
+  }
+
+  /// Room for a panel of keys or one of values.
+  static Index longest_panel(const Problem& problem) {
+    const PageFormat& format = problem.format;
+    return std::max(panel_bytes(problem, format.keys, format.key_channels.count),
+                    panel_bytes(problem, format.values, format.value_channels.count));
+  }
+
   /// A page's worth for all heads of a block, if each of a caller's tokens starts a run of its own.
   static Index most_runs(const Problem& problem) {
-    const Index longest = std::max(problem.format.keys.bytes(), problem.format.values.bytes());
     const Index heads = std::min(problem.layer.spec.kv_heads, ceil_div(kBlockRows, problem.group));
-    return 2 * heads * kPageTokens * ceil_div(longest, kPageTokens * kRunBytes);
+    return 2 * heads * kPageTokens * ceil_div(longest_panel(problem), kPageTokens * kRunBytes);
   }
 
   static Index bytes(const Problem& problem) { return Scratch(problem, nullptr).used_; }
 
   Scratch(const Problem& problem, std::byte* memory) : memory_(memory) {
-    const PageFormat& format = problem.format;
     const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
-    tile = take<std::byte>(format.keys.bytes() + format.values.bytes());
+    tile = take<std::byte>(2 * longest_panel(problem));
     runs = take<const std::byte*>(most_runs(problem));
     queries = take<float>(kBlockRows * kRowFloats);
     scores = memory == nullptr ? nullptr : queries + kMaxHeadDim;

@@ -1,7 +1,9 @@
 // Random calls on a caller's own memory, against float64 and against each other.
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
+#include <utility>
 
 #include "caller_tensor.h"
 #include "dice.h"
@@ -32,6 +34,7 @@ struct Case {
   std::vector<float> key, value, query, value_query;
   /// [queries, heads, keys], or empty.
   std::vector<float> mask;
+  std::vector<float> mask_scales;
 };
 
 std::vector<float> quarters(Dice& dice, Index count) {
@@ -46,6 +49,19 @@ std::vector<float> random_mask(Dice& dice, Index count) {
   const Index run = dice.pick({1, 3, 150});
   for (Index i = 0; i < count; i += run) {
     if (dice.one_in(2)) std::fill_n(&mask[i], std::min(run, count - i), kHidden);
+  }
+  return mask;
+}
+
+/// Zeros, as engines make masks: each query sees a run of keys, in which some have a hole.
+std::vector<float> banded_mask(Dice& dice, Index queries, Index heads, Index keys) {
+  std::vector<float> mask(queries * heads * keys, kHidden);
+  const Index begin = dice.between(0, keys / 2);
+  const Index end = dice.between(begin, keys);
+  for (Index row = 0; row < queries * heads; ++row) {
+    float* own = mask.data() + row * keys;
+    std::fill(own + begin, own + std::min(keys, end + row / heads), 0.0F);
+    if (keys > 0 && dice.one_in(4 * queries * heads)) own[dice.between(0, keys - 1)] = kHidden;
   }
   return mask;
 }
@@ -72,7 +88,11 @@ Case::Case(Dice& dice)
     value_scales.push_back(static_cast<float>(dice.pick({1, 2, 4})) / 2);
   }
   if (dice.one_in(4)) value_query = quarters(dice, queries * heads * value_dim);
-  if (dice.one_in(2)) mask = random_mask(dice, queries * heads * keys);
+  if (dice.one_in(3)) return;
+  mask = dice.one_in(2) ? random_mask(dice, queries * heads * keys)
+                        : banded_mask(dice, queries, heads, keys);
+  if (dice.one_in(2)) return;
+  for (Index head = 0; head < heads; ++head) mask_scales.push_back(dice.real(0.25, 2));
 }
 
 bool sees(const Case& c, Index query, Index head, Index j) {
@@ -101,7 +121,8 @@ double logit(const Case& c, Index query, Index head, Index j) {
   if (!c.options.slopes.empty()) {
     x -= c.options.slopes[head] * static_cast<double>(std::abs(c.offset + query - j));
   }
-  return c.mask.empty() ? x : x + c.mask[row * c.keys + j];
+  if (c.mask.empty()) return x;
+  return x + c.mask[row * c.keys + j] * (c.mask_scales.empty() ? 1.0 : c.mask_scales[head]);
 }
 
 Result<double> expected_row(const Case& c, Index query, Index head) {
@@ -129,7 +150,8 @@ class Layout {
         table_((first_key_ + c.keys) / page_size_ + 1),
         keys_(random_pages(c, c.head_dim, dice)),
         values_(random_pages(c, c.value_dim, dice)),
-        kind_(dice.between(0, 2)) {
+        kind_(dice.between(0, 2)),
+        planned_(dice.one_in(2)) {
     std::iota(table_.begin(), table_.end(), 0);
     if (kind_ > 0) std::ranges::shuffle(table_, dice.engine());
     for (Index token = 0; token < first_key_ + c.keys; ++token) {
@@ -178,7 +200,7 @@ class Layout {
     }
   }
 
-  [[nodiscard]] borrowed::Entry entry(const Case& c, Index first, Index count) const {
+  [[nodiscard]] borrowed::Entry entry(const Case& c, Index first, Index count) {
     borrowed::Entry entry{.queries = count,
                           .keys = c.keys,
                           .first_key = first_key_,
@@ -191,6 +213,8 @@ class Layout {
     if (!c.mask.empty()) {
       entry.mask = ConstTensor::dense(&c.mask[first * c.heads * c.keys], DType::f32,
                                       {count, c.heads, c.keys});
+      entry.mask_scales = if_any(c.mask_scales);
+      if (planned_) entry.mask_plan = &plans_.emplace_back(*std::exchange(entry.mask, {}));
     }
     return entry;
   }
@@ -203,6 +227,8 @@ class Layout {
   CallerPages values_;
   /// Pages in a row, a page table, or slots.
   Index kind_;
+  bool planned_;
+  std::deque<borrowed::MaskPlan> plans_;
 };
 
 class RandomBorrowedCall : public testing::TestWithParam<int> {

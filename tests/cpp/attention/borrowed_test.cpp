@@ -62,6 +62,24 @@ TEST_F(Probe, RowsThatSeeNothingAreZero) {
   EXPECT_EQ(means(call(5)), (std::vector<float>{0, 0, 0, 0, 0.5}));
 }
 
+TEST_F(Probe, APlanOfAMaskServesManyCallsAndOnlyItsOwnKeys) {
+  const std::array<bool, 6> seen{false, true, true, false, false, true};
+  const auto mask = ConstTensor::dense(seen.data(), DType::boolean, {1, 1, 6});
+  const borrowed::MaskPlan plan(mask);
+  for (const Index first : {0, 30}) {
+    entries_ = {{.queries = 2, .keys = 6, .first_key = first, .mask_plan = &plan}};
+    const std::vector<float> out = means(call(2));
+    EXPECT_FLOAT_EQ(out[0], static_cast<float>(first) + 1.5F);
+    EXPECT_FLOAT_EQ(out[1], static_cast<float>(first) + 8.0F / 3);
+  }
+  expect_refusal({.queries = 1, .keys = 7, .mask_plan = &plan}, 0, "made for 6 keys");
+  expect_refusal({.queries = 1, .keys = 6, .mask = mask, .mask_plan = &plan}, 0, "Give one");
+  const std::array<float, 1> zero{};
+  expect_refusal({.queries = 1, .keys = 6, .mask_scales = zero}, 0, "without a mask");
+  expect_refusal({.queries = 1, .keys = 6, .mask = mask, .mask_scales = zero}, 0,
+                 "mask_scales is 0");
+}
+
 TEST_F(Probe, RowsOfNoEntryAreLeftAlone) {
   entries_ = {{.queries = 1, .keys = 3, .first_query = 1, .first_key = 15}};
   EXPECT_EQ(means(call(3)), (std::vector<float>{-1, 16, -1}));

@@ -154,12 +154,12 @@ class BlockAttention {
     const float* slopes = entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
                                                                     : problem_.alibi_slopes;
     const Channels channels = problem_.format.key_channels;
-    seen_by_all_ = {0, entry_ != nullptr && entry_->mask ? 0 : kMaxLength};
+    seen_by_all_ = {0, kMaxLength};
     Rotator rotator(problem_.layer.rotation);
     for (Index row = 0; row < count_; ++row) {
       Row& own = rows_[row];
       own.keys = rule_.keys_around(own.position, key);
-      seen_by_all_ = intersect(seen_by_all_, own.keys);
+      seen_by_all_ = intersect(seen_by_all_, intersect(own.keys, unmasked_keys(own)));
       const Index apparent = rule_.apparent_position(own.position, key);
       if (facing_ != Facing::nothing && apparent == tiles_.row(row).position) continue;
       float* query = scratch_.queries + row * kRowFloats;
@@ -177,6 +177,15 @@ class BlockAttention {
                          .holes = 0};
     }
     facing_ = wanted;
+  }
+
+  /// A run of keys that a row's mask is known to leave as they are.
+  [[nodiscard]] Range unmasked_keys(const Row& own) const {
+    const SequenceView& sequence = *block_.sequence;
+    if (sequence.mask == nullptr) return {0, kMaxLength};
+    if (sequence.mask_tiles == nullptr) return {};
+    const auto& planned = sequence.mask_tiles->row(own.token - sequence.first_token, own.head);
+    return planned.has_holes || planned.has_biases ? Range{} : planned.keys;
   }
 
   /// Returns the factor that its products with stored keys lack.
@@ -209,15 +218,15 @@ class BlockAttention {
     for (Index row = rows.begin; row < rows.end; ++row) {
       tiles_.row(row).slots = intersect(rows_[row].keys, positions).shifted(-positions.begin);
     }
-    if (entry_ != nullptr && entry_->mask) apply_mask(*entry_->mask, positions.begin, rows);
+    if (block_.sequence->mask != nullptr) apply_mask(positions.begin, rows);
     Range seeing = rows;
     while (!seeing.empty() && tiles_.row(seeing.begin).slots.empty()) ++seeing.begin;
     while (!seeing.empty() && tiles_.row(seeing.end - 1).slots.empty()) --seeing.end;
     return seeing;
   }
 
-  void apply_mask(const ConstTensor& mask, Index first_key, Range rows) {
-    MaskReader reader(mask);
+  void apply_mask(Index first_key, Range rows) {
+    MaskReader reader(*block_.sequence);
     for (Index row = rows.begin; row < rows.end; ++row) {
       RowInTile& own = tiles_.row(row);
       if (own.slots.empty()) continue;

@@ -19,7 +19,7 @@ class BorrowedReader {
         entry_(*block.sequence->entry),
         scratch_(scratch),
         heads_(block.kv_heads),
-        piece_(heads_.size() > 1 ? 2 * kStrip : kPageTokens),
+        piece_(heads_.size() > 1 && !has_blocks() ? 2 * kStrip : kPageTokens),
         grid_(problem.layer.rule),
         visible_(block.sequence->rule(problem.layer), block.queries(problem)) {}
 
@@ -77,6 +77,11 @@ class BorrowedReader {
     Offsets values;
   };
 
+  /// Their weights are quantised a tile at a time, so pieces would change the bits.
+  [[nodiscard]] bool has_blocks() const {
+    return is_block(args_.key_pages.dtype) || is_block(args_.value_pages.dtype);
+  }
+
   /// Packing takes about a quarter as long as the product with a few rows.
   static Index fetches_per_strip(const Panel& panel) { return panel.bytes() / (16 * kRunBytes); }
 
@@ -115,7 +120,7 @@ class BorrowedReader {
                                   Index kv_head, Index slot, DType dtype, bool and_values) const {
     const Index head = kv_head * pages.strides[2];
     StripRows rows;
-    if (pages.dtype == dtype && pages.strides[3] == 1 && pages.shape[3] % kStrip == 0 &&
+    if (pages.dtype == dtype && pages.strides[3] == 1 && channels_of(pages) % kStrip == 0 &&
         !and_values) {
       const std::byte* first = row_at(pages, head).first;
       const Index size = element_bytes(dtype);

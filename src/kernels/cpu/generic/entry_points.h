@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/generic/arithmetic.h"
 #include "kernels/cpu/generic/block_attention.h"
+#include "kernels/cpu/generic/block_products.h"
 #include "kernels/cpu/generic/borrowed_reader.h"
 #include "kernels/cpu/generic/borrowed_rows.h"
 #include "kernels/cpu/generic/page_reader.h"
@@ -16,24 +17,42 @@ void pack_row(float* row, Index floats) {
 template <class Arithmetic>
 constexpr Routines kRoutines{&pack_row<Arithmetic>, &multiply<Arithmetic>, &fold_rows<Arithmetic>};
 
+template <class Arithmetic>
+constexpr Routines kForKeyBlocks{&KeyBlocks<Arithmetic>::pack, &KeyBlocks<Arithmetic>::multiply,
+                                 nullptr};
+
+template <class Arithmetic>
+constexpr Routines kForValueBlocks{nullptr, &multiply_value_blocks<Arithmetic>,
+                                   &fold_rows<Widened<Storage::f32>>};
+
 /// The `Kernel` of an instruction set whose arithmetic for bf16 is `Bf16`, and whose integer dots
 /// for int8 and int4 are these.
 template <class Bf16, class Int8Dot, class Int4Dot>
 struct EntryPoints {
-  static const Routines& routines_for(const Panel& panel) {
+  using Int8 = Integers<Storage::int8, Int8Dot>;
+  using Int4 = Integers<Storage::int4, Int4Dot>;
+
+  /// `for_blocks` are those for a caller's int8 and int4.
+  static const Routines& routines_for(const Problem& problem, const Panel& panel,
+                                      const std::array<Routines, 2>& for_blocks) {
+    if (problem.borrowed != nullptr && is_quantised(panel.storage())) {
+      return for_blocks[panel.storage() == Storage::int8 ? 0 : 1];
+    }
     static constexpr std::array kByStorage{kRoutines<Widened<Storage::f32>>,
                                            kRoutines<Widened<Storage::f16>>,
                                            kRoutines<Bf16>,
                                            kRoutines<Fp8As<Bf16>>,
-                                           kRoutines<Integers<Storage::int8, Int8Dot>>,
-                                           kRoutines<Integers<Storage::int4, Int4Dot>>};
+                                           kRoutines<Int8>,
+                                           kRoutines<Int4>};
     return kByStorage[static_cast<std::size_t>(panel.storage())];
   }
 
   static BlockAttention open(const Problem& problem, const RowBlock& block,
                              const Scratch& scratch) {
-    return {problem, block, scratch, routines_for(problem.format.keys),
-            routines_for(problem.format.values)};
+    static constexpr std::array kKeyBlocks{kForKeyBlocks<Int8>, kForKeyBlocks<Int4>};
+    static constexpr std::array kValueBlocks{kForValueBlocks<Int8>, kForValueBlocks<Int4>};
+    return {problem, block, scratch, routines_for(problem, problem.format.keys, kKeyBlocks),
+            routines_for(problem, problem.format.values, kValueBlocks)};
   }
 
   template <class Use>
@@ -82,8 +101,8 @@ struct EntryPoints {
   }
 
   /// Constant, so that no code of this instruction set runs before one is chosen.
-  static constexpr Kernel kKernel{&store_tokens, &attend,         &attend_segments,
-                                  &merge,        &store_in_slots, &merge_parts};
+  static constexpr Kernel kKernel{&store_tokens,   &attend,      &attend_segments, &merge,
+                                  &store_in_slots, &merge_parts, &scan_mask};
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -18,13 +18,6 @@ struct Scaling {
   float cap;
 };
 
-/// Some slots of a tile, as bits.
-using SlotSet = std::uint64_t;
-
-constexpr SlotSet slot_set(Range slots) {
-  return slots.empty() ? 0 : ~SlotSet{0} >> (kPageTokens - slots.size()) << slots.begin;
-}
-
 /// What turns one row's dot products with one tile into logits.
 struct RowInTile {
   Scaling scaling;

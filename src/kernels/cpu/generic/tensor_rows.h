@@ -35,7 +35,7 @@ auto row_of(const BasicTensor<Void>& tensor, Index token, Index head) {
 /// Strides are in bytes.
 inline void copy_elements(DType dtype, Index count, const std::byte* from, Index from_stride,
                           std::byte* to, Index to_stride) {
-  const Index size = element_bytes(dtype);
+  const Index size = value_bytes(dtype);
   if (from_stride == size && to_stride == size) {
     std::memcpy(to, from, static_cast<std::size_t>(count * size));
     return;
@@ -54,7 +54,7 @@ inline void copy_elements(DType dtype, Index count, const std::byte* from, Index
 /// Fills `row` with zeros up to a whole strip.
 inline void read_row(CallerRow<const std::byte> from, float* row) {
   const auto [first, dtype, dim, stride] = from;
-  const Index size = element_bytes(dtype);
+  const Index size = value_bytes(dtype);
   const Index direct = stride == size ? round_down(dim, kLanes) : 0;
   for (Index i = 0; i < direct; i += kLanes) store(row + i, load_as(dtype, first + i * size));
   for (Index i = direct; i < round_up(dim, kStrip); i += kLanes) {
@@ -77,7 +77,7 @@ inline void read_rows(CallerRow<const std::byte> first, CallerRow<const std::byt
 
 inline void write_row(const float* row, CallerRow<std::byte> to) {
   const auto [first, dtype, dim, stride] = to;
-  const Index size = element_bytes(dtype);
+  const Index size = value_bytes(dtype);
   const Index direct = stride == size ? round_down(dim, kLanes) : 0;
   for (Index i = 0; i < direct; i += kLanes) store_as(dtype, first + i * size, load(row + i));
   for (Index i = direct; i < dim; i += kLanes) {

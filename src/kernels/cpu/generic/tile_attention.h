@@ -50,7 +50,11 @@ class TileAttention {
   /// Most tiles are seen whole by all of a block's `count` rows, and then cost no work per row.
   void let_all_see_all(Index count) {
     if (std::exchange(all_see_all_, true)) return;
-    for (Index row = 0; row < count; ++row) rows_[row].slots = {0, kPageTokens};
+    for (RowInTile& own : std::span(rows_).first(count)) {
+      own.slots = {0, kPageTokens};
+      own.biases = nullptr;
+      own.holes = 0;
+    }
   }
 
   /// The slots from the first to the last that any of `rows` sees.

@@ -17,6 +17,7 @@
 #include <iterator>
 #include <limits>
 #include <numbers>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -28,6 +29,7 @@
 #endif
 
 #include "core/grid.h"
+#include "core/mask_tiles.h"
 #include "core/range.h"
 #include "core/rotation.h"
 #include "kernels/cpu/isa/kernels.h"
