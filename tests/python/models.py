@@ -2,7 +2,12 @@
 
 import torch
 
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    ContinuousBatchingConfig,
+    GenerationConfig,
+)
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA_SIZES = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 16}
@@ -100,6 +105,16 @@ def window_mask(tokens, sink_tokens, window):
     p, j = torch.arange(tokens)[:, None], torch.arange(tokens)
     visible = (j <= p) & ((j < sink_tokens) | (p - j < window))
     return torch.where(visible, 0.0, -torch.inf)[None, None]
+
+
+def continuous_texts(model, prompts, tokens):
+    """Each prompt's greedy continuation from `generate_batch`, in small pages and batches."""
+    results = model.generate_batch(
+        prompts,
+        GenerationConfig(max_new_tokens=tokens, do_sample=False, eos_token_id=-1),
+        ContinuousBatchingConfig(page_size=16, num_blocks=64, max_batch_tokens=32),
+    )
+    return [result.generated_tokens for result in results.values()]
 
 
 def assert_close(found, expected):

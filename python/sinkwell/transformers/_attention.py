@@ -4,7 +4,7 @@ The cache's `update` stores nothing: it notes the new keys and values and hands 
 attention function then checks that they arrive untouched, and appends and attends in one call.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -84,19 +84,18 @@ def attend(
     dropout: float = 0.0,
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
+    sinkwell_requests: Callable[..., torch.Tensor] | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Tensors are [rows, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
-    chunk = current_chunk()
     if dropout:
         raise ArgumentError("sinkwell has no attention dropout. Call model.eval().")
+    call: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
+    if sinkwell_requests is not None:  # continuous batching
+        return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
+    chunk = current_chunk()
+    call["step"] = chunk.step
     pending, chunk.pending = chunk.pending, None
-    call: dict[str, Any] = {
-        "step": chunk.step,
-        "scale": scaling,
-        "softcap": softcap,
-        "sinks": s_aux,
-    }
     if pending is None:
         layer: Any = getattr(module, "layer_idx", None)
         _require_same(module, key, value, chunk.shared.get(chunk.owners.get(layer, -1)))

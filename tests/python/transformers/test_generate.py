@@ -1,8 +1,10 @@
 import copy
 import logging
+import warnings
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import sinkwell as sw
 from models import assert_close, random_ids, small_model
@@ -90,3 +92,55 @@ def test_a_copy_is_a_fork_and_reset_empties(duplicate):
     cache.reset()
     assert (cache.get_seq_length(), twin.bytes_in_use) == (0, held)
     assert_close(model(ids[:, 64:], cache=twin).logits, model(ids).logits[:, 64:])
+
+
+@pytest.mark.parametrize("mode", [{"num_beams": 4}, {"do_sample": True, "num_return_sequences": 4}])
+@pytest.mark.parametrize("held", [0, 100])
+def test_a_prompt_is_read_and_stored_once_for_all_its_continuations(mode, held):
+    model, ids = small_model(), random_ids(128)
+    cache = SinkwellCache(model)
+    if held:
+        model(ids[:, :held], cache=cache)
+    read = []
+    model.model.norm.register_forward_hook(lambda _, states, __: read.append(states[0].shape[1]))
+
+    def generate(**cache):
+        torch.manual_seed(0)
+        return model.generate(ids, max_new_tokens=3, **mode, **cache)
+
+    found = generate(cache=cache)
+    assert read == [128 - held, 4, 4]
+    # In each of 2 layers, the prompt's 2 pages and a page for each row, of 64 x 256 bytes.
+    assert cache.bytes_in_use <= 2 * (2 + 4) * 64 * 256
+    assert torch.equal(found, generate())
+
+
+class LargestFloats(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result.is_floating_point():
+            self.size = max(self.size, result.numel())
+        return result
+
+
+def test_no_tensor_of_floats_and_no_cache_grows_with_the_prompt():
+    model = small_model(num_hidden_layers=1)
+
+    def sizes(tokens):
+        cache = SinkwellCache(model, window=16, max_forward=128)
+        with LargestFloats() as largest:
+            model.generate(random_ids(tokens), max_new_tokens=2, cache=cache)
+        return largest.size, cache.bytes_in_use
+
+    assert sizes(2048) == sizes(256)
+
+
+def test_the_older_name_of_the_argument_works_too():
+    model, ids = small_model(), random_ids(20)
+    cache = SinkwellCache(model)
+    with warnings.catch_warnings(action="ignore"):
+        found = model.generate(ids, max_new_tokens=5, past_key_values=cache)
+    assert cache.get_seq_length() == 24
+    assert torch.equal(found, model.generate(ids, max_new_tokens=5))

@@ -1,11 +1,12 @@
+import copy
 from pydoc_data.topics import topics
 
 import pytest
 import torch
 
-from models import REAL_MODEL, window_mask
+from models import REAL_MODEL, continuous_texts, window_mask
 from sinkwell.transformers import SinkwellAssistant, SinkwellCache
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 
 def load(name):
@@ -26,6 +27,67 @@ def test_greedy_text_equals_stock(name):
     call = {"input_ids": ids[:, :700], "max_new_tokens": 64, "min_new_tokens": 64}
     found = model.generate(**call, cache=SinkwellCache(model, storage="f32"))
     assert torch.equal(found, model.generate(**call))
+
+
+STEPS = {"max_new_tokens": 4, "min_new_tokens": 4}
+WITH_LOGITS = {"output_logits": True, "return_dict_in_generate": True, **STEPS}
+
+
+@pytest.fixture
+def eager(smollm):
+    model, text = smollm
+    model.set_attn_implementation("eager")
+    yield model, text
+    model.set_attn_implementation("sdpa")
+
+
+def assert_like_eager(model, cache, **call):
+    """Returns the text."""
+    outputs = []
+    for its_cache in ({"cache": cache}, {}):
+        torch.manual_seed(0)
+        outputs.append(model.generate(**call, **WITH_LOGITS, **its_cache))
+    found, expected = outputs
+    assert torch.equal(found.sequences, expected.sequences)
+    torch.testing.assert_close(found.logits, expected.logits, atol=1e-3, rtol=0)
+    assert cache.get_seq_length() == found.sequences.shape[1] - 1
+    return found.sequences
+
+
+@pytest.mark.parametrize(
+    "mode", [{"num_beams": 2}, {"do_sample": True, "num_return_sequences": 2}], ids=str
+)
+def test_beams_and_samples_of_a_left_padded_batch_have_eager_logits(eager, mode):
+    model, text = eager
+    ids = text[:, :40].view(2, 20)
+    mask = torch.ones_like(ids)
+    mask[0, :7] = 0
+    cache = SinkwellCache(model, max_forward=12)
+    assert_like_eager(model, cache, input_ids=ids, attention_mask=mask, **mode)
+
+
+def test_a_second_turn_a_copy_and_an_edit_have_eager_logits(eager):
+    model, text = eager
+    cache = SinkwellCache(model)
+    first = assert_like_eager(model, cache, input_ids=text[:, :20])
+    second = torch.cat([first, text[:, 100:105]], 1)
+    assert_like_eager(model, copy.deepcopy(cache), input_ids=second)
+    second[0, 15] += 1
+    assert cache.align(second) == 15
+    assert_like_eager(model, cache, input_ids=second)
+
+
+def test_a_pipeline_and_continuous_batching_give_eager_text(eager):
+    model, text = eager
+    write = pipeline("text-generation", model, tokenizer=AutoTokenizer.from_pretrained(REAL_MODEL))
+    cache, greedy = SinkwellCache(model), {"do_sample": False, **STEPS}
+    assert write("The capital of", cache=cache, **greedy) == write("The capital of", **greedy)
+    assert cache.get_seq_length() == 3 + 3
+
+    prompts = [text[0, :40].tolist(), text[0, 50:60].tolist()]
+    expected = [model.generate(torch.tensor([ids]), **STEPS)[0, -4:].tolist() for ids in prompts]
+    model.set_attn_implementation("sinkwell")
+    assert continuous_texts(model, prompts, 4) == expected
 
 
 def test_speculation_gives_plain_greedy_text_past_the_window_in_two_turns(smollm):
