@@ -13,28 +13,28 @@ namespace sinkwell {
 template <Index Tokens>
 class Grid {
  public:
-  explicit Grid(const Rule& rule)
+  constexpr explicit Grid(const Rule& rule)
       : sink_tokens_(rule.sink_tokens()), sink_cells_(ceil_div(sink_tokens_, Tokens)) {}
 
-  [[nodiscard]] Index sink_cells() const { return sink_cells_; }
+  [[nodiscard]] constexpr Index sink_cells() const { return sink_cells_; }
 
-  [[nodiscard]] Index cell_of(Index position) const {
+  [[nodiscard]] constexpr Index cell_of(Index position) const {
     return position < sink_tokens_ ? position / Tokens
                                    : sink_cells_ + (position - sink_tokens_) / Tokens;
   }
 
   /// Where in its cell a position lies.
-  [[nodiscard]] Index slot_of(Index position) const {
+  [[nodiscard]] constexpr Index slot_of(Index position) const {
     return (position < sink_tokens_ ? position : position - sink_tokens_) % Tokens;
   }
 
   /// The cells that hold any of `positions`.
-  [[nodiscard]] Range cells_of(Range positions) const {
+  [[nodiscard]] constexpr Range cells_of(Range positions) const {
     if (positions.empty()) return {};
     return {cell_of(positions.begin), cell_of(positions.end - 1) + 1};
   }
 
-  [[nodiscard]] Range positions_of(Index cell) const {
+  [[nodiscard]] constexpr Range positions_of(Index cell) const {
     if (cell < sink_cells_) return {cell * Tokens, std::min((cell + 1) * Tokens, sink_tokens_)};
     const Index first = sink_tokens_ + (cell - sink_cells_) * Tokens;
     return {first, first + Tokens};
@@ -49,30 +49,30 @@ class Grid {
 template <Index Tokens>
 class VisibleCells {
  public:
-  VisibleCells(const Rule& rule, Range queries)
+  constexpr VisibleCells(const Rule& rule, Range queries)
       : grid_(rule),
         sinks_(rule.sink_keys(queries.end - 1)),
         recent_{rule.recent_keys(queries.begin).begin, rule.recent_keys(queries.end - 1).end},
         sink_cells_(grid_.cells_of(sinks_)),
         recent_cells_(grid_.cells_of(recent_)) {}
 
-  [[nodiscard]] Index size() const { return sink_cells_.size() + recent_cells_.size(); }
-  [[nodiscard]] Index keys() const { return sinks_.size() + recent_.size(); }
-  [[nodiscard]] Range sink_keys() const { return sinks_; }
-  [[nodiscard]] Range recent_keys() const { return recent_; }
+  [[nodiscard]] constexpr Index size() const { return sink_cells_.size() + recent_cells_.size(); }
+  [[nodiscard]] constexpr Index keys() const { return sinks_.size() + recent_.size(); }
+  [[nodiscard]] constexpr Range sink_keys() const { return sinks_; }
+  [[nodiscard]] constexpr Range recent_keys() const { return recent_; }
 
   /// The visible positions of a cell.
-  [[nodiscard]] Range in_cell(Index cell) const {
+  [[nodiscard]] constexpr Range in_cell(Index cell) const {
     return intersect(grid_.positions_of(cell), cell < grid_.sink_cells() ? sinks_ : recent_);
   }
 
   /// The visible positions of the i-th cell. Never empty.
-  [[nodiscard]] Range operator[](Index i) const {
+  [[nodiscard]] constexpr Range operator[](Index i) const {
     return in_cell(i < sink_cells_.size() ? i : recent_cells_.begin + i - sink_cells_.size());
   }
 
   /// The visible cell that comes `steps` after `cell`, or else the last one.
-  [[nodiscard]] Index after(Index cell, Index steps) const {
+  [[nodiscard]] constexpr Index after(Index cell, Index steps) const {
     const bool among_sinks = cell < sink_cells_.end;
     if (among_sinks && (cell + steps < sink_cells_.end || recent_cells_.empty())) {
       return std::min(cell + steps, sink_cells_.end - 1);

@@ -9,11 +9,12 @@
 namespace sinkwell {
 
 /// Which keys a query sees. Every mask, tile range and eviction is derived from this class.
+/// Being constexpr, it and the grid also run in CUDA kernels.
 class Rule {
  public:
   /// A query sees up to `ahead` later keys. What is not given sets no limit.
-  Rule(Index sink_tokens, std::optional<Index> window, std::optional<Index> chunk,
-       std::optional<Index> ahead, bool streaming = false)
+  constexpr Rule(Index sink_tokens, std::optional<Index> window, std::optional<Index> chunk,
+                 std::optional<Index> ahead, bool streaming = false)
       : sink_tokens_(sink_tokens),
         window_(window.value_or(kMaxLength)),
         chunk_(chunk.value_or(0)),
@@ -25,24 +26,24 @@ class Rule {
 
   /// The same rule for a sequence that has only these keys beside its sink tokens, wherever its
   /// queries stand.
-  [[nodiscard]] Rule with_keys(Range keys) const {
+  [[nodiscard]] constexpr Rule with_keys(Range keys) const {
     Rule rule = *this;
     rule.keys_ = keys;
     return rule;
   }
 
-  [[nodiscard]] Index sink_tokens() const { return sink_tokens_; }
+  [[nodiscard]] constexpr Index sink_tokens() const { return sink_tokens_; }
 
   /// The most keys that a layer's query sees beside the sink tokens.
-  [[nodiscard]] Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
+  [[nodiscard]] constexpr Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
 
   /// The sink tokens that the query at `position` sees.
-  [[nodiscard]] Range sink_keys(Index position) const {
+  [[nodiscard]] constexpr Range sink_keys(Index position) const {
     return {0, std::min(sink_tokens_, end_of_keys(position))};
   }
 
   /// The other keys that it sees. Neither end ever moves back as `position` grows.
-  [[nodiscard]] Range recent_keys(Index position) const {
+  [[nodiscard]] constexpr Range recent_keys(Index position) const {
     const Range keys{std::max({sink_tokens_, keys_.begin, position + 1 - window_}),
                      end_of_keys(position)};
     if (chunk_ == 0) return keys;
@@ -51,25 +52,25 @@ class Rule {
     return intersect(keys, {first, first + chunk_});
   }
 
-  [[nodiscard]] bool is_sink(Index key) const { return key < sink_tokens_; }
+  [[nodiscard]] constexpr bool is_sink(Index key) const { return key < sink_tokens_; }
 
   /// Whichever of the two runs above could hold `key`.
-  [[nodiscard]] Range keys_around(Index position, Index key) const {
+  [[nodiscard]] constexpr Range keys_around(Index position, Index key) const {
     return is_sink(key) ? sink_keys(position) : recent_keys(position);
   }
 
-  [[nodiscard]] bool sees(Index position, Index key) const {
+  [[nodiscard]] constexpr bool sees(Index position, Index key) const {
     return !intersect(keys_around(position, key), {key, key + 1}).empty();
   }
 
   /// Where the query stands, for RoPE and ALiBi, as seen from `key`. Streaming positions close the
   /// gap between the sink tokens and the window; distances inside the window are right as they are.
-  [[nodiscard]] Index apparent_position(Index position, Index key) const {
+  [[nodiscard]] constexpr Index apparent_position(Index position, Index key) const {
     return streaming_ && is_sink(key) ? std::min(position, sink_tokens_ + window_ - 1) : position;
   }
 
  private:
-  [[nodiscard]] Index end_of_keys(Index position) const {
+  [[nodiscard]] constexpr Index end_of_keys(Index position) const {
     return std::min(position + 1 + ahead_, keys_.end);
   }
 
