@@ -7,7 +7,7 @@ goes round the ring first and changes nothing that lasts. What follows it cannot
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
@@ -98,6 +98,12 @@ class SplitPool(Pool):
 
     def step(self, tokens: Mapping[Any, int | Tree]) -> SplitStep:
         return SplitStep(self._leader, self._handle.number, _numbered(tokens))
+
+    def save(self, *_: object) -> NoReturn:
+        raise ArgumentError("save: the cache of a split model cannot be saved.")
+
+    def load(self, *_: object) -> NoReturn:
+        raise ArgumentError("load: a split model cannot load a saved cache.")
 
     def rewind(self, tokens: Mapping[Any, int]) -> None:
         with self._leader.lock:

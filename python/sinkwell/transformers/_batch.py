@@ -140,8 +140,7 @@ class Batch:
     @contextmanager
     def open_tree(self, tree: Tree) -> Iterator[Drafts]:
         """Holds a step open beyond the next forward, until its caller has chosen a path."""
-        self._require_no_tree("drafts")
-        (row,) = self._rows_for(1)
+        row = self.only_row("drafts")
         with self.pool.step({row.sequence: tree}) as step:
             self.drafts = drafts = Drafts(step, row.sequence)
             try:
@@ -182,8 +181,17 @@ class Batch:
         """Forks of the given rows, which may repeat."""
         return Batch(self.pool, self.packs, (self.rows[index].fork() for index in indices))
 
+    def only_row(self, call: str) -> Row:
+        self.require_no_tree(call)
+        if self.columns and len(self.rows) != 1:
+            raise ArgumentError(
+                f"{call}: the cache has {len(self.rows)} rows, but this takes one. "
+                "Choose it with batch_select_indices."
+            )
+        return self._rows_for(1)[0]
+
     def clear(self) -> None:
-        self._require_no_tree("reset")
+        self.require_no_tree("reset")
         self.rows = []
 
     def truncate(self, columns: int) -> None:
@@ -200,7 +208,7 @@ class Batch:
 
     def align(self, marks: torch.Tensor, is_token: torch.Tensor) -> int:
         """Keeps the first columns that [rows, columns] has too, or changes nothing."""
-        self._require_no_tree("align")
+        self.require_no_tree("align")
         self.lengths(len(marks))  # for its check
         shared = list(map(Row.shared_columns, self.rows, marks, is_token))
         advice = "Call reset() to read the text afresh, or make the cache with a larger rewind."
@@ -224,7 +232,7 @@ class Batch:
     def _rows_for(self, size: int) -> list[Row]:
         return self.rows if self.columns else [Row(self.pool.new_sequence()) for _ in range(size)]
 
-    def _require_no_tree(self, call: str) -> None:
+    def require_no_tree(self, call: str) -> None:
         if self.drafts is not None:
             raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
 

@@ -1,6 +1,7 @@
 """The cache object that transformers is given."""
 
 import operator
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Self
@@ -16,6 +17,7 @@ from ._batch import Batch, Drafts
 from ._check import check_once
 from ._chunks import Runner, hidden_states
 from ._families import UNTESTED, family_of
+from ._files import load_row, save_row
 from ._inputs import WANTED, checked_inputs, checked_text
 from ._layout import decoder_of, learned_positions, plan_layers
 from ._pool import new_pool
@@ -120,6 +122,23 @@ class SinkwellCache(HostCache, Guest):
         )
         return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a cache of one row to a file, with its tokens and the model's identity."""
+        save_row(self._batch.pool, self._batch.only_row("save"), path, self._decoder)
+
+    def load(self, path: str | os.PathLike[str]) -> int:
+        """Replaces what the cache holds with a saved one, and returns its `get_seq_length()`.
+
+        Raises:
+            FormatError: The file is damaged, or from another model, window or storage type.
+                Nothing has changed.
+        """
+        self._batch.require_no_tree("load")
+        row = load_row(self._batch.pool, path, self._decoder)
+        self._batch.rows = [row] if row.columns else []
+        self._speculates = False
+        return self._batch.columns
+
     def drafts(self, tree: Tree) -> AbstractContextManager[Drafts]:
         """Makes the forward inside the `with` block verify a tree, with a token for each node.
 
@@ -137,11 +156,6 @@ class SinkwellCache(HostCache, Guest):
             raise ArgumentError(
                 f"drafts: {self._decoder.config.model_type} would read a tree's nodes as a chain. "
                 "Only models that take positions from position_ids alone can verify a tree."
-            )
-        if self._batch.columns and self.batch_size != 1:
-            raise ArgumentError(
-                f"drafts: the cache has {self.batch_size} rows, but a tree continues one. "
-                "Choose it with batch_select_indices."
             )
         return self._batch.open_tree(tree)
 

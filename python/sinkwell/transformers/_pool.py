@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -34,6 +35,12 @@ class Pool:
 
     def step(self, tokens: Mapping[Any, int | Tree]) -> Any:
         return self._cache.step(tokens)
+
+    def save(self, sequence: Any, path: str | PathLike[str], metadata: dict[str, str]) -> None:
+        sequence.save(path, metadata=metadata)
+
+    def load(self, path: str | PathLike[str]) -> tuple[Any, dict[str, str]]:
+        return self._cache.load(path, return_metadata=True)
 
     def rewind(self, tokens: Mapping[Any, int]) -> None:
         """Takes each sequence back by its count, or changes none."""

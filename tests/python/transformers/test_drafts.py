@@ -118,8 +118,8 @@ def test_a_tree_needs_one_row_and_a_forward_that_is_long_enough():
     with pytest.raises(sw.ArgumentError, match="max_forward"), cache.drafts(sw.Tree(PARENTS)):
         pass
     model(random_ids(5, rows=2), cache=cache)
-    with pytest.raises(sw.ArgumentError, match="2 rows"):
-        cache.drafts(sw.Tree([-1]))
+    with pytest.raises(sw.ArgumentError, match="2 rows"), cache.drafts(sw.Tree([-1])):
+        pass
 
 
 def test_the_example_writes_plain_greedy_text_in_fewer_forwards():
