@@ -288,5 +288,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
     _add_plan(commands.add_parser("plan", help="work out the cache's size from a model's config"))
     _add_bench(commands.add_parser("bench", help="time attention on this machine, beside others"))
+    ggml = commands.add_parser("ggml", help="build the back end for llama.cpp, and print its path")
+    ggml.add_argument("source", type=Path, metavar="DIR", help="the source tree of your llama.cpp")
     commands.add_parser("info", help="show the version, the kernel and the threads")
     return parser

@@ -53,7 +53,9 @@ def bench(monkeypatch, tmp_path, capsys):
 
 
 def test_a_whole_run_covers_every_workload_storage_and_peer(bench, tmp_path):
-    status, out, err = bench(f"--ggml {sys.prefix}/ggml --json r.json --markdown r.md --plot r.png")
+    status, out, err = bench(
+        f"--ggml {sys.prefix}/llama.cpp/build --json r.json --markdown r.md --plot r.png"
+    )
     assert status == 0, err
     assert "9/9 context" in err
     report = json.loads((tmp_path / "r.json").read_text())

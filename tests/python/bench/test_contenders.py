@@ -16,7 +16,7 @@ from sinkwell.bench.runner import UnsupportedError
 from sinkwell.bench.storage import NAMES, Storage, Width
 from sinkwell.bench.workloads import Workload
 
-GGML = Path(sys.prefix) / "ggml"  # `make test-python` builds it
+GGML = Path(sys.prefix) / "llama.cpp/build"  # `make test-python` builds it
 F32 = Storage.of("f32")
 DECODE = Workload("decode", 4, 2, 64, queries=1, keys=(150,), cold=True)
 WORKLOADS = [

@@ -56,13 +56,16 @@ def _find(folder: Path, name: str) -> Path:
     )
 
 
-def load_ggml(folder: Path) -> SimpleNamespace:
-    paths = [_find(folder, name) for name in ("ggml-base", "ggml-cpu")]
+def load_ggml(
+    folder: Path, top: str = "ggml-cpu", more: dict[str, tuple[Any, ...]] | None = None
+) -> SimpleNamespace:
+    """The functions of SIGNATURES and of `more`, from the library `top` and those below it."""
+    paths = [_find(folder, name) for name in ("ggml-base", top)]
     functions = SimpleNamespace()
     try:
         # Looking a name up in the second also searches the first, on which it depends.
         _, library = [ctypes.CDLL(str(path)) for path in paths]
-        for name, (result, *arguments) in SIGNATURES.items():
+        for name, (result, *arguments) in (SIGNATURES | (more or {})).items():
             function = getattr(library, f"ggml_{name}")
             function.restype, function.argtypes = result, arguments
             setattr(functions, name, function)

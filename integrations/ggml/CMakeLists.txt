@@ -1,0 +1,35 @@
+# libggml-sinkwell.so, for the ggml of one source tree:
+#   cmake -S integrations/ggml -B build/ggml -DGGML_SOURCE=path/to/llama.cpp -Dsinkwell_ROOT=...
+cmake_minimum_required(VERSION 3.21)
+project(ggml-sinkwell LANGUAGES CXX)
+
+set(GGML_SOURCE "" CACHE PATH "The source tree of llama.cpp, of another ggml program, or of ggml")
+find_path(ggml_root src/ggml-backend-impl.h PATHS ${GGML_SOURCE}/ggml ${GGML_SOURCE}
+  NO_DEFAULT_PATH NO_CACHE)
+if(NOT ggml_root)
+  message(FATAL_ERROR "There is no ggml in '${GGML_SOURCE}'. Set GGML_SOURCE to llama.cpp's source.")
+endif()
+
+# The tree is configured and never built, to learn its version in the way that its own build does.
+set(GGML_CPU OFF CACHE BOOL "")
+set(GGML_CCACHE OFF CACHE BOOL "")
+add_subdirectory(${ggml_root} ggml EXCLUDE_FROM_ALL)
+get_directory_property(version DIRECTORY ${ggml_root} DEFINITION GGML_VERSION)
+get_directory_property(commit DIRECTORY ${ggml_root} DEFINITION GGML_BUILD_COMMIT)
+
+if(NOT TARGET sinkwell::sinkwell)
+  find_package(sinkwell REQUIRED)
+endif()
+
+# It links to no ggml: it finds the one that loads it.
+add_library(ggml-sinkwell MODULE backend.cpp flash_attention.cpp host.cpp shared_masks.cpp)
+target_include_directories(ggml-sinkwell SYSTEM PRIVATE ${ggml_root}/include ${ggml_root}/src)
+target_compile_definitions(ggml-sinkwell PRIVATE
+  SINKWELL_GGML_VERSION="${version}" SINKWELL_GGML_COMMIT="${commit}")
+target_link_libraries(ggml-sinkwell PRIVATE sinkwell::sinkwell ${CMAKE_DL_LIBS})
+set_target_properties(ggml-sinkwell PROPERTIES CXX_VISIBILITY_PRESET hidden)
+if(NOT APPLE)
+  # ggml unloads its back ends at exit, while threads may still hold sinkwell's scratch.
+  target_link_options(ggml-sinkwell PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+endif()
+install(TARGETS ggml-sinkwell LIBRARY DESTINATION .)

@@ -1,0 +1,156 @@
+#include "flash_attention.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "sinkwell/borrowed.h"
+#include "sinkwell/layer.h"
+#include "views.h"
+
+namespace sinkwell::ggml {
+namespace {
+
+using Index = std::int64_t;
+
+/// A node's inputs, with their axes from the finest. All from `mask` on may be null.
+struct Operands {
+  explicit Operands(const ggml_tensor& node)
+      : query(*node.src[0]),
+        key(*node.src[1]),
+        value(*node.src[2]),
+        mask(node.src[3]),
+        sinks(node.src[4]),
+        key_rows(node.src[5]),
+        scale(std::bit_cast<float>(node.op_params[0])),
+        max_bias(std::bit_cast<float>(node.op_params[1])),
+        softcap(std::abs(std::bit_cast<float>(node.op_params[2]))) {}
+
+  [[nodiscard]] Index queries() const { return query.ne[1]; }
+  [[nodiscard]] Index heads() const { return query.ne[2]; }
+  [[nodiscard]] Index sequences() const { return query.ne[3]; }
+  [[nodiscard]] Index keys() const { return key_rows == nullptr ? key.ne[1] : key_rows->ne[0]; }
+
+  const ggml_tensor& query;     // [head_dim, queries, heads, sequences]
+  const ggml_tensor& key;       // [head_dim, rows, kv_heads, sequences or fewer]
+  const ggml_tensor& value;     // [value_dim, rows, kv_heads, sequences or fewer]
+  const ggml_tensor* mask;      // [keys, queries or more, heads or 1, sequences or fewer]
+  const ggml_tensor* sinks;     // [heads]
+  const ggml_tensor* key_rows;  // [keys, sequences]: each key's row, or negative for padding
+  float scale;
+  float max_bias;
+  float softcap;
+};
+
+constexpr int kKnownSources = 6;
+/// After the three above come the precision, which is float32 here whatever is asked for, and a
+/// bound on the keys in a mask's row, which is only a hint.
+constexpr int kKnownParameters = 5;
+
+/// What a later ggml adds to the operation must not be ignored.
+bool has_only_known_inputs(const ggml_tensor& node) {
+  const auto is_set = [](const auto& input) { return static_cast<bool>(input); };
+  return std::ranges::none_of(std::span(node.src).subspan(kKnownSources), is_set) &&
+         std::ranges::none_of(std::span(node.op_params).subspan(kKnownParameters), is_set);
+}
+
+bool has_readable_tensors(const Operands& in) {
+  return in.query.type == GGML_TYPE_F32 && has_view(in.query) && has_view(in.key) &&
+         has_view(in.value) &&
+         std::ranges::equal(std::span(in.key.ne).subspan(1), std::span(in.value.ne).subspan(1)) &&
+         std::max(in.key.ne[0], in.value.ne[0]) <= kMaxHeadDim && in.key.ne[2] <= kMaxKvHeads &&
+         std::min({in.key.ne[0], in.value.ne[0], in.key.ne[1], in.key.ne[2], in.key.ne[3],
+                   in.heads()}) > 0 &&
+         in.heads() % in.key.ne[2] == 0 && in.sequences() % in.key.ne[3] == 0;
+}
+
+bool has_readable_mask(const Operands& in) {
+  if (in.mask == nullptr) return in.key_rows == nullptr;
+  return in.mask->type == GGML_TYPE_F16 && has_view(*in.mask) && in.mask->ne[0] == in.keys() &&
+         in.mask->ne[1] >= in.queries() && (in.mask->ne[2] == 1 || in.mask->ne[2] == in.heads());
+}
+
+bool has_usual_parameters(const Operands& in) {
+  constexpr float kLargest = 1e6;
+  constexpr float kLargestBias = 100;
+  return std::abs(in.scale) <= kLargest && in.max_bias <= kLargestBias &&
+         (in.softcap == 0 || (in.softcap >= 1 / kLargestBias && in.softcap <= kLargest));
+}
+
+/// ALiBi's slopes: a geometric series over the largest power of two of heads, and for the others,
+/// the terms half way between. The mask holds the distances.
+std::vector<float> slopes_of(const Operands& in) {
+  if (in.max_bias <= 0 || in.mask == nullptr) return {};
+  const auto series = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(in.heads())));
+  std::vector<float> slopes(in.heads());
+  for (Index head = 0; head < in.heads(); ++head) {
+    const auto term = static_cast<float>(head % series) + (head < series ? 1.0F : 0.5F);
+    slopes[head] = std::exp2(-in.max_bias * term / static_cast<float>(series));
+  }
+  return slopes;
+}
+
+/// [sequences, keys]. Padding, which the mask hides, gets a row that exists.
+std::vector<Index> slots_of(const Operands& in) {
+  if (in.key_rows == nullptr) return {};
+  std::vector<Index> slots;
+  slots.reserve(in.sequences() * in.keys());
+  for (Index sequence = 0; sequence < in.sequences(); ++sequence) {
+    const auto* rows = static_cast<const std::int32_t*>(in.key_rows->data) +
+                       sequence * in.key_rows->nb[1] / sizeof(std::int32_t);
+    for (const std::int32_t row : std::span(rows, in.keys())) slots.push_back(std::max(row, 0));
+  }
+  return slots;
+}
+
+}  // namespace
+
+bool claims(const ggml_tensor& node) {
+  if (node.op != GGML_OP_FLASH_ATTN_EXT || !has_only_known_inputs(node)) return false;
+  const Operands in(node);
+  return has_readable_tensors(in) && has_readable_mask(in) && has_usual_parameters(in);
+}
+
+void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads) {
+  const Operands in(node);
+  const MaskPlans* plans = in.mask == nullptr ? nullptr : &masks.plans(node, *in.mask);
+  const std::vector<float> slopes = slopes_of(in);
+  const std::vector<Index> slots = slots_of(in);
+
+  std::vector<borrowed::Entry> entries(in.sequences(),
+                                       {.queries = in.queries(), .keys = in.keys()});
+  for (Index sequence = 0; borrowed::Entry& entry : entries) {
+    if (in.key_rows == nullptr) {
+      entry.first_key = sequence / (in.sequences() / in.key.ne[3]) * in.keys();
+    } else {
+      entry.slots = std::span(slots).subspan(sequence * in.keys(), in.keys());
+    }
+    if (plans != nullptr) entry.mask_plan = &(*plans)[sequence % plans->size()];
+    if (!slopes.empty()) entry.mask_scales = slopes;
+    ++sequence;
+  }
+
+  borrowed::AttentionArgs args{.key_pages = view_of<const void, 4>(in.key, {3, 1, 2, 0}),
+                               .value_pages = view_of<const void, 4>(in.value, {3, 1, 2, 0}),
+                               .ahead = std::nullopt,
+                               .scale = in.scale,
+                               .threads = threads};
+  if (in.softcap != 0) args.softcap = in.softcap;
+  if (in.sinks != nullptr) args.sinks.emplace(static_cast<float*>(in.sinks->data), in.heads());
+
+  // Sequences go in one call if their queries follow each other, as llama.cpp's do.
+  const bool follow = in.query.nb[3] == in.queries() * in.query.nb[1];
+  const Index together = follow ? in.sequences() : 1;
+  for (Index first = 0; first < in.sequences(); first += together) {
+    args.entries = std::span(entries).subspan(first, together);
+    args.query = view_of<const void, 3>(in.query, {1, 2, 0}, first);
+    args.out = view_of<void, 3>(node, {2, 1, 0}, first);
+    args.query.shape[0] = args.out.shape[0] = together * in.queries();
+    borrowed::attention(args);
+  }
+}
+
+}  // namespace sinkwell::ggml

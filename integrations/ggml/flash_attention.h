@@ -1,0 +1,17 @@
+#pragma once
+
+#include <ggml.h>
+
+#include "shared_masks.h"
+#include "sinkwell/threads.h"
+
+// ggml's FLASH_ATTN_EXT as a call of borrowed::attention.
+namespace sinkwell::ggml {
+
+/// Whether `node` is one that sinkwell computes in full, and faster than ggml.
+bool claims(const ggml_tensor& node);
+
+/// Throws sinkwell's errors.
+void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads);
+
+}  // namespace sinkwell::ggml
