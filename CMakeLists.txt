@@ -54,15 +54,6 @@ add_library(sinkwell
   src/core/thread_team.cpp
   src/core/tree.cpp
   src/kernels/cpu/host_store.cpp
-  src/kernels/cpu/isa/avx2.cpp
-  src/kernels/cpu/isa/avx512.cpp
-  src/kernels/cpu/isa/avx512bf16.cpp
-  src/kernels/cpu/isa/avx512vnni.cpp
-  src/kernels/cpu/isa/avxvnni.cpp
-  src/kernels/cpu/isa/neon.cpp
-  src/kernels/cpu/isa/neonbf16.cpp
-  src/kernels/cpu/isa/neondot.cpp
-  src/kernels/cpu/isa/portable.cpp
   src/kernels/cpu/kernel.cpp
   src/kernels/cpu/page_format.cpp
   src/kernels/cpu/page_rows.cpp
@@ -76,6 +67,7 @@ add_library(sinkwell
   src/saved/safetensors.cpp
   src/saved/transfer.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
+include(cmake/kernels.cmake)
 target_compile_features(sinkwell PUBLIC cxx_std_20)
 target_include_directories(sinkwell
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

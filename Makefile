@@ -17,9 +17,12 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GL
   -fno-sanitize-address-use-after-scope
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
+LLAMA_CPP := .venv/llama.cpp
+DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
+  "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
-.PHONY: build-sanitized build-arm
+.PHONY: build-sanitized build-arm test-ggml bench-ggml
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -32,8 +35,12 @@ test-cpp: .venv/tools
 	$(BIN)/cmake --build build/release
 	$(CTEST) build/release
 
-test-python: .venv/installed .venv/tools .venv/ggml
+test-python: .venv/installed .venv/ggml
 	$(BIN)/pytest -q
+
+test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
+	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server
+	$(BIN)/pytest -q --capture=no tests/python/ggml tests/llama_cpp
 
 # Without OpenMP, so that the library's own threads are tested too.
 build-sanitized: .venv/tools
@@ -67,8 +74,13 @@ format: .venv/tools
 	@$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
 
-bench: .venv/installed .venv/tools .venv/ggml
-	$(BIN)/sinkwell bench --ggml .venv/ggml $(ARGS)
+bench: .venv/installed .venv/ggml
+	$(BIN)/sinkwell bench --ggml $(LLAMA_CPP)/build $(ARGS)
+
+bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
+	$(BIN)/cmake --build $(LLAMA_CPP)/build --target llama-bench
+	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build
+	$(BIN)/python bench/ggml_model.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build $(LLAMA_CPP)/model.gguf
 
 clean:
 	rm -rf build .venv
@@ -85,6 +97,11 @@ $(BIN)/pip:
 	sh tools/get_googletest.sh .venv/googletest
 	touch $@
 
-.venv/ggml: tools/get_ggml.sh | .venv/tools
-	sh tools/get_ggml.sh $@
+.venv/ggml: tools/get_llama_cpp.sh | .venv/tools
+	sh tools/get_llama_cpp.sh $(LLAMA_CPP)
+	$(BIN)/cmake --build $(LLAMA_CPP)/build --target ggml
 	touch $@
+
+$(LLAMA_CPP)/model.gguf: | .venv/installed .venv/ggml
+	$(BIN)/python $(LLAMA_CPP)/source/convert_hf_to_gguf.py --outtype q8_0 --outfile $@ \
+	  "$$($(BIN)/python -c '$(DOWNLOAD_MODEL)')"

@@ -94,7 +94,12 @@ const Isa& choose_isa() {
 }  // namespace
 
 std::span<const Isa> all_isas() {
-  static const auto kIsas = detect_isas();
+  static const auto kIsas = [] {
+    auto isas = detect_isas();
+    // A kernel that the build leaves out is empty.
+    for (Isa& isa : isas) isa.runs = isa.runs && isa.kernel->attend != nullptr;
+    return isas;
+  }();
   return kIsas;
 }
 

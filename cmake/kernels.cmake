@@ -1,0 +1,22 @@
+# The CPU kernels. Each takes about half a minute to compile, so a build may name those it wants.
+set(optional_kernels avx2 avxvnni avx512 avx512vnni avx512bf16 neon neondot neonbf16)
+set(SINKWELL_KERNELS "${optional_kernels}" CACHE STRING "The kernels to build beside `portable`")
+
+foreach(name IN LISTS SINKWELL_KERNELS)
+  if(NOT name IN_LIST optional_kernels)
+    message(FATAL_ERROR "SINKWELL_KERNELS has '${name}', but takes any of: ${optional_kernels}")
+  endif()
+endforeach()
+
+set(empty_kernels "#include \"kernels/cpu/isa/kernels.h\"\n")
+foreach(name IN ITEMS portable ${optional_kernels})
+  if(name STREQUAL portable OR name IN_LIST SINKWELL_KERNELS)
+    target_sources(sinkwell PRIVATE src/kernels/cpu/isa/${name}.cpp)
+  else()
+    string(APPEND empty_kernels "const sinkwell::cpu::Kernel sinkwell::cpu::${name}::kKernel{};\n")
+  endif()
+endforeach()
+if(empty_kernels MATCHES kKernel)
+  file(CONFIGURE OUTPUT empty_kernels.cpp CONTENT "${empty_kernels}")
+  target_sources(sinkwell PRIVATE ${PROJECT_BINARY_DIR}/empty_kernels.cpp)
+endif()
