@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import torch
 
+from transformers import TextStreamer
+
 from .._errors import CapacityError, StateError
 from ..transformers import SinkwellCache
 from .chat_template import ChatTemplate
@@ -109,7 +111,7 @@ class Conversation:
             raise
 
     def _answer(self, turn: Turn, reply: Reply, stopped: Callable[[], bool]) -> Reply:
-        printer = Printer(self._model.tokenizer, skip_special_tokens=True)
+        printer: TextStreamer = Printer(self._model.tokenizer, skip_special_tokens=True)
         start = time.perf_counter()
         logits: torch.Tensor | None = turn.logits
         try:

@@ -1,0 +1,337 @@
+"""One layer's cache, with the methods that mlx-lm calls."""
+
+import copy
+import operator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn, Self, cast
+
+import mlx.core as mx
+from mlx_lm.models import cache as stock
+
+from .._attention import attention
+from .._core import Cache, Sequence, peak_bytes
+from .._errors import ArgumentError, StateError
+from .._layer import Layer, Storage, StorageName
+from ._rows import FLOATS, as_numpy, rows_of, sequence_of
+from ._state import Tokens, plain_tokens, rotating_tokens
+from ._takeover import Keys, Mask, Values, take_over
+
+DEFAULT_REWIND = 64
+DEFAULT_GROUP_SIZE = 64
+STORAGE_OF_BITS: dict[int, StorageName] = {8: "int8", 4: "int4"}
+
+
+@dataclass
+class _Floor:
+    """The shortest length that some layers can all be trimmed to."""
+
+    length: int = 0
+
+
+@dataclass
+class _Contents:
+    """What is known only once the first keys have come."""
+
+    layer: Layer
+    dtype: mx.Dtype
+    pool: Cache
+    # One for each row of the batch.
+    sequences: list[Sequence]
+
+
+@mx.custom_function
+def _without_backward(out: mx.array, *_: mx.array) -> mx.array:
+    return out
+
+
+@_without_backward.vjp
+def _(*_: object) -> NoReturn:
+    raise StateError("sinkwell's attention has no backward pass. Train without its caches.")
+
+
+class LayerCache:
+    """It must never have an attribute `bits`, by which mlx-lm knows its own quantised cache."""
+
+    def __init__(self, window: int | None, keep: int, storage: Storage | None, rewind: int) -> None:
+        self._rule = Layer(1, 1, window=window, sink_tokens=keep, storage=storage or "f32")
+        Cache([self._rule], rewind=rewind)  # for its refusals
+        self._storage = None if storage is None else self._rule.storage
+        self._rewind = rewind
+        self._group_size = DEFAULT_GROUP_SIZE
+        self._contents: _Contents | None = None
+        self._floor = _Floor()
+        # From `update_and_fetch` until attention, which stores them.
+        self._pending: Keys | None = None
+        take_over()
+
+    @property
+    def offset(self) -> int:
+        """The tokens seen, those that have left the window included."""
+        return self._length + (0 if self._pending is None else self._pending.new.shape[2])
+
+    @property
+    def nbytes(self) -> int:
+        """At most this much is held. Pages that are shared with copies count for each."""
+        if (held := self._contents) is None or not self._length:
+            return 0
+        peak = peak_bytes([held.layer], context=self._length, max_forward=1, rewind=self._rewind)
+        return min(held.pool.bytes_in_use, peak * len(held.sequences))
+
+    def size(self) -> int:
+        window = self._rule.window
+        return self.offset if window is None else min(self.offset, self._rule.sink_tokens + window)
+
+    def empty(self) -> bool:
+        return self._length == 0
+
+    def make_mask(
+        self,
+        N: int,  # noqa: N803
+        window_size: int | None = None,
+        return_array: bool = False,
+    ) -> Mask:
+        return Mask(self.offset, window_size)
+
+    def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[Keys, Values]:
+        """Stand-ins, which only `mx.fast.scaled_dot_product_attention` takes."""
+        if self._pending is not None:
+            self._pending = None
+            raise StateError(
+                "update_and_fetch: the last keys never reached scaled_dot_product_attention, so "
+                "they were not stored. Make a new cache."
+            )
+        if keys.ndim != 4 or values.shape[:-1] != keys.shape[:-1]:
+            raise ArgumentError(
+                f"update_and_fetch: keys are {list(keys.shape)} and values {list(values.shape)}, "
+                "but both must be [batch, kv_heads, tokens, dim]."
+            )
+        self._pending = Keys(keys, Values(values), self._attend)
+        return self._pending, self._pending.values
+
+    def is_trimmable(self) -> bool:
+        # Were this ever False, mlx-lm's speculative decoding would silently keep rejected drafts.
+        return True
+
+    def trim(self, n: int) -> int:
+        """Forgets the last `n` tokens, or refuses: mlx-lm would not notice a shorter trim."""
+        length = self._length
+        if (n := min(operator.index(n), length)) < 0:
+            raise ArgumentError(f"trim: n is {n}, but must be 0 or more.")
+        if n > (most := length - self._floor.length):
+            raise ArgumentError(
+                f"trim: cannot take back {n:,} tokens, only {most:,}, because older keys have left "
+                "the window. Make the cache with a larger rewind, or start a new one."
+            )
+        for sequence in self._contents.sequences if self._contents else ():
+            sequence.rewind(n)
+        return n
+
+    def to_quantized(self, group_size: int = DEFAULT_GROUP_SIZE, bits: int = 4) -> Self:
+        """A cache in int8 or int4. Each head of a token has one scale: groups are for files."""
+        if bits not in STORAGE_OF_BITS:
+            raise ArgumentError(f"to_quantized: bits (kv_bits) is {bits}, but must be 8 or 4.")
+        # mlx-lm goes on asking after every token.
+        if self._storage == STORAGE_OF_BITS[bits]:
+            return self
+        twin = copy.copy(self)
+        twin._storage, twin._group_size = STORAGE_OF_BITS[bits], group_size
+        twin._floor = self._floor
+        twin._restore(self._tokens())
+        return twin
+
+    def __copy__(self) -> Self:
+        """A fork: pages are shared until one side writes."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _pending=None, _floor=replace(self._floor))
+        if held := self._contents:
+            twin._contents = replace(held, sequences=[each.fork() for each in held.sequences])
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        twin = self.__copy__()
+        twin._floor = copy.deepcopy(self._floor, memo)
+        return twin
+
+    @property
+    def _length(self) -> int:
+        return self._contents.sequences[0].length if self._contents else 0
+
+    def _new_contents(self, keys: mx.array, values: mx.array) -> _Contents:
+        names: dict[mx.Dtype, Any] = {dtype: name for name, dtype in FLOATS.items()}
+        if keys.dtype not in names:
+            raise ArgumentError(f"keys are {keys.dtype}, but must be float32, float16 or bfloat16.")
+        batch, heads, _, dim = keys.shape
+        layer = replace(
+            self._rule,
+            kv_heads=heads,
+            head_dim=dim,
+            value_dim=values.shape[3],
+            storage=self._storage or names[keys.dtype],
+        )
+        pool = Cache([layer], rewind=self._rewind)
+        return _Contents(layer, keys.dtype, pool, [pool.new_sequence() for _ in range(batch)])
+
+    def _hold(self, contents: _Contents) -> None:
+        self._contents, sequence = contents, contents.sequences[0]
+        self._floor.length = max(self._floor.length, sequence.length - sequence.rewindable)
+
+    def _tokens(self) -> Tokens | None:
+        if (held := self._contents) is None or not self._length:
+            return None
+        rows = zip(*(rows_of(held.layer, each) for each in held.sequences), strict=True)
+        keys, values = (mx.stack(list(each)).swapaxes(1, 2).astype(held.dtype) for each in rows)
+        return Tokens(keys, values, self._length)
+
+    def _restore(self, tokens: Tokens | None) -> None:
+        if tokens is None:
+            self._contents = None
+            return
+        held = self._new_contents(tokens.keys, tokens.values)
+        held.sequences = [
+            sequence_of(held.pool, held.layer, keys, values, tokens.length)
+            for keys, values in zip(
+                tokens.keys.swapaxes(1, 2), tokens.values.swapaxes(1, 2), strict=True
+            )
+        ]
+        self._hold(held)
+
+    def _attend(
+        self,
+        queries: mx.array,
+        keys: Keys,
+        *,
+        scale: float,
+        mask: object = None,
+        sinks: mx.array | None = None,
+        stream: object = None,
+        **others: object,
+    ) -> mx.array:
+        if keys is not self._pending:
+            raise ArgumentError(
+                "these keys have been attended once already, but sinkwell's caches cannot be "
+                "shared between layers. Use mlx-lm's own."
+            )
+        self._pending = None
+        if others:
+            raise ArgumentError(f"sinkwell's caches cannot honour {', '.join(others)}.")
+        inputs = (queries, keys.new, keys.values.new)
+        batch, _, count, _ = keys.new.shape
+        self._check_mask(mask, count)
+        held = self._contents or self._new_contents(*inputs[1:])
+        if len(held.sequences) != batch or queries.shape[::2] != (batch, count):
+            raise ArgumentError(
+                f"queries are {list(queries.shape)} and keys {list(keys.new.shape)}, but both must "
+                f"be [{len(held.sequences)}, heads, tokens, dim] for this cache."
+            )
+        flat = [x.swapaxes(1, 2).flatten(0, 1) for x in inputs]
+        query, key, value = (as_numpy(x) for x in flat)
+        logits = None if sinks is None else as_numpy(sinks)
+        with held.pool.step(dict.fromkeys(held.sequences, count)) as step:
+            out = attention(
+                step=step, layer=0, query=query, key=key, value=value, scale=scale, sinks=logits
+            )
+        self._hold(held)
+        result = mx.unflatten(mx.array(out), 0, (batch, count)).swapaxes(1, 2)
+        return cast(mx.array, _without_backward(result.astype(queries.dtype), *inputs))
+
+    def _check_mask(self, mask: object, count: int) -> None:
+        if not isinstance(mask, Mask):
+            if not ((isinstance(mask, str) and mask == "causal") or (mask is None and count <= 1)):
+                kind = "no mask" if mask is None else "a mask of its own"
+                raise ArgumentError(
+                    f"attention was given {kind}, but sinkwell's caches are causal and apply "
+                    "their own window. Pass the cache's make_mask, or use mlx-lm's own caches."
+                )
+        elif mask.offset != self._length:
+            raise StateError(
+                f"one layer has seen {mask.offset:,} tokens and another {self._length:,}, as after "
+                "an interrupted forward. Make a new cache, or go on from a copy."
+            )
+        elif mask.window_size and (
+            self._rule.window is None
+            or self._rule.sink_tokens + self._rule.window > mask.window_size
+        ):
+            raise ArgumentError(
+                f"the model gives this layer a window of {mask.window_size:,}, so its cache needs "
+                "a max_size of at most that. sinkwell.mlx.make_prompt_cache chooses so."
+            )
+
+
+def trim_together(caches: list[LayerCache]) -> None:
+    """Has the first of these layers refuse a trim that a later one would have to refuse."""
+    floor = _Floor(max((each._floor.length for each in caches), default=0))
+    for each in caches:
+        each._floor = floor
+
+
+# mlx-lm's files name the class of each cache, so these two have the names of those they replace.
+
+
+class KVCache(LayerCache):
+    """Full attention, in place of mlx-lm's `KVCache` and `QuantizedKVCache`.
+
+    Args:
+        storage: A storage type of `Layer`, or a (key, value) pair. The keys' dtype unless given.
+    """
+
+    def __init__(self, *, storage: Storage | None = None) -> None:
+        super().__init__(None, 0, storage, 0)
+
+    @property
+    def state(self) -> tuple[Any, ...]:
+        """That of mlx-lm's class: a copy, in the model's dtype."""
+        return tuple(self._tokens() or (None, None, 0))
+
+    @state.setter
+    def state(self, state: tuple[Any, ...]) -> None:
+        self._restore(plain_tokens(stock.KVCache.from_state(state)))
+
+
+class RotatingKVCache(LayerCache):
+    """Each query sees the `keep` first tokens and the latest `max_size - keep`, however they come.
+
+    Args:
+        max_size: The most tokens that a query sees, itself included.
+        keep: How many of those are the text's first.
+        storage: A storage type of `Layer`, or a (key, value) pair. The keys' dtype unless given.
+        rewind: How many tokens can be trimmed once the window has filled.
+    """
+
+    def __init__(
+        self,
+        max_size: int,
+        keep: int = 0,
+        *,
+        storage: Storage | None = None,
+        rewind: int = DEFAULT_REWIND,
+    ) -> None:
+        is_whole = all(hasattr(each, "__index__") for each in (max_size, keep))
+        if not (is_whole and 0 <= keep < max_size):
+            raise ArgumentError(
+                f"RotatingKVCache: max_size is {max_size!r} and keep is {keep!r}, but they must be "
+                "whole numbers with 0 <= keep < max_size."
+            )
+        super().__init__(int(max_size - keep), int(keep), storage, rewind)
+
+    @property
+    def keep(self) -> int:
+        return self._rule.sink_tokens
+
+    @property
+    def max_size(self) -> int:
+        return self.keep + (self._rule.window or 0)
+
+    @property
+    def state(self) -> tuple[Any, ...]:
+        """That of mlx-lm's class: a copy, in the model's dtype and in the order of time."""
+        keys, values, length = self._tokens() or (None, None, 0)
+        return keys, values, length, self.keep, self.max_size, 0 if keys is None else keys.shape[2]
+
+    @state.setter
+    def state(self, state: tuple[Any, ...]) -> None:
+        theirs = stock.RotatingKVCache.from_state(state)
+        fresh = RotatingKVCache(
+            theirs.max_size, theirs.keep, storage=self._storage, rewind=self._rewind
+        )
+        fresh._restore(rotating_tokens(theirs))
+        self.__dict__.update(fresh.__dict__)
