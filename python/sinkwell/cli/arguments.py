@@ -178,6 +178,7 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     add("--max-new-tokens", type=_count(1), default=256, metavar="N", help="default: %(default)s")
     add("--ignore-eos", action="store_true", help="never stop before --max-new-tokens")
     _add_sampling_flags(parser, None)
+    add("--prompt-cache", type=Path, metavar="FILE", help="keep the prompt's cache for later runs")
     drafter = parser.add_mutually_exclusive_group().add_argument
     drafter("--draft", metavar="MODEL", help="speculate with a small model of the same tokenizer")
     drafter("--lookup", action="store_true", help="speculate that the text repeats itself")
@@ -209,6 +210,7 @@ def _add_chat(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many turns /undo can take back (default: %(default)s)",
     )
+    add("--prompt-cache", type=Path, metavar="FILE", help="keep the conversation for later runs")
     _add_sampling_flags(parser, 0.7)
     _add_model_flags(parser, "the system prompt")
     _add_limits(add)

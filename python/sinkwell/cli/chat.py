@@ -16,6 +16,7 @@ from .conversation import LIVE_SEQUENCES, Conversation, Reply
 from .launch import current_launch
 from .messages import Messages
 from .model import Model, Policy, load_from_flags
+from .prompt_cache import PromptCache
 from .sampling import sampling_from_flags
 from .terminal import one_line
 from .text_file import argument_or_file
@@ -47,13 +48,25 @@ def _system_prompt(args: argparse.Namespace) -> str | None:
     return text.strip()
 
 
+def _resumed(system: str | None, file: PromptCache | None) -> str | None:
+    """The system prompt. A saved conversation brings its own."""
+    if file is None or not file.notes:
+        return system
+    if system not in (None, saved := file.notes.get("system")):
+        raise ArgumentError(
+            f"the conversation in {file.path} has another system prompt. "
+            "Leave this one out to go on with it, or name another file."
+        )
+    return saved
+
+
 def _keeping(opening: int, policy: Policy, model: Model, args: argparse.Namespace) -> Policy:
     """The policy with the conversation's opening as its sink tokens, unless the flags give some."""
     if policy.window is None:
         return policy
     sink_tokens = policy.sink_tokens
     if args.sink_tokens is None:
-        sink_tokens = max(sink_tokens, opening)
+        sink_tokens = opening
     room = model.context_length - sink_tokens
     if room < (args.window or 1):
         raise ArgumentError(
@@ -117,7 +130,7 @@ def _status(conversation: Conversation) -> str:
     )
 
 
-def _act(conversation: Conversation, text: str, is_typed: bool) -> str:
+def _act(conversation: Conversation, text: str, stopped: Callable[[], bool]) -> str:
     """Does what a message or a command asks for, and says what happened."""
     if text == "/undo":
         conversation.undo()
@@ -125,14 +138,13 @@ def _act(conversation: Conversation, text: str, is_typed: bool) -> str:
     if text == "/reset":
         conversation.reset()
         return "a new conversation"
-    with _stoppable(is_typed) as stopped:
-        if text == "/retry":
-            return _report(conversation.retry(stopped), stopped())
-        if re.fullmatch("/[a-z]+", text):
-            raise ArgumentError(
-                f"{text} is not one of {', '.join(COMMANDS)}. To send it, put a space before it."
-            )
-        return _report(conversation.say(text.strip(), stopped), stopped())
+    if text == "/retry":
+        return _report(conversation.retry(stopped), stopped())
+    if re.fullmatch("/[a-z]+", text):
+        raise ArgumentError(
+            f"{text} is not one of {', '.join(COMMANDS)}. To send it, put a space before it."
+        )
+    return _report(conversation.say(text.strip(), stopped), stopped())
 
 
 def _next_message(messages: Messages) -> str:
@@ -146,7 +158,7 @@ def _next_message(messages: Messages) -> str:
     return "/exit" if text is None else text.rstrip()
 
 
-def _converse(conversation: Conversation, messages: Messages) -> None:
+def _converse(conversation: Conversation, messages: Messages, save: Callable[[], None]) -> None:
     while True:
         try:
             text = _next_message(messages)
@@ -155,8 +167,9 @@ def _converse(conversation: Conversation, messages: Messages) -> None:
             if text == "/help":
                 _note("\n".join(HELP))
             elif text:
-                outcome = _act(conversation, text, messages.is_typed)
-                _note(f"{outcome}; {_status(conversation)}")
+                with _stoppable(messages.is_typed) as stopped:
+                    _note(f"{_act(conversation, text, stopped)}; {_status(conversation)}")
+                    save()
         except Error as error:
             # A script's later lines count on its earlier ones. A person can see, and go on.
             if not messages.is_typed:
@@ -167,11 +180,17 @@ def _converse(conversation: Conversation, messages: Messages) -> None:
 def run(args: argparse.Namespace) -> None:
     if current_launch().ranks > 1:
         raise ArgumentError("chat runs in one process. Start it without torchrun.")
-    messages, system = Messages(args.encoding), _system_prompt(args)
+    file = None if args.prompt_cache is None else PromptCache(args.prompt_cache, "chat")
+    messages, system = Messages(args.encoding), _resumed(_system_prompt(args), file)
     sampling = sampling_from_flags(args)
     model, policy = load_from_flags(args, None)
     template = ChatTemplate(model.tokenizer, system)
-    policy = _keeping(template.opening_length(), policy, model, args)
+    # A template may write today's date into the opening, which can change its length.
+    noted = file.notes.get("sink_tokens", "") if file else ""
+    opening = (
+        int(noted) if noted.isdecimal() else max(policy.sink_tokens, template.opening_length())
+    )
+    policy = _keeping(opening, policy, model, args)
     _check_budget(model, policy)
     conversation = Conversation(
         model,
@@ -181,6 +200,15 @@ def run(args: argparse.Namespace) -> None:
         max_new_tokens=args.max_new_tokens,
         undo=args.undo,
     )
+    if file is not None:
+        file.load(conversation.cache)
+    if conversation.length:
+        _note(f"resumed; {_status(conversation)}")
     growth = "" if policy.window else ", so the cache may grow with the conversation"
     _note(f"{policy}{growth}" + ("; /help lists the commands" if messages.is_typed else ""))
-    _converse(conversation, messages)
+    notes = {"sink_tokens": str(policy.sink_tokens)} | (
+        {} if system is None else {"system": system}
+    )
+    _converse(
+        conversation, messages, lambda: file.save(conversation.cache, notes) if file else None
+    )

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 import torch
 
-from transformers import TextStreamer
-
 from .._errors import CapacityError, StateError
 from ..transformers import SinkwellCache
 from .chat_template import ChatTemplate
@@ -111,7 +109,7 @@ class Conversation:
             raise
 
     def _answer(self, turn: Turn, reply: Reply, stopped: Callable[[], bool]) -> Reply:
-        printer: TextStreamer = Printer(self._model.tokenizer, skip_special_tokens=True)
+        printer = Printer(self._model.tokenizer, skip_special_tokens=True)
         start = time.perf_counter()
         logits: torch.Tensor | None = turn.logits
         try:
@@ -122,10 +120,10 @@ class Conversation:
                     reply.is_complete = True
                     break
                 logits = self._feed(torch.tensor([token]), stopped)
-                printer.put(torch.tensor([token]))
+                printer.write(token)
                 reply.written += 1
         finally:
-            printer.end()
+            printer.finish()
         reply.writing_seconds = time.perf_counter() - start
         self.turns.append(turn)
         return reply

@@ -12,11 +12,15 @@ from ..distributed import Shard
 from ..transformers import SinkwellCache
 from .model import Model, load_from_flags
 from .printing import Printer
+from .prompt_cache import PromptCache
 from .reading import read_all
 from .sampling import sampling_from_flags
 from .speculation import draft_tokens, load_draft, new_assistant, tallied
 from .text_file import argument_or_file
 from .tokens import tokenise
+
+# With --prompt-cache, the next prompt may differ in this many last tokens: another question, say.
+SAVED_REWIND = 512
 
 
 def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
@@ -55,9 +59,31 @@ def prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
     return torch.tensor(encoded["input_ids"])
 
 
+def _read_prompt(
+    model: Model, cache: SinkwellCache, ids: torch.Tensor, file: PromptCache | None
+) -> int:
+    """Brings the cache up to all but the last of `ids`. Returns how many came from the file."""
+    saved = kept = 0
+    if file is not None:
+        file.load(cache)
+        saved = cache.get_seq_length()
+    if saved:
+        try:
+            kept = cache.align(ids[None])
+        except ArgumentError:  # The prompt departs from the saved one too early.
+            cache.reset()
+    read_all(model, cache, ids[kept:-1], "reading")
+    if file is not None and kept < len(ids) - 1:
+        file.save(cache)
+    return kept
+
+
 def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     prompt, options, drafts = _prompt(args), sampling_from_flags(args).options(), draft_tokens(args)
+    file = None if args.prompt_cache is None else PromptCache(args.prompt_cache, "generate")
     model, policy = load_from_flags(args, shard)
+    if file is not None:
+        model.rewind = SAVED_REWIND
     ids = prompt_ids(model, prompt, args.chat)
     if len(ids) == 0:
         raise ArgumentError("the model's tokenizer finds no tokens in the prompt.")
@@ -75,14 +101,17 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
         options["assistant_model"] = assistant = new_assistant(draft, policy, drafts)
         read_all(draft, assistant.cache, ids[:-1], "reading for drafts")
     cache = model.new_cache(policy, drafts)
-    read_all(model, cache, ids[:-1], "reading")
+    kept = _read_prompt(model, cache, ids, file)
     if args.ignore_eos:
         options["min_new_tokens"] = args.max_new_tokens
     start = time.perf_counter()
     with tallied(model) as tally:
         written = write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
     speed = written / (time.perf_counter() - start)
-    facts = [f"read {len(ids):,} tokens, wrote {written:,} at {speed:.1f} per second"]
+    reused = "" if file is None else f" after {kept:,} from the prompt cache"
+    facts = [
+        f"read {len(ids) - kept:,} tokens{reused}, wrote {written:,} at {speed:.1f} per second"
+    ]
     if drafts:
         facts.append(tally.summary(written))
     facts += [str(policy), f"cache {cache.bytes_in_use / 2**20:.1f} MiB"]

@@ -56,6 +56,7 @@ class Model:
     storage: Storage | None = None
     max_forward: int = DEFAULT_MAX_FORWARD
     max_bytes: int | None = None
+    rewind: int = DEFAULT_REWIND
     # Each rank's layers, if the model is split.
     ranges: list[range] = field(default_factory=list)
 
@@ -70,7 +71,7 @@ class Model:
     def cache_options(self, policy: Policy, drafts: int = 0) -> dict[str, Any]:
         return asdict(policy) | {
             "storage": self.storage,
-            "rewind": max(DEFAULT_REWIND, drafts),
+            "rewind": max(self.rewind, drafts),
             "max_forward": self.max_forward,
             "max_bytes": self.max_bytes,
         }

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import torch
 
 from .._core import info, set_threads
+from .._errors import ArgumentError
 from ..distributed import Shard
 from ..distributed._shard import DEFAULT_TIMEOUT
 from ..transformers._cache import DEFAULT_MAX_FORWARD
@@ -56,6 +57,8 @@ def run(
     args: argparse.Namespace, launch: Launch, command: Callable[[argparse.Namespace, Shard], None]
 ) -> None:
     check_window_flags(args)
+    if getattr(args, "prompt_cache", None):
+        raise ArgumentError("--prompt-cache does not work with a layer split. Leave it out.")
     max_bytes, max_forward = launch.limits(args)
     use_threads(args.threads or _threads_per_rank(launch))
     load_config(args.model)  # for its refusals

@@ -139,8 +139,8 @@ def test_under_a_budget_old_turns_give_way_and_replies_stay_the_same(piped):
 
 def test_ctrl_c_stops_a_reply_and_the_conversation_goes_on(typed, piped, monkeypatch):
     expected = piped(f"{GREEDY} --max-new-tokens 1", "a", "b")[1]
-    put = Printer.put
-    monkeypatch.setattr(Printer, "put", lambda *args: (put(*args), signal.raise_signal(2)))
+    write = Printer.write
+    monkeypatch.setattr(Printer, "write", lambda *args: (write(*args), signal.raise_signal(2)))
     status, out, err = typed(GREEDY, "a", KeyboardInterrupt, "b")
     assert (status, out, err.count(", stopped;")) == (0, expected, 2)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
