@@ -17,6 +17,8 @@ ALLOWED = {
     "src/attention": {"sinkwell", "core", "cache", "kernels", "attention"},
     "python/binding": {"sinkwell"},
     "examples": {"sinkwell"},
+    "integrations/executorch": {"sinkwell"},
+    "integrations/ggml": {"sinkwell"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
@@ -32,7 +34,7 @@ def violations(path: Path) -> Iterator[str]:
 def main() -> int:
     files = [
         path.relative_to(ROOT)
-        for top in ("include", "src", "python", "examples")
+        for top in ("include", "src", "python/binding", "examples", "integrations")
         for path in (ROOT / top).rglob("*")
         if path.suffix in (".h", ".cpp")
     ]

@@ -22,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         plots = ("matplotlib",) if getattr(args, "plot", None) else ()
         if args.command == "bench":
             require_extra("sinkwell bench", "bench", ("rich", *plots))
+        elif args.command == "export":
+            require_extra("sinkwell export", "executorch", ("executorch", *EXTRA_MODULES))
         elif args.command not in ("info", "ggml"):
             require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + plots)
         command = importlib.import_module(f"{__name__}.{args.command}").run

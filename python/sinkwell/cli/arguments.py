@@ -8,6 +8,8 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from .._attention_sink import parse_attention_sink
+from .._errors import ArgumentError
 from .._layer import StorageName
 from ..bench.peers import PEERS
 from ..bench.workloads import INTERFACES, STUDIES
@@ -96,6 +98,13 @@ def _storage(text: str) -> str | tuple[str, ...]:
             f"{text!r} is not one of {', '.join(STORAGES)}, or two of them as KEYS,VALUES"
         )
     return names if len(names) == 2 else names[0]
+
+
+def _attention_sink(text: str) -> tuple[int, int]:
+    try:
+        return parse_attention_sink(text)
+    except ArgumentError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
@@ -282,6 +291,28 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=_image, metavar="IMAGE", help="draw the results")
 
 
+def _add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a hub name or a folder")
+    add("-o", "--output", type=Path, metavar="FILE", help="default: the model's name + .pte")
+    add(
+        "--attention-sink",
+        "--attention_sink",
+        type=_attention_sink,
+        metavar="S,W",
+        help="keep S first tokens and a window of W (default: follow the model's own layers)",
+    )
+    add("--no-streaming", action="store_true", help="use absolute positions with the window")
+    add("--max-forward", type=_count(1), metavar="N", help="the longest chunk (default: 128)")
+    add(
+        "--max-length",
+        type=_count(1),
+        metavar="N",
+        help="the longest text (default: at most 2048, or no limit if every layer has a window)",
+    )
+    add_storage_flag(parser, "f32")
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sinkwell", description="Language models in fixed memory.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -289,6 +320,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_chat(commands.add_parser("chat", help="hold a conversation without end"))
     _add_perplexity(commands.add_parser("perplexity", help="measure how well a text is predicted"))
     _add_plan(commands.add_parser("plan", help="work out the cache's size from a model's config"))
+    _add_export(commands.add_parser("export", help="write a model as a program for ExecuTorch"))
     _add_bench(commands.add_parser("bench", help="time attention on this machine, beside others"))
     ggml = commands.add_parser("ggml", help="build the back end for llama.cpp, and print its path")
     ggml.add_argument("source", type=Path, metavar="DIR", help="the source tree of your llama.cpp")

@@ -129,9 +129,7 @@ def load_config(name: str) -> Any:
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(
-    name: str, dtype: StorageName | None = None, storage: Storage | None = None
-) -> Model:
+def load_network(name: str, dtype: StorageName | None) -> Any:
     check_config(load_config(name))
     with loading(name):
         loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -141,7 +139,13 @@ def load_model(
     if report["missing_keys"]:
         missing = min(report["missing_keys"])
         raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
-    return _with_tokenizer(name, network, storage)
+    return network
+
+
+def load_model(
+    name: str, dtype: StorageName | None = None, storage: Storage | None = None
+) -> Model:
+    return _with_tokenizer(name, load_network(name, dtype), storage)
 
 
 def _with_tokenizer(name: str, network: Any, storage: Storage | None) -> Model:

@@ -1,0 +1,204 @@
+"""A twin of a transformers model whose layers attend through rings."""
+
+import copy
+from itertools import chain
+from typing import Any
+
+import torch
+from transformers.integrations.executorch import TorchExportableModuleForDecoderOnlyLM
+
+from transformers import AttentionInterface, PreTrainedModel
+
+from .._attention_sink import parse_attention_sink
+from .._core import Ring
+from .._errors import ArgumentError
+from .._layer import Layer, Storage
+from ..transformers._config import text_config
+from ..transformers._families import family_of
+from ..transformers._layout import decoder_of, learned_positions, plan_layers
+from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
+from ._op import describe
+
+# No mask function has this name, so transformers makes no masks for it.
+NAME = "sinkwell_ring"
+DEFAULT_MAX_FORWARD = 128
+DEFAULT_MAX_LENGTH = 2048
+# ExecuTorch counts a tensor's elements in 32 bits.
+MOST_BYTES = 2**31 - 1
+
+
+class RingModel(torch.nn.Module):
+    """Maps input_ids [1, tokens] and cache_position [tokens] to logits [1, tokens, vocabulary]."""
+
+    def __init__(
+        self, model: Any, layers: list[Layer], max_forward: int, max_length: int | None
+    ) -> None:
+        super().__init__()
+        self.model = _twin(model, rotates=any(layer.rope for layer in layers))
+        self.max_forward = max_forward
+        self.max_length = max_length
+        self.stores = [layer.shares is None for layer in layers]
+        self.memories = [
+            f"ring_{index if layer.shares is None else layer.shares}"
+            for index, layer in enumerate(layers)
+        ]
+        # Every layer has the same limits, so that the first refuses whatever any of them would.
+        self.descriptions = [describe(layer, max_forward, max_length) for layer in layers]
+        for index, layer in enumerate(layers):
+            if layer.shares is None:
+                memory = _memory(Ring(layer, max_forward, max_length))
+                self.register_buffer(self.memories[index], memory, persistent=False)
+
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        cache_position: torch.Tensor | None = None,
+        inputs_embeds: torch.Tensor | None = None,
+    ) -> Any:
+        if cache_position is None:
+            raise ArgumentError("cache_position is missing. Give each token's position.")
+        return self.model(
+            input_ids=input_ids,
+            inputs_embeds=inputs_embeds,
+            position_ids=cache_position.unsqueeze(0),
+            use_cache=False,
+            return_dict=True,
+            sinkwell_rings=(self, cache_position),
+        ).logits
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: object,
+    *,
+    sinkwell_rings: tuple[RingModel, torch.Tensor],
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Tensors are [1, heads, tokens, dim]. The window is the ring's, not a keyword's."""
+    rings, positions = sinkwell_rings
+    layer = module.layer_idx
+    out = torch.ops.sinkwell.ring_attention(
+        query.transpose(1, 2),
+        key.transpose(1, 2) if rings.stores[layer] else None,
+        value.transpose(1, 2) if rings.stores[layer] else None,
+        None if s_aux is None else s_aux.float(),
+        positions,
+        getattr(rings, rings.memories[layer]),
+        scaling,
+        softcap,
+        *rings.descriptions[layer],
+    )
+    return out, None
+
+
+AttentionInterface.register(NAME, _attend)
+
+
+def _memory(ring: Ring) -> torch.Tensor:
+    if ring.bytes > MOST_BYTES:
+        raise ArgumentError(
+            f"A layer's cache would take {ring.bytes:,} bytes, but a tensor of ExecuTorch holds "
+            f"{MOST_BYTES:,}. Lower the window, max_length or max_forward."
+        )
+    return torch.zeros(ring.bytes, dtype=torch.uint8)
+
+
+def _twin(model: Any, rotates: bool) -> Any:
+    """Its modules and config are copies, and its weights are the model's own."""
+    weights = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
+    twin = copy.deepcopy(model, weights).eval()
+    config = text_config(twin.config)
+    config._attn_implementation = NAME
+    # The other ways to run experts have shapes that depend on the data.
+    config._experts_implementation = "batched_mm"
+    if rotates:
+        rotary_of(twin).register_forward_hook(_leave_rotation_to_the_ring)
+    return twin
+
+
+def _leave_rotation_to_the_ring(module: object, args: object, angles: Any) -> Any:
+    return no_rotation(angles)
+
+
+def _checked_layers(model: Any, layers: list[Layer | None]) -> list[Layer]:
+    plain = [layer for layer in layers if layer and not (layer.values_in_keys or layer.chunk)]
+    name = model.config.model_type
+    if len(plain) < len(layers) or not family_of(model).packs:
+        raise ArgumentError(
+            f"A model of type {name!r} cannot be exported: it is not among those known to have "
+            "only full and sliding attention layers. Use sinkwell.transformers to run it."
+        )
+    if kind := changing_rope_type(rotary_of(model)):
+        raise ArgumentError(
+            f"This {name} cannot be exported: RoPE of type {kind!r} depends on the text's length."
+        )
+    return plain
+
+
+def _checked_length(model: Any, layers: list[Layer], max_length: int | None) -> int | None:
+    learned = learned_positions(model)
+    if max_length is None:
+        if all(layer.window for layer in layers):
+            return learned
+        return min(DEFAULT_MAX_LENGTH, int(text_config(model.config).max_position_embeddings))
+    Ring(layers[0], 1, max_length)  # refuses what is not a length
+    if learned is not None and max_length > learned:
+        raise ArgumentError(
+            f"max_length is {max_length}, but the model has learned only {learned} positions."
+        )
+    return int(max_length)
+
+
+def replace_cache(
+    model: torch.nn.Module,
+    *,
+    attention_sink: tuple[int, int] | str | None = None,
+    max_forward: int = DEFAULT_MAX_FORWARD,
+    max_length: int | None = None,
+    storage: Storage | None = None,
+    streaming: bool | None = None,
+) -> Any:
+    """A module for `torch.export` that maps (input_ids, cache_position) to logits.
+
+    It shares the model's weights, has a ring for each layer, and also runs as it is.
+
+    Args:
+        model: A causal language model of transformers, which stays as it was. Or transformers'
+            `TorchExportableModuleForDecoderOnlyLM` around one, which is changed and returned.
+        attention_sink: Sink tokens and window, as (4, 1020) or "4,1020". Without it, sliding
+            layers get a ring of their own window, and the others a full cache.
+        max_forward: The most tokens of one call.
+        max_length: The most tokens of a sequence. Unless given, no limit if every layer has a
+            window, and otherwise 2,048 or the model's context length, whichever is less.
+        storage: A storage type of `Layer`, or a (key, value) pair. The model's dtype unless given.
+        streaming: Measure distances inside the cache, so that text can run past the model's
+            context length. On when there is an `attention_sink`, unless False.
+    """
+    wrapper = model if isinstance(model, TorchExportableModuleForDecoderOnlyLM) else None
+    inner = model if wrapper is None else wrapper.model.model
+    if not isinstance(inner, PreTrainedModel) or not inner.can_generate():
+        raise ArgumentError(
+            f"model is a {type(inner).__name__}, but must come from AutoModelForCausalLM."
+        )
+    if attention_sink is None and streaming:
+        raise ArgumentError("streaming needs an attention_sink. Give one too.")
+    if attention_sink is not None and streaming is not False and (why := why_not_streaming(inner)):
+        raise ArgumentError(f"{why}, so it cannot stream. Pass streaming=False.")
+    sinks, window = (None, None) if attention_sink is None else parse_attention_sink(attention_sink)
+    planned = plan_layers(
+        decoder_of(inner), sink_tokens=sinks, window=window, storage=storage, streaming=streaming
+    )
+    layers = _checked_layers(inner, planned)
+    max_length = _checked_length(inner, layers, max_length)
+    Ring(layers[0], max_forward, max_length)  # refuses what is not a chunk length
+    rings = RingModel(inner, layers, min(int(max_forward), max_length or max_forward), max_length)
+    if wrapper is None:
+        return rings
+    wrapper.model = rings  # type: ignore[assignment]
+    return wrapper
