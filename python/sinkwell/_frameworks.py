@@ -95,7 +95,7 @@ def export_written(name: str, tensor: Any) -> object:
 
 def guard_gradients(out: Any, lse: Any, sources: Iterable[object]) -> None:
     """If autograd is following any of `sources`, a backward pass through a result will raise."""
-    if isinstance(out, np.ndarray):
+    if isinstance(out, np.ndarray) or not sys.modules["torch"].is_grad_enabled():
         return
     from ._autograd import forbid_backward
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ..transformers import SinkwellCache
+from ..transformers._families import without_head
 from .model import Model
 
 CHUNK = 512
@@ -27,7 +28,7 @@ def read(
     """Yields each chunk's place in `ids`, and its logits or else its hidden states."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    network = model.network if logits else model.network.base_model
+    network = model.network if logits else without_head(model.network)
     length = _piece_length(model, logits)
     with Progress(*columns, console=console, disable=len(ids) <= CHUNK) as progress:
         task = progress.add_task(label, total=len(ids))

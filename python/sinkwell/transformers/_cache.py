@@ -160,7 +160,7 @@ class SinkwellCache(HostCache, Guest):
         return self._batch.open_tree(tree)
 
     def activate_past_recording(self, recurrent_states_to_keep: int = 0, **_: Any) -> None:
-        """How `generate` announces drafts. Its later releases also say how many at a time."""
+        """How `generate` announces drafts, and how many at a time."""
         if self._runner.recurrent:
             raise ArgumentError(
                 "SinkwellCache: the state of this model's recurrent layers cannot take drafts "

@@ -30,13 +30,12 @@ class _Requests:
     key_starts: list[int]
     window: int | None
     # The keys and values of all slots, and the slots in use. Otherwise they come gathered.
-    in_place: tuple[torch.Tensor, torch.Tensor, torch.Tensor] | None
+    in_place: tuple[torch.Tensor, torch.Tensor, Any] | None
 
     def __call__(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
     ) -> torch.Tensor:
         keys, values, slots = self.in_place or (key, value, None)
-        slots = None if slots is None else slots.numpy()
         spans = zip(pairwise(self.query_starts), pairwise(self.key_starts), strict=True)
         entries = [
             borrowed.Entry(end - start, last - first, first_key=first, slots=slots)
@@ -91,9 +90,9 @@ def _update(
     allocator = pages.layer_to_allocator[layer_idx]
     slots, in_place = kwargs["read_index"][allocator.index], None
     # A sliding layer's ring overwrites keys that it still needs, and a latent is yet to expand.
-    if type(allocator) is cache.FullAttentionCacheAllocator and len(slots):
+    if type(allocator).__name__ == "FullAttentionCacheAllocator" and len(slots):
         keys, values = allocator._kv_token_views[layer_idx]
-        in_place = (keys[: len(values)], values, slots)
+        in_place = (keys[: len(values)], values, slots.numpy())
         kwargs["read_index"] = [each[:0] for each in kwargs["read_index"]]  # so that it only writes
     states = stock(pages, key_states, value_states, layer_idx, kwargs)
     kwargs["sinkwell_requests"] = _Requests(

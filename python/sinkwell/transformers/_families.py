@@ -33,7 +33,9 @@ LEARNED_POSITIONS = ("gpt2", "opt")
 def without_head(model: Any) -> Any:
     """The outermost part that returns hidden states. It may have towers for images and sound."""
     # Llama 4 names a base model that it does not have.
-    return getattr(model, "model", model) if model.base_model is model else model.base_model
+    base = getattr(model, "model", model) if model.base_model is model else model.base_model
+    # OPT's head calls past its base model.
+    return getattr(base, "decoder", base) if base.config.model_type == "opt" else base
 
 
 def text_stack(model: Any) -> Any:

@@ -42,6 +42,9 @@ def checked_inputs(
     # `generate` gives a model with towers what they have made, even if that is nothing.
     if not any(given.get("mm_encoder_outputs", {}).values()):
         given.pop("mm_encoder_outputs", None)
+    # Gemma 4's head leaves it to the decoder to cut the columns.
+    if isinstance(given.get("logits_to_keep"), int) and (kept := given.pop("logits_to_keep")) > 0:
+        given[WANTED] = kept
     _check_options(given, config)
     per_token = per_token_of(given, config)
     shape = _shape(per_token)

@@ -44,7 +44,7 @@ class _RecurrentView(_LayerView, LinearAttentionLayer):  # type: ignore[misc, un
     """The state is in transformers' own layer. Some models attend in the same layer too."""
 
     is_compileable = False
-    lazy_initialization = LinearAttentionLayer.lazy_initialization
+    lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
 
     def __init__(self, index: int, columns: Callable[[], int], states: int) -> None:
         _LayerView.__init__(self, index, columns)

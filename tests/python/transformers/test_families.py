@@ -10,7 +10,7 @@ import sinkwell as sw
 from models import FAMILY_SETTINGS, assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache
 from sinkwell.transformers._families import FAMILIES
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel, SiglipVisionConfig
 
 CANNOT_STREAM = {
     "deepseek_v3": "inside its latent",
@@ -18,6 +18,7 @@ CANNOT_STREAM = {
     "llama4_text": "scales its queries",
 }
 ALL_SLIDING = ("mistral", "mixtral", "phi3", "qwen3_moe")
+GEMMA4 = FAMILY_SETTINGS["gemma3n_text"] | {"global_head_dim": 32}
 each_family = pytest.mark.parametrize("model_type", FAMILY_SETTINGS)
 
 
@@ -91,16 +92,21 @@ def test_an_adapter_on_the_latents_expansion_is_refused():
 
 def with_towers(model_type):
     text = family_model(f"{model_type}_text").config.to_dict()
-    small = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    vision = small | {"intermediate_size": 16, "image_size": 16, "patch_size": 8}
-    config = AutoConfig.for_model(
-        model_type, text_config=text, vision_config=vision, mm_tokens_per_image=4
+    config = AutoConfig.for_model(model_type, text_config=text, mm_tokens_per_image=4)
+    # It stands in for Gemma 3n's own too, which needs another package and never runs here.
+    sizes = dict.fromkeys(("hidden_size", "intermediate_size", "image_size"), 16)
+    extra = {"vocab_offset": 97, "vocab_size": 2, "rms_norm_eps": 1e-6}
+    vars(config)["vision_config"] = SiglipVisionConfig(
+        num_hidden_layers=1, num_attention_heads=2, patch_size=8, **sizes, **extra
     )
+    if model_type == "gemma3n":
+        config.audio_config.update({"hidden_size": 16, "conf_num_hidden_layers": 1})
     return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
 
-def test_a_model_with_an_image_tower_reads_text_and_refuses_images():
-    model, ids = with_towers("gemma3"), random_ids(40)
+@pytest.mark.parametrize("model_type", ["gemma3", "gemma3n"])
+def test_a_model_with_an_image_tower_reads_text_and_refuses_images(model_type):
+    model, ids = with_towers(model_type), random_ids(40)
     call = {"input_ids": ids, "token_type_ids": torch.zeros_like(ids), "max_new_tokens": 10}
     cache = SinkwellCache(model, window=100, max_forward=16)
     assert torch.equal(model.generate(**call, cache=cache), model.generate(**call))
@@ -157,12 +163,19 @@ def test_a_recurrent_state_is_forked_and_survives_a_failure_but_cannot_go_back()
 
 @pytest.mark.parametrize(
     ("model_type", "settings"),
-    [("olmo2", {}), ("cohere2", {"sliding_window": 9}), ("lfm2", {"full_attn_idxs": [1]})],
+    [
+        ("opt", {"ffn_dim": 16, "head_dim": 12, "num_key_value_heads": 4}),
+        ("gemma4_text", GEMMA4),
+        ("cohere2", {"sliding_window": 9}),
+        ("lfm2", {"full_attn_idxs": [1]}),
+    ],
 )
 def test_an_untested_type_runs_once_it_has_passed_a_trial_but_does_not_stream(model_type, settings):
     model, ids = small_model(model_type, **settings), random_ids(50, rows=2)
     found = logits_in_pieces(model, SinkwellCache(model, max_forward=7), ids, [30, 1, 19])
     assert_close(found, model(ids).logits)
+    last = model(ids, cache=SinkwellCache(model, max_forward=47), logits_to_keep=5).logits
+    assert_close(last, found[:, -5:])
     with pytest.raises(sw.ArgumentError, match="whose RoPE is known"):
         SinkwellCache(model, window=8)
 
