@@ -1,0 +1,178 @@
+"""Times `generate`'s decoding with a SinkwellCache and with stock transformers, without a window.
+
+Run it on an idle machine. No prompt is read: every cache is seeded with the same keys and values,
+those of a short real text, repeated and rotated to their places. Each contender's first logits are
+checked against ours. Stock runs in each of its settings, short of torch.compile, and ours is
+compared both with its default and with its fastest.
+"""
+
+import argparse
+import copy
+import os
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pydoc_data.topics import topics
+from typing import Any
+
+import torch
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
+
+import sinkwell as sw
+from sinkwell.cli.arguments import DEFAULT_MODEL
+from sinkwell.transformers import SinkwellCache
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, StaticCache, logging
+
+DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+# The largest relative difference of logits that rounding explains.
+TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
+SAMPLE = 128
+OURS = "sinkwell"
+DEFAULT = "sdpa"
+# For each layer, keys and values of [1, kv_heads, tokens, dim].
+Seed = list[tuple[torch.Tensor, torch.Tensor]]
+
+
+def seed_of(model: Any, sample: torch.Tensor, context: int) -> Seed:
+    cache = model(sample, logits_to_keep=1).cache
+    # The first token draws much of the attention, and stays the only one of its kind.
+    source = torch.cat([torch.tensor([0]), 1 + torch.arange(context - 1) % (SAMPLE - 1)])
+    angles = model.model.rotary_emb(torch.zeros(()), (torch.arange(context) - source)[None])
+    seed = []
+    for layer in cache.layers:
+        keys = layer.keys[:, :, source]
+        seed.append((apply_rotary_pos_emb(keys, keys, *angles)[0], layer.values[:, :, source]))
+    return seed
+
+
+def seeded_ours(model: Any, seed: Seed) -> SinkwellCache:
+    cache = SinkwellCache(model, max_forward=seed[0][0].shape[2])
+    is_token = torch.ones(1, seed[0][0].shape[2], dtype=torch.bool)
+    with cache._batch.step(is_token, is_token.long()) as (group,):
+        for index, states in enumerate(seed):
+            key, value = (each[0].transpose(0, 1) for each in states)
+            sw.attention(step=group.step, layer=index, query=key, key=key, value=value)
+    return cache
+
+
+def seeded_stock(cache: Any, seed: Seed) -> Any:
+    for index, (key, value) in enumerate(seed):
+        cache.update(key, value, index)
+    return cache
+
+
+def contenders(model: Any, seed: Seed, tokens: int) -> Iterator[tuple[str, str, Callable[[], Any]]]:
+    """Each one's name, its attention, and what makes its cache afresh."""
+    ours, config = seeded_ours(model, seed), model.config
+    length = seed[0][0].shape[2] + tokens + 1
+    yield OURS, "sdpa", lambda: copy.copy(ours)
+    for attention in ("sdpa", "eager"):
+        yield attention, attention, lambda: seeded_stock(DynamicCache(config=config), seed)
+        yield (
+            f"{attention}, static cache",
+            attention,
+            lambda: seeded_stock(StaticCache(config=config, max_cache_len=length), seed),
+        )
+
+
+def decode(model: Any, cache: Any, tokens: int) -> tuple[list[float], torch.Tensor]:
+    """The seconds from each token to the next, and the first token's logits."""
+    times: list[float] = []
+
+    def note_time(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        times.append(time.perf_counter())
+        return scores
+
+    ids = torch.full((1, int(cache.get_seq_length()) + 1), 260)
+    output = model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        cache=cache,
+        max_new_tokens=tokens + 1,
+        eos_token_id=None,
+        do_sample=False,
+        logits_processor=[note_time],
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return [later - earlier for earlier, later in pairwise(times)], output.logits[0]
+
+
+def measure(
+    models: tuple[Any, Any], seed: Seed, tolerance: float, args: argparse.Namespace
+) -> dict[str, float]:
+    """Each contender's median milliseconds a token, over interleaved rounds."""
+    entrants = list(contenders(models[0], seed, args.tokens))
+    seconds: dict[str, list[float]] = defaultdict(list)
+    expected = torch.empty(0)
+    # The first round is short. It warms up, checks, and drops stock settings that are far behind.
+    for turn in range(1 + args.rounds):
+        for name, attention, make_cache in entrants:
+            model = models[name != OURS]
+            model.set_attn_implementation(attention)
+            steps, logits = decode(model, make_cache(), args.tokens if turn else 3)
+            seconds[name] = steps if turn <= 1 else seconds[name] + steps
+            expected = logits if name == OURS else expected
+            if not (error := (logits - expected).norm() / expected.norm()) <= tolerance:
+                raise SystemExit(f"The logits of {name} differ from ours by {error:.1%}.")
+        if turn == 0:
+            best = min(min(steps) for name, steps in seconds.items() if name != OURS)
+            entrants = [
+                e for e in entrants if e[0] in (OURS, DEFAULT) or min(seconds[e[0]]) < 1.2 * best
+            ]
+    return {name: 1e3 * statistics.median(steps) for name, steps in seconds.items()}
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--model", default=DEFAULT_MODEL, help="of the type llama")
+    add("--contexts", type=int, nargs="+", default=[128, 8000])
+    add("--dtypes", choices=DTYPES, nargs="+", default=list(DTYPES))
+    add("--tokens", type=int, default=12, help="to time in each round")
+    add("--rounds", type=int, default=4)
+    add("--threads", type=int, default=2)
+    args = parser.parse_args()
+    if min(*args.contexts, args.tokens, args.rounds, args.threads) < 1:
+        parser.error("every count must be at least 1")
+    return args
+
+
+@torch.inference_mode()
+def main() -> None:
+    args = arguments()
+    # Otherwise stock copies each KV head for its query heads whenever it has a mask.
+    os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
+    logging.disable_progress_bar()
+    torch.set_num_threads(args.threads)
+    sw.set_threads(args.threads)
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    sample = tokenizer(topics["objects"][:2000], return_tensors="pt").input_ids[:, :SAMPLE]
+    reader = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    if reader.config.model_type != "llama":
+        raise SystemExit(f"--model is a {reader.config.model_type}, but must be a llama.")
+    print(f"{args.model}, {sw.info()['isa']}, {args.threads} threads, PyTorch {torch.__version__}")
+    print(f"Median ms a token, over {args.rounds} interleaved rounds of {args.tokens}.\n")
+    headings = ["dtype", "context", OURS, "stock's default", "ratio", "stock's fastest", "ratio"]
+    print(f"| {' | '.join(headings)} |\n{'| --- ' * len(headings)}|")
+    for name in args.dtypes:
+        model = AutoModelForCausalLM.from_pretrained(args.model, dtype=DTYPES[name])
+        # The same weights in modules of its own, so that stock never passes through the adapter.
+        stock = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+        for context in args.contexts:
+            seed = [
+                (k.to(model.dtype), v.to(model.dtype)) for k, v in seed_of(reader, sample, context)
+            ]
+            times = measure((model, stock), seed, TOLERANCES[name], args)
+            ours = times.pop(OURS)
+            best = min(times, key=times.__getitem__)
+            row = [name, f"{context:,}", f"{ours:.1f}"]
+            row += [f"{times[DEFAULT]:.1f}", f"{times[DEFAULT] / ours:.2f}x"]
+            row += [f"{times[best]:.1f} ({best})", f"{times[best] / ours:.2f}x"]
+            print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
