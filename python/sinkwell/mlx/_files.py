@@ -51,8 +51,10 @@ def save_prompt_cache(
     path = _path(file_name).resolve()
     with tempfile.TemporaryDirectory(".partial", "sinkwell-", path.parent) as folder:
         partial = Path(folder, path.name + SUFFIX)
-        stock.save_prompt_cache(str(partial), replace_each(cache, _quantised), metadata)
-        _check_header(partial)  # in case a full disk has gone unreported
+        try:
+            stock.save_prompt_cache(str(partial), replace_each(cache, _quantised), metadata)
+        except RuntimeError as error:  # which is how MLX reports a full disk
+            raise OSError(f"cannot write {path}: {error}") from error
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         if path.exists():

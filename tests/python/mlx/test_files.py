@@ -178,9 +178,9 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, tmp_path, monk
 
     def full_disk(name, *_):
         (tmp_path / name).write_bytes(b"half")
-        raise OSError("no space")
+        raise RuntimeError("[write] Unable to write")
 
     monkeypatch.setattr(mx, "save_safetensors", full_disk)
-    with pytest.raises(OSError, match="no space"):
+    with pytest.raises(OSError, match="Unable to write"):
         save_prompt_cache(path, [cache])
     assert (load_prompt_cache(path)[0].offset, len(list(tmp_path.iterdir()))) == (3, 1)

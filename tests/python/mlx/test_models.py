@@ -11,7 +11,7 @@ from mlx_lm.models import cache as stock
 
 import sinkwell as sw
 from mlx_models import logits, random_ids, small_model
-from sinkwell.mlx import KVCache, make_prompt_cache
+from sinkwell.mlx import KVCache, load_prompt_cache, make_prompt_cache, save_prompt_cache
 
 MIXED = {"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 8}
 FAMILIES = {
@@ -140,8 +140,14 @@ def test_the_real_model_in_chunks_matches_stock_fed_one_token_at_a_time(
 
     model.set_dtype(mx.float32)
     ids = mx.array(
-        tokenizer.encode("The quick brown fox jumps over the lazy dog, and then it runs far away.")
+        tokenizer.encode("The quick brown fox jumps over the lazy dog and runs far away.")
     )
-    found = logits(model, make_prompt_cache(model, 8), ids, 6)
-    expected = logits(model, stock_caches(model, 8), ids, 1)
+    ours, theirs = make_prompt_cache(model, 7), stock_caches(model, 7)
+    found, expected = logits(model, ours, ids[:-1], 5), logits(model, theirs, ids[:-1], 1)
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+    save_prompt_cache("ours.safetensors", ours)
+    stock.save_prompt_cache("theirs.safetensors", theirs)
+    expected = logits(model, theirs, ids[-1:], 1)
+    for loaded in (stock.load_prompt_cache("ours.safetensors"), load_prompt_cache("theirs")):
+        np.testing.assert_allclose(logits(model, loaded, ids[-1:], 1), expected, atol=1e-3)
