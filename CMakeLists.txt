@@ -37,14 +37,18 @@ add_library(sinkwell
   src/attention/tensor_checks.cpp
   src/cache/admission.cpp
   src/cache/cache_state.cpp
+  src/cache/checkpoints.cpp
   src/cache/handles.cpp
   src/cache/history.cpp
   src/cache/page_list.cpp
   src/cache/page_pool.cpp
+  src/cache/prefix_index.cpp
+  src/cache/prefixes.cpp
   src/cache/sequence_state.cpp
   src/cache/sizing.cpp
   src/cache/step_part.cpp
   src/cache/step_state.cpp
+  src/cache/token_tree.cpp
   src/core/layer.cpp
   src/core/mask_tiles.cpp
   src/core/parallel.cpp

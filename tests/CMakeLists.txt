@@ -20,6 +20,7 @@ add_executable(sinkwell_tests
   cpp/attention/ring_test.cpp
   cpp/cache/accept_test.cpp
   cpp/cache/memory_test.cpp
+  cpp/cache/prefix_test.cpp
   cpp/cache/sequence_test.cpp
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
@@ -33,7 +34,12 @@ add_executable(sinkwell_tests
   cpp/kernels/host_store_test.cpp
   cpp/kernels/quantised_test.cpp
   cpp/main.cpp
-  cpp/reference.cpp)
+  cpp/model.cpp
+  cpp/reference.cpp
+  cpp/saved/saved_test.cpp
+  fuzz/saved_fuzzer.cpp)
+set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 target_include_directories(sinkwell_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(sinkwell_tests PRIVATE sinkwell::sinkwell GTest::gtest)
 

@@ -17,6 +17,7 @@
 namespace sinkwell {
 
 struct AttentionArgs;
+class PrefixIndex;
 class Sequence;
 
 namespace detail {
@@ -37,7 +38,7 @@ struct CacheOptions {
   std::optional<std::int64_t> max_forward = std::nullopt;
   /// A sequence can go back to this many tokens short of its longest committed length.
   std::int64_t rewind = 0;
-  /// The most bytes of pages, those of open steps included.
+  /// The most bytes of pages, those of open steps and of a prefix index included.
   std::optional<std::int64_t> max_bytes = std::nullopt;
   Device device = Device::cpu;
 };
@@ -70,6 +71,7 @@ class Sequence {
 
  private:
   friend class Cache;
+  friend class PrefixIndex;
   friend const std::shared_ptr<detail::SequenceState>& detail::state_of(const Sequence&);
   explicit Sequence(std::shared_ptr<detail::SequenceState> state);
   [[nodiscard]] const std::shared_ptr<detail::SequenceState>& state() const;
@@ -151,12 +153,14 @@ class Cache {
   /// chunk of each sequence per step. 0 if there is none. Shards of one model use their smallest.
   [[nodiscard]] std::int64_t longest_forward(std::span<const StepEntry> entries) const;
   [[nodiscard]] std::int64_t longest_forward(std::initializer_list<StepEntry> entries) const;
-  /// The pages of live sequences and open steps, shared ones once.
+  /// The pages of live sequences and open steps, shared ones once. Not those that only a prefix
+  /// index holds, which give way.
   [[nodiscard]] std::int64_t bytes_in_use() const;
   /// What `max_bytes` leaves; empty when there is no `max_bytes`.
   [[nodiscard]] std::optional<std::int64_t> bytes_available() const;
 
  private:
+  friend class PrefixIndex;
   [[nodiscard]] const std::shared_ptr<detail::CacheState>& state() const;
 
   std::shared_ptr<detail::CacheState> state_;

@@ -6,6 +6,7 @@
 #include "sinkwell/cache.h"
 #include "sinkwell/error.h"
 #include "sinkwell/layer.h"
+#include "sinkwell/prefix.h"
 #include "sinkwell/ring.h"
 #include "sinkwell/runtime.h"
 #include "sinkwell/saved.h"

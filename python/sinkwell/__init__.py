@@ -4,6 +4,7 @@ from . import borrowed
 from ._attention import attention
 from ._core import (
     Cache,
+    PrefixIndex,
     Sequence,
     Step,
     Tree,
@@ -26,6 +27,7 @@ __all__ = [
     "Error",
     "FormatError",
     "Layer",
+    "PrefixIndex",
     "Rope",
     "SavedInfo",
     "Sequence",

@@ -108,6 +108,56 @@ class Cache:
         """What max_bytes leaves, or None without it."""
 
 @type_check_only
+class PrefixStats(TypedDict):
+    lookups: int
+    hits: int
+    hit_tokens: int
+    checkpoints: int
+    evictions: int
+    bytes: int
+    idle_bytes: int
+
+class PrefixIndex:
+    """Finds the longest prefix of a text that a cache has computed before."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        *,
+        interval: int | None = 1024,
+        max_bytes: int | None = None,
+        stateful: bool = False,
+    ) -> None: ...
+    @overload
+    def lookup(
+        self,
+        tokens: Iterable[SupportsIndex],
+        *,
+        namespace: str = "",
+        return_state: Literal[False] = False,
+    ) -> Sequence:
+        """A new sequence with the longest known prefix, short of the last token. May be empty."""
+    @overload
+    def lookup(
+        self, tokens: Iterable[SupportsIndex], *, namespace: str = "", return_state: Literal[True]
+    ) -> tuple[Sequence, bytes]: ...
+    def mark(self, sequence: Sequence, length: SupportsIndex) -> bool:
+        """Ask for a checkpoint at this length. False if that is too far behind."""
+    def insert(
+        self,
+        sequence: Sequence,
+        tokens: Iterable[SupportsIndex],
+        *,
+        namespace: str = "",
+        state: bytes | bytearray | memoryview | NDArray[np.generic] | None = None,
+    ) -> bool:
+        """Say that the sequence starts with these tokens, so that lookups find them."""
+    def clear(self) -> None:
+        """Drop every checkpoint."""
+    def stats(self) -> PrefixStats:
+        """Counts of lookups, hits, checkpoints and bytes."""
+
+@type_check_only
 class Info(TypedDict):
     version: str
     isa: str

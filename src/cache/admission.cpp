@@ -12,9 +12,22 @@
 namespace sinkwell::detail {
 namespace {
 
-Index room_of(const CacheState& cache) {
-  const Index limit = cache.options.max_bytes.value_or(kTooManyBytes);
-  return std::min(limit, cache.pool.store().capacity()) - cache.pool.bytes_in_use();
+Index limit_of(const CacheState& cache) {
+  return std::min(cache.options.max_bytes.value_or(kTooManyBytes), cache.pool.store().capacity());
+}
+
+Index room_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_in_use(); }
+
+Index bytes_left_to_checkpoints(std::span<const StepEntry> entries) {
+  Index bytes = 0;
+  for (const StepEntry& entry : entries) {
+    const SequenceState& sequence = *state_of(entry.sequence);
+    const Range positions{sequence.length(), sequence.length() + count_of(entry)};
+    for (const PageList& list : sequence.lists()) {
+      if (list.leaves_page(positions)) bytes += list.page_bytes();
+    }
+  }
+  return bytes;
 }
 
 /// One list's part in a series of steps.
@@ -32,13 +45,24 @@ void check_room(const CacheState& cache, Index bytes, std::string_view call,
                 std::string_view remedy) {
   const Index room = room_of(cache);
   if (bytes <= room) return;
-  const Index limit = room + cache.pool.bytes_in_use();
+  const Index limit = limit_of(cache);
   const bool is_budget = limit == cache.options.max_bytes;
   throw CapacityError(message(call, ": needs ", bytes, " bytes, but ",
                               is_budget ? "max_bytes" : "the device's memory", " (", limit,
                               ") leaves ", room, ", which is ", bytes - room, " short. ", remedy,
                               is_budget ? ", or raise max_bytes." : "."),
                       bytes - room);
+}
+
+bool is_vacant(const CacheState& cache, Index bytes) {
+  return bytes <= limit_of(cache) - cache.pool.bytes_taken();
+}
+
+void make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries) {
+  while (cache.pool.bytes_kept() > 0 &&
+         !is_vacant(cache, bytes + bytes_left_to_checkpoints(entries))) {
+    cache.prefixes->checkpoints().give_way();
+  }
 }
 
 Index count_of(const StepEntry& entry) {

@@ -12,6 +12,13 @@ namespace sinkwell::detail {
 void check_room(const CacheState& cache, Index bytes, std::string_view call,
                 std::string_view remedy);
 
+/// Whether `bytes` fit without any checkpoint giving way.
+bool is_vacant(const CacheState& cache, Index bytes);
+
+/// Evicts checkpoints until `bytes`, which have passed `check_room`, are vacant, and so are the
+/// copies that these entries of a step would make for the checkpoints that stay.
+void make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries = {});
+
 /// Tokens or tree nodes.
 Index count_of(const StepEntry& entry);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "cache/prefixes.h"
 #include "cache/step_state.h"
 #include "core/refusal.h"
 

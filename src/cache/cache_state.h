@@ -13,6 +13,8 @@
 
 namespace sinkwell::detail {
 
+class Prefixes;
+
 /// A layer of the model that this cache attends.
 struct CacheLayer : CheckedLayer {
   /// Which of a sequence's page lists it reads: its own, or that of the layer it shares.
@@ -44,6 +46,8 @@ struct CacheState {
   /// Guards the pool and every sequence's bookkeeping. It is never held while attending.
   std::mutex mutex;
   PagePool pool;
+  /// Null unless the cache has a `PrefixIndex`.
+  std::unique_ptr<Prefixes> prefixes;
   /// Where a step's sequences are sorted to find one that is listed twice.
   mutable std::vector<const SequenceState*> listed;
   std::array<std::unique_ptr<StepState>, 16> spare_steps;

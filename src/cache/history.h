@@ -28,8 +28,12 @@ struct History {
   [[nodiscard]] Range keys(const Rule& rule) const { return held_keys(rule, length, oldest_query); }
   [[nodiscard]] bool holds_everything() const;
   [[nodiscard]] Index rewindable() const;
-  /// Its first `tokens` with a reserve of `rewind`, on the same pages.
-  [[nodiscard]] History prefix(Index tokens, Index rewind) const;
+  /// What these layers take for a history of this extent.
+  [[nodiscard]] Index bytes_of(Index tokens, Index oldest) const;
+  /// The greatest length, up to `most`, from which every layer has the keys to go on.
+  [[nodiscard]] Index longest_prefix(Index most) const;
+  /// Its first `tokens`, which is such a length, on the same pages and with a reserve of `rewind`.
+  [[nodiscard]] History prefix(Index tokens, Index rewind, Holder holder) const;
 
   std::vector<PageList> lists;
   Index length = 0;

@@ -12,22 +12,23 @@ PageList::PageList(PagePool& pool, const CheckedLayer& layer)
       grid_(layer.rule),
       page_bytes_(pool.store().page_bytes(layer.spec)) {}
 
-PageList::PageList(const PageList& other, Range keys)
+PageList::PageList(const PageList& other, Range keys, Holder holder)
     : pool_(other.pool_),
       layer_(other.layer_),
       grid_(other.grid_),
       page_bytes_(other.page_bytes_),
+      holder_(holder),
       recycled_(pages_before(keys.begin)) {
   const PageView from = other.view();
   pages_.resize(static_cast<std::size_t>(pages_of(keys)));
   for (Index i = 0; i < std::ssize(pages_); ++i) {
     pages_[i] = from[i < grid_.sink_cells() ? i : i + recycled_];
-    pool_->retain(pages_[i]);
+    pool_->retain(pages_[i], holder_);
   }
 }
 
 PageList::~PageList() {
-  for (std::byte* page : pages_) pool_->release(page);
+  for (std::byte* page : pages_) release(page);
 }
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
@@ -43,13 +44,32 @@ void PageList::restore(Range keys) {
   grow(keys.end);
 }
 
+bool PageList::writes_to_last(Range positions) const {
+  return !positions.empty() && grid_.cell_of(positions.begin) < end_page();
+}
+
+bool PageList::is_shared(std::byte* page) const {
+  return pool_->holders(page, Holder::sequence) > 1;
+}
+
 bool PageList::must_copy_last(Range positions) const {
-  return !positions.empty() && grid_.cell_of(positions.begin) < end_page() &&
-         pool_->is_shared(pages_.back());
+  return writes_to_last(positions) && is_shared(pages_.back());
+}
+
+bool PageList::leaves_page(Range positions) const {
+  return writes_to_last(positions) && !is_shared(pages_.back()) &&
+         pool_->holders(pages_.back(), Holder::checkpoint) > 0;
+}
+
+bool PageList::has_idle_page() const {
+  // From the end, which a sequence that has gone on is the first to leave.
+  return std::any_of(pages_.rbegin(), pages_.rend(), [this](std::byte* page) {
+    return pool_->holders(page, Holder::sequence) == 0;
+  });
 }
 
 Index PageList::own_pages() const {
-  return std::ranges::count_if(pages_, [this](std::byte* page) { return !pool_->is_shared(page); });
+  return std::ranges::count_if(pages_, [this](std::byte* page) { return !is_shared(page); });
 }
 
 Index PageList::pages_needed(Range positions) const {
@@ -58,10 +78,13 @@ Index PageList::pages_needed(Range positions) const {
 }
 
 void PageList::reserve(Range positions) {
-  if (must_copy_last(positions)) {
+  const bool leaves = leaves_page(positions);
+  if (leaves || must_copy_last(positions)) {
     std::byte* copy = pool_->take(page_bytes_);
     pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(positions.begin));
     replaced_ = std::exchange(pages_.back(), copy);
+    // The copy serves an abort as well. So checkpoints never change what a step has in use.
+    if (leaves) release(std::exchange(replaced_, nullptr));
   }
   grow(positions.end);
 }
@@ -88,12 +111,12 @@ void PageList::close_up(Index length, std::span<const Index> path) noexcept {
 }
 
 void PageList::commit(Index length, Index oldest_key) noexcept {
-  if (replaced_ != nullptr) pool_->release(std::exchange(replaced_, nullptr));
+  if (replaced_ != nullptr) release(std::exchange(replaced_, nullptr));
   roll_back(length);
   const Index stale = pages_before(oldest_key) - recycled_;
   if (stale <= 0) return;
   const auto first = pages_.begin() + grid_.sink_cells();
-  std::for_each(first, first + stale, [this](std::byte* page) { pool_->release(page); });
+  std::for_each(first, first + stale, [this](std::byte* page) { release(page); });
   pages_.erase(first, first + stale);
   recycled_ += stale;
 }
@@ -101,11 +124,11 @@ void PageList::commit(Index length, Index oldest_key) noexcept {
 void PageList::roll_back(Index length) noexcept {
   const Index end = grid_.cells_of({0, length}).end;
   while (end_page() > end) {
-    pool_->release(pages_.back());
+    release(pages_.back());
     pages_.pop_back();
   }
   if (replaced_ != nullptr) {
-    pool_->release(std::exchange(pages_.back(), std::exchange(replaced_, nullptr)));
+    release(std::exchange(pages_.back(), std::exchange(replaced_, nullptr)));
   }
 }
 

@@ -17,7 +17,7 @@ class PageList {
  public:
   PageList(PagePool& pool, const CheckedLayer& layer);
   /// Shares the pages that hold the sink tokens before `keys.end`, and the other `keys`.
-  PageList(const PageList& other, Range keys);
+  PageList(const PageList& other, Range keys, Holder holder);
   PageList(const PageList&) = delete;
   PageList(PageList&& other) noexcept = default;
   PageList& operator=(const PageList&) = delete;
@@ -33,10 +33,15 @@ class PageList {
   /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`.
   void restore(Range keys);
 
-  /// How many of its pages no other list holds.
+  /// How many of its pages no other sequence holds.
   [[nodiscard]] Index own_pages() const;
-  /// How many pages `reserve` would take. `positions` starts at the sequence's length.
+  /// Whether it has a page that no sequence holds.
+  [[nodiscard]] bool has_idle_page() const;
+  /// How many pages `reserve` would add to those in use. `positions` starts at the sequence's
+  /// length.
   [[nodiscard]] Index pages_needed(Range positions) const;
+  /// Whether it would also copy its last page, only to leave the original to checkpoints.
+  [[nodiscard]] bool leaves_page(Range positions) const;
   /// Gives `positions` pages that nobody else holds. Followed by `commit` or `roll_back`, also if
   /// it throws.
   void reserve(Range positions);
@@ -52,13 +57,17 @@ class PageList {
   [[nodiscard]] Index end_page() const;
   /// How many pages lie between the sink pages and that of `key`.
   [[nodiscard]] Index pages_before(Index key) const;
+  [[nodiscard]] bool writes_to_last(Range positions) const;
+  [[nodiscard]] bool is_shared(std::byte* page) const;
   [[nodiscard]] bool must_copy_last(Range positions) const;
+  void release(std::byte* page) const noexcept { pool_->release(page, holder_); }
   void grow(Index length);
 
   PagePool* pool_;
   const CheckedLayer* layer_;
   PageGrid grid_;
   Index page_bytes_;
+  Holder holder_ = Holder::sequence;
   std::vector<std::byte*> pages_;
   Index recycled_ = 0;
   /// The shared last page that an open step has replaced with a copy.

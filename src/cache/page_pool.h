@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <unordered_map>
 
@@ -9,23 +10,36 @@
 
 namespace sinkwell::detail {
 
+/// A checkpoint gives way to sequences, so its pages are not counted as in use.
+enum class Holder : std::uint8_t { sequence, checkpoint };
+
 /// Pages counted by reference.
 class PagePool {
  public:
   explicit PagePool(std::unique_ptr<PageStore> store);
 
   [[nodiscard]] const PageStore& store() const { return *store_; }
-  [[nodiscard]] Index bytes_in_use() const { return bytes_in_use_; }
+  /// The pages that sequences hold, those that checkpoints hold, and those that either does.
+  [[nodiscard]] Index bytes_in_use() const { return bytes_.of(Holder::sequence); }
+  [[nodiscard]] Index bytes_kept() const { return bytes_.of(Holder::checkpoint); }
+  [[nodiscard]] Index bytes_taken() const { return bytes_taken_; }
 
-  /// A page with one holder. Throws std::bad_alloc.
+  /// A page that one sequence holds. Throws std::bad_alloc.
   [[nodiscard]] std::byte* take(Index bytes);
-  void retain(std::byte* page) noexcept;
-  void release(std::byte* page) noexcept;
-  [[nodiscard]] bool is_shared(std::byte* page) const noexcept;
+  void retain(std::byte* page, Holder holder) noexcept;
+  void release(std::byte* page, Holder holder) noexcept;
+  [[nodiscard]] Index holders(std::byte* page, Holder holder) const noexcept;
 
  private:
+  struct Counts {
+    [[nodiscard]] Index of(Holder holder) const { return holder == Holder::sequence ? live : kept; }
+    Index& of(Holder holder) { return holder == Holder::sequence ? live : kept; }
+
+    Index live = 0;
+    Index kept = 0;
+  };
   struct Record {
-    Index holders = 0;
+    Counts holders;
     Index bytes = 0;
   };
 
@@ -33,7 +47,8 @@ class PagePool {
   // A released page keeps its record: the store hands the address out again, and a ring in its
   // steady state then allocates nothing.
   std::unordered_map<std::byte*, Record> records_;
-  Index bytes_in_use_ = 0;
+  Counts bytes_;
+  Index bytes_taken_ = 0;
 };
 
 }  // namespace sinkwell::detail

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "cache/budget.h"
 #include "core/refusal.h"
 
 namespace sinkwell::detail {
@@ -48,21 +47,19 @@ void SequenceState::rewind(Index tokens) {
   }
   history_.length -= tokens;
   history_.oldest_query = std::min(history_.oldest_query, length());
+  trail_.cut(length());
   roll_back();
 }
 
 void SequenceState::inherit(const SequenceState& parent) {
-  history_ = parent.history_.prefix(parent.length(), cache_->options.rewind);
+  history_ = parent.history_.prefix(parent.length(), cache_->options.rewind, Holder::sequence);
+  trail_ = parent.trail_;
   longest_ = parent.longest_;
 }
 
-Index SequenceState::bytes_of(Index length, Index oldest_query) const {
-  Index bytes = 0;
-  for (const PageList& list : lists()) {
-    const Range keys = held_keys(list.rule(), length, oldest_query);
-    bytes = add_product(bytes, list.pages_of(keys), list.page_bytes());
-  }
-  return bytes;
+void SequenceState::adopt(History history) noexcept {
+  history_ = std::move(history);
+  longest_ = length();
 }
 
 void SequenceState::restore(Index length, Index oldest_query) {
@@ -73,6 +70,7 @@ void SequenceState::restore(Index length, Index oldest_query) {
 
 void SequenceState::free() noexcept {
   history_.lists.clear();
+  trail_.waiting.clear();
   status_ = Status::freed;
 }
 
@@ -88,6 +86,7 @@ void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
   }
   for (PageList& list : history_.lists) list.close_up(length(), path);
   history_.length += tokens;
+  if (cache_->prefixes) cache_->prefixes->capture(history_, trail_, length() - tokens);
   history_.oldest_query = oldest_within(cache_->options.rewind, length(), history_.oldest_query);
   longest_ = std::max(longest_, length());
   for (PageList& list : history_.lists) list.commit(length(), history_.keys(list.rule()).begin);

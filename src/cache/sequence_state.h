@@ -9,6 +9,7 @@
 
 #include "cache/cache_state.h"
 #include "cache/history.h"
+#include "cache/prefixes.h"
 
 namespace sinkwell::detail {
 
@@ -26,6 +27,7 @@ class SequenceState {
   [[nodiscard]] Index length() const { return history_.length; }
   [[nodiscard]] Index rewindable() const { return history_.rewindable(); }
   [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] Trail& trail() { return trail_; }
   [[nodiscard]] const std::vector<PageList>& lists() const { return history_.lists; }
 
   /// Throws StateError, in the name of `call`, if the sequence is freed.
@@ -36,8 +38,8 @@ class SequenceState {
   void rewind(Index tokens);
   /// Makes this new, empty sequence a fork of `parent`.
   void inherit(const SequenceState& parent);
-  /// What `restore` would take.
-  [[nodiscard]] Index bytes_of(Index length, Index oldest_query) const;
+  /// Gives this new, empty sequence a history from the prefix index.
+  void adopt(History history) noexcept;
   /// Gives this new, empty sequence a length, and pages that are yet to be filled.
   void restore(Index length, Index oldest_query);
   void free() noexcept;
@@ -53,6 +55,7 @@ class SequenceState {
 
   std::shared_ptr<CacheState> cache_;
   History history_;
+  Trail trail_;
   Index longest_ = 0;
   Status status_ = Status::idle;
 };

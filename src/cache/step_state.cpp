@@ -73,6 +73,7 @@ void StepState::open(std::span<const StepEntry> entries) {
         {.places = {length, length + part.tokens()}, .first_token = tokens_, .tree = part.tree()});
     tokens_ = add_product(tokens_, part.tokens(), 1);
   }
+  make_room(*cache_, bytes, entries);
   reserve(bytes);
   status_ = Status::open;
 }

@@ -66,13 +66,22 @@ auto reading(std::string_view call, const Source& source, const Read& read) {
   }
 }
 
-void take_pages(SequenceState& sequence, const Header& header) {
+void take_pages(SequenceState& sequence, const Header& header, const Source& source) {
   CacheState& cache = *sequence.cache();
   const Index length = header.info.length;
   const Index oldest = detail::oldest_within(cache.options.rewind, length, header.oldest_query);
-  const Index bytes = sequence.bytes_of(length, oldest);
-  const std::scoped_lock lock(cache.mutex);
-  check_room(cache, bytes, "load", "Free a sequence");
+  const Index bytes = sequence.history().bytes_of(length, oldest);
+  const auto check_room = [&] { detail::check_room(cache, bytes, "load", "Free a sequence"); };
+  std::unique_lock lock(cache.mutex);
+  check_room();
+  if (!is_vacant(cache, bytes)) {
+    // No checkpoint gives way to a damaged file, so this one is read twice.
+    lock.unlock();
+    read_data(header, source, nullptr);
+    lock.lock();
+    check_room();
+    make_room(cache, bytes);
+  }
   const Index before = cache.pool.bytes_in_use();
   try {
     sequence.restore(length, oldest);
@@ -91,7 +100,7 @@ std::shared_ptr<SequenceState> load_from(const Source& source,
     Header header = read_header(source);
     saved::require_equal(header.info.layers, *cache);
     auto sequence = std::make_shared<SequenceState>(cache);
-    take_pages(*sequence, header);
+    take_pages(*sequence, header, source);
     read_data(header, source, sequence.get());
     if (metadata != nullptr) *metadata = std::move(header.info.metadata);
     return sequence;

@@ -1,0 +1,64 @@
+#include "model.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace sinkwell::test {
+
+Model::Model(Dice& dice) {
+  for (Index count = dice.between(1, 3); count > 0; --count) {
+    Layer layer = random_layer(dice);
+    layer.sink_tokens %= 200;
+    if (layer.window) *layer.window %= 150;
+    if (layer.chunk) *layer.chunk %= 150;
+    layers.emplace_back(layer);
+  }
+}
+
+Results Model::feed(Cache& cache, Sequence& sequence, std::span<const Index> text,
+                    Index chunk) const {
+  std::vector<std::uint64_t> states{1};
+  for (const Index token : text) states.push_back(states.back() * 0x9e3779b97f4a7c15U + token + 1);
+  const auto tokens_of = [&](const Layer& layer, Index first, Index count) {
+    Tokens tokens = constant_tokens(layer, count, 0, 0);
+    for (Token& token : tokens) {
+      std::uint64_t state = states[++first];
+      for (auto* part : {&token.query, &token.key, &token.value}) {
+        for (float& element : *part) {
+          state = state * 6364136223846793005U + 1;
+          element = static_cast<float>(state >> 48U) / 16384 - 2;
+        }
+      }
+    }
+    return tokens;
+  };
+
+  Results results;
+  for (Index first = sequence.length(); first < std::ssize(text); first += chunk) {
+    const Index count = std::min(chunk, std::ssize(text) - first);
+    Step step = cache.step({{sequence, count}});
+    std::vector<Results> parts;
+    for (Index i = 0; i < std::ssize(layers); ++i) {
+      parts.push_back(attend(step, i, tokens_of(step.layer(i), first, count)));
+    }
+    step.commit();
+    for (Index token = 0; token < count; ++token) {
+      for (Results& part : parts) results.push_back(std::move(part[token]));
+    }
+  }
+  return results;
+}
+
+bool Model::agrees(std::span<const Index> text, const Results& last) const {
+  Cache cache(layers);
+  Sequence sequence = cache.new_sequence();
+  const Results all = feed(cache, sequence, text, kMaxLength);
+  return !last.empty() && same_bits(std::span(all).last(last.size()), last);
+}
+
+Text continued(Text text, Index count, Dice& dice) {
+  std::generate_n(std::back_inserter(text), count, [&] { return dice.between(0, 2); });
+  return text;
+}
+
+}  // namespace sinkwell::test
