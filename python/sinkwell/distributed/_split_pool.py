@@ -99,6 +99,9 @@ class SplitPool(Pool):
     def step(self, tokens: Mapping[Any, int | Tree]) -> SplitStep:
         return SplitStep(self._leader, self._handle.number, _numbered(tokens))
 
+    def new_index(self, **_: object) -> NoReturn:
+        raise ArgumentError("SinkwellPrefixes: a split model cannot have a prefix index.")
+
     def save(self, *_: object) -> NoReturn:
         raise ArgumentError("save: the cache of a split model cannot be saved.")
 

@@ -11,8 +11,9 @@ from ._assistant import SinkwellAssistant  # noqa: E402
 from ._attention import register  # noqa: E402
 from ._cache import SinkwellCache  # noqa: E402
 from ._continuous import register_continuous_batching  # noqa: E402
+from ._prefixes import SinkwellPrefixes  # noqa: E402
 
 register()
 register_continuous_batching()
 
-__all__ = ["SinkwellAssistant", "SinkwellCache"]
+__all__ = ["SinkwellAssistant", "SinkwellCache", "SinkwellPrefixes"]

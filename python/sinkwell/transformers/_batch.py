@@ -230,7 +230,10 @@ class Batch:
         return columns
 
     def _rows_for(self, size: int) -> list[Row]:
-        return self.rows if self.columns else [Row(self.pool.new_sequence()) for _ in range(size)]
+        # An empty row from a prefix index carries its marks.
+        if self.columns or len(self.rows) == size:
+            return self.rows
+        return [Row(self.pool.new_sequence()) for _ in range(size)]
 
     def require_no_tree(self, call: str) -> None:
         if self.drafts is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._core import Cache, Tree, peak_bytes
+from .._core import Cache, PrefixIndex, Tree, peak_bytes
 from .._errors import CapacityError
 from .._layer import Layer
 from ._attention import OpenChunk, opened
@@ -35,6 +35,9 @@ class Pool:
 
     def step(self, tokens: Mapping[Any, int | Tree]) -> Any:
         return self._cache.step(tokens)
+
+    def new_index(self, **options: Any) -> PrefixIndex:
+        return PrefixIndex(self._cache, **options)
 
     def save(self, sequence: Any, path: str | PathLike[str], metadata: dict[str, str]) -> None:
         sequence.save(path, metadata=metadata)

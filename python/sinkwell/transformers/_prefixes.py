@@ -1,0 +1,121 @@
+"""A prefix index that hands out SinkwellCaches."""
+
+import copy
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import safetensors.torch
+import torch
+
+from .._errors import ArgumentError
+from ._batch import Row
+from ._cache import SinkwellCache
+from ._config import recurrent_layers
+from ._rotary import changing_rope_type, rotary_of
+
+if TYPE_CHECKING:
+    from .._core import PrefixStats
+
+
+class SinkwellPrefixes:
+    """Starts each text from the longest prefix that the model has read before.
+
+    Args:
+        cache: The caches from `lookup` have its options, and share its pool and its `max_bytes`.
+        interval: With a window, a checkpoint is kept every so many tokens.
+        max_bytes: The most that checkpoints may hold.
+    """
+
+    def __init__(
+        self, cache: SinkwellCache, *, interval: int | None = 1024, max_bytes: int | None = None
+    ) -> None:
+        _require_cache("SinkwellPrefixes", cache)
+        if kind := changing_rope_type(rotary_of(cache._decoder)):
+            raise ArgumentError(
+                f"SinkwellPrefixes: RoPE of type {kind!r} depends on the text's length, so texts "
+                "with a common prefix do not have common keys."
+            )
+        self._recurrent = bool(recurrent_layers(cache._decoder.config))
+        self._index = cache._batch.pool.new_index(
+            # A state is known only between forwards, so checkpoints inside one would be of no use.
+            interval=None if self._recurrent else interval,
+            max_bytes=max_bytes,
+            stateful=self._recurrent,
+        )
+        self._empty = copy.copy(cache)
+        self._empty.reset()
+
+    def lookup(
+        self, input_ids: torch.Tensor, *, marks: Iterable[int] = (), namespace: str = ""
+    ) -> SinkwellCache:
+        """A new cache that holds the longest known prefix of the text, short of its last token.
+
+        Args:
+            input_ids: One text without padding, as [tokens] or [1, tokens].
+            marks: Lengths at which to keep a checkpoint, such as that of the system prompt.
+            namespace: Only what was inserted under the same one is found.
+        """
+        tokens, marks = _one_text("lookup", input_ids).tolist(), list(marks)
+        if self._recurrent and marks:
+            raise ArgumentError(
+                "lookup: this model's recurrent state is known only between forwards. "
+                "Give no marks, but read the text up to each and insert the cache there."
+            )
+        sequence, state = self._index.lookup(tokens, namespace=namespace, return_state=True)
+        for length in () if self._recurrent else (*marks, len(tokens)):
+            self._index.mark(sequence, length)
+        row = Row(sequence, state=safetensors.torch.load(state) if state else {})
+        row.record(tokens[: sequence.length])
+        cache = copy.copy(self._empty)
+        cache._batch.rows = [row]
+        return cache
+
+    def insert(
+        self, cache: SinkwellCache, input_ids: torch.Tensor | None = None, *, namespace: str = ""
+    ) -> bool:
+        """Lets lookups find what a cache of one row has read. False if there is no room for that.
+
+        `input_ids` is the text, without padding. It is needed only from 32,768 tokens on.
+        """
+        _require_cache("insert", cache)
+        row = cache._batch.only_row("insert")
+        length = row.sequence.length
+        if input_ids is not None:
+            text = _one_text("insert", input_ids)
+            if row.history.shared_with(text) != length:
+                raise ArgumentError(
+                    f"insert: input_ids does not begin with the {length:,} tokens of the cache."
+                )
+            tokens = text[:length].tolist()
+        elif row.history.digested:
+            raise ArgumentError(
+                f"insert: the cache no longer has the ids of all its {length:,} tokens. "
+                "Give the text as input_ids."
+            )
+        else:
+            tokens = row.history.recent.tolist()
+        tensors = {name: tensor.contiguous() for name, tensor in row.state.items()}
+        state = safetensors.torch.save(tensors) if self._recurrent else None
+        return self._index.insert(row.sequence, tokens, namespace=namespace, state=state)
+
+    def stats(self) -> "PrefixStats":
+        """Counts of lookups, hits, checkpoints and bytes."""
+        return self._index.stats()
+
+    def clear(self) -> None:
+        """Drop every checkpoint."""
+        self._index.clear()
+
+
+def _require_cache(call: str, cache: object) -> None:
+    if not isinstance(cache, SinkwellCache):
+        raise ArgumentError(
+            f"{call}: cache is a {type(cache).__name__}, but must be a SinkwellCache."
+        )
+
+
+def _one_text(call: str, ids: object) -> torch.Tensor:
+    if isinstance(ids, torch.Tensor) and ids.ndim and ids.shape[:-1] in ((), (1,)):
+        return ids.flatten().cpu()
+    found = list(ids.shape) if isinstance(ids, torch.Tensor) else f"a {type(ids).__name__}"
+    raise ArgumentError(f"{call}: input_ids is {found}, but must be a tensor of [1, tokens].")
