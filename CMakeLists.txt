@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
 
 option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
+option(SINKWELL_CUDA "Build the experimental CUDA back end, which needs nvcc" OFF)
 option(SINKWELL_PYTHON "Build the Python binding and the benchmark" OFF)
 option(SINKWELL_DEVELOP "Build the tests and examples; warnings are errors" OFF)
 
@@ -12,7 +13,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(SINKWELL_DEVELOP)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-  add_compile_options(-Wall -Wextra -Wshadow -Werror)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Werror>")
 endif()
 
 if(SKBUILD)
@@ -29,6 +30,7 @@ add_library(sinkwell
   src/attention/borrowed_merge.cpp
   src/attention/borrowed_store.cpp
   src/attention/call_checks.cpp
+  src/attention/cuda_calls.cpp
   src/attention/info.cpp
   src/attention/mask_plan.cpp
   src/attention/plan.cpp
@@ -92,6 +94,8 @@ if(SINKWELL_OPENMP AND OpenMP_CXX_FOUND)
   set(SINKWELL_USES_OPENMP ON)
   target_link_libraries(sinkwell PRIVATE OpenMP::OpenMP_CXX)
 endif()
+
+include(cmake/cuda.cmake)
 
 if(SINKWELL_PYTHON)
   add_subdirectory(python/binding)

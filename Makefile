@@ -82,6 +82,8 @@ bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build
 	$(BIN)/python bench/ggml_model.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build $(LLAMA_CPP)/model.gguf
 
+include cuda.mk
+
 clean:
 	rm -rf build .venv
 

@@ -8,15 +8,24 @@ else()
 endif()
 add_compile_options(-O1)  # More would take longer to compile than it saves.
 
+# The cases that every back end goes through. Each program supplies cpp/backend.h.
+add_library(sinkwell_cases OBJECT
+  cpp/attention/cases_test.cpp
+  cpp/attention/drafts_test.cpp
+  cpp/attention/property_test.cpp
+  cpp/caller_tensor.cpp
+  cpp/dice.cpp
+  cpp/driver.cpp
+  cpp/reference.cpp)
+target_include_directories(sinkwell_cases PUBLIC cpp ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(sinkwell_cases PUBLIC sinkwell::sinkwell GTest::gtest)
+
 add_executable(sinkwell_tests
   cpp/attention/borrowed_blocks_test.cpp
   cpp/attention/borrowed_property_test.cpp
   cpp/attention/borrowed_test.cpp
-  cpp/attention/cases_test.cpp
   cpp/attention/checks_test.cpp
-  cpp/attention/drafts_test.cpp
   cpp/attention/plan_test.cpp
-  cpp/attention/property_test.cpp
   cpp/attention/ring_test.cpp
   cpp/cache/accept_test.cpp
   cpp/cache/memory_test.cpp
@@ -24,24 +33,20 @@ add_executable(sinkwell_tests
   cpp/cache/sequence_test.cpp
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
-  cpp/caller_tensor.cpp
   cpp/core/parallel_test.cpp
   cpp/core/process_test.cpp
   cpp/core/rule_test.cpp
-  cpp/dice.cpp
-  cpp/driver.cpp
   cpp/kernels/accuracy_test.cpp
   cpp/kernels/host_store_test.cpp
   cpp/kernels/quantised_test.cpp
   cpp/main.cpp
   cpp/model.cpp
-  cpp/reference.cpp
   cpp/saved/saved_test.cpp
   fuzz/saved_fuzzer.cpp)
 set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
-target_include_directories(sinkwell_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(sinkwell_tests PRIVATE sinkwell::sinkwell GTest::gtest)
+target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases)
+add_subdirectory(cuda)
 
 # A program of its own, because it replaces operator new.
 add_executable(sinkwell_allocation_test cpp/cache/allocation_test.cpp)

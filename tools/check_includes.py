@@ -36,7 +36,7 @@ def main() -> int:
         path.relative_to(ROOT)
         for top in ("include", "src", "python/binding", "examples", "integrations")
         for path in (ROOT / top).rglob("*")
-        if path.suffix in (".h", ".cpp")
+        if path.suffix in (".h", ".cpp", ".cu")
     ]
     found = [line for path in sorted(files) for line in violations(path)]
     print("\n".join(found) or f"includes point one way in {len(files)} files")

@@ -38,6 +38,9 @@ struct AttentionArgs {
   /// exception passes through, and the layer counts as not attended.
   std::function<void()> poll = nullptr;
   Threads threads = {};
+  /// For a cache on CUDA, the cudaStream_t on which the work is queued: the default stream unless
+  /// given. All tensors, `lse`, `sinks` and `alibi_slopes` are then in that device's memory.
+  std::optional<void*> stream = std::nullopt;
 };
 
 /// Stores the step's keys and values for one layer, then attends over what each query sees.

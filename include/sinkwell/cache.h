@@ -31,7 +31,8 @@ using StepHandle = std::unique_ptr<StepState, EndStep>;
 const std::shared_ptr<SequenceState>& state_of(const Sequence& sequence);
 }  // namespace detail
 
-enum class Device : std::uint8_t { cpu };
+/// `cuda` is experimental: it has never run on a GPU.
+enum class Device : std::uint8_t { cpu, cuda };
 
 struct CacheOptions {
   /// The most tokens or tree nodes that one sequence may bring to a step.
@@ -41,6 +42,8 @@ struct CacheOptions {
   /// The most bytes of pages, those of open steps and of a prefix index included.
   std::optional<std::int64_t> max_bytes = std::nullopt;
   Device device = Device::cpu;
+  /// Which CUDA device. The current one unless given.
+  std::optional<std::int64_t> device_index = std::nullopt;
 };
 
 /// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may

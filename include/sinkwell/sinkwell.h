@@ -4,6 +4,7 @@
 #include "sinkwell/attention.h"
 #include "sinkwell/borrowed.h"
 #include "sinkwell/cache.h"
+#include "sinkwell/cuda.h"
 #include "sinkwell/error.h"
 #include "sinkwell/layer.h"
 #include "sinkwell/prefix.h"

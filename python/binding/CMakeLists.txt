@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  arguments.cpp attention.cpp borrowed.cpp cache.cpp errors.cpp held_tensor.cpp layer.cpp
-  module.cpp prefix.cpp ring.cpp saved.cpp sizing.cpp)
+  arguments.cpp attention.cpp borrowed.cpp cache.cpp cuda.cpp errors.cpp held_tensor.cpp
+  layer.cpp module.cpp prefix.cpp ring.cpp saved.cpp sizing.cpp)
 target_link_libraries(_core PRIVATE sinkwell::sinkwell)
 if(TARGET nanobind-static)
   target_compile_options(nanobind-static PRIVATE -w)  # its warnings are not ours to fix

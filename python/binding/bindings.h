@@ -17,6 +17,7 @@ void bind_layer(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_borrowed(nb::module_& module);
+void bind_cuda(nb::module_& module);
 void bind_prefix(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_saved(nb::module_& module);
@@ -27,6 +28,13 @@ Layer to_layer(nb::handle layer);
 nb::object from_layer(const Layer& layer);
 /// From a list with a `sinkwell.Layer` or None for each layer.
 std::vector<std::optional<Layer>> to_layers(nb::handle layers);
-Device to_device(nb::handle device);
+/// From "cpu", "cuda", "cuda:N" or a torch.device.
+struct NamedDevice {
+  Device kind = Device::cpu;
+  std::optional<std::int64_t> index = std::nullopt;
+};
+NamedDevice to_device(nb::handle device);
+/// From the integer that PyTorch has for a cudaStream_t, or for device memory.
+void* to_address(nb::handle integer);
 
 }  // namespace sinkwell::python

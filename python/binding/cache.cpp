@@ -3,7 +3,9 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
+#include <charconv>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "arguments.h"
@@ -15,11 +17,13 @@ namespace {
 
 void make_cache(Cache* self, nb::handle layers, nb::handle max_forward, nb::handle rewind,
                 nb::handle max_bytes, nb::handle device) {
+  const NamedDevice named = to_device(device);
   new (self) Cache(to_layers(layers),
                    {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
                     .rewind = to_integer("Cache: rewind", rewind),
                     .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
-                    .device = to_device(device)});
+                    .device = named.kind,
+                    .device_index = named.index});
 }
 
 /// The items of a mapping from sequences to token counts or trees.
@@ -142,13 +146,19 @@ void bind_step(nb::module_& module) {
 
 }  // namespace
 
-Device to_device(nb::handle device) {
-  const nb::str name(device);  // also reads a torch.device
-  if (text_of(name) != "cpu") {
-    throw DeviceError(std::string("device is ") + nb::repr(device).c_str() +
-                      ", but the only device of this build is 'cpu'.");
+NamedDevice to_device(nb::handle device) {
+  const nb::str text(device);  // also reads a torch.device
+  const std::string_view name = text_of(text);
+  if (name == "cpu") return {};
+  if (name == "cuda") return {Device::cuda};
+  if (constexpr std::string_view kStart = "cuda:"; name.starts_with(kStart)) {
+    const char* last = name.data() + name.size();
+    std::int64_t index = 0;
+    const auto [end, error] = std::from_chars(name.data() + kStart.size(), last, index);
+    if (error == std::errc() && end == last) return {Device::cuda, index};
   }
-  return Device::cpu;
+  throw DeviceError(std::string("device is ") + nb::repr(device).c_str() +
+                    ", but must be 'cpu', 'cuda' or 'cuda:N'.");
 }
 
 void bind_cache(nb::module_& module) {

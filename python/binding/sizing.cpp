@@ -10,7 +10,7 @@ Usage to_usage(nb::handle context, nb::handle sequences, nb::handle rewind, nb::
   return {.context = to_integer("context", context),
           .sequences = to_integer("sequences", sequences),
           .rewind = to_integer("rewind", rewind),
-          .device = to_device(device)};
+          .device = to_device(device).kind};
 }
 
 std::int64_t peak(nb::handle layers, nb::handle context, nb::handle sequences,

@@ -4,7 +4,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
-from . import _core
+from . import _core, _cuda
 from ._frameworks import (
     empty_like,
     export,
@@ -58,7 +58,8 @@ def attention(  # type: ignore[misc]
     """Store the step's keys and values for one layer, and attend over what each query sees.
 
     Tensors are NumPy's or PyTorch's, with any strides, and hold the step's sequences one after
-    another. The GIL is released, and Ctrl-C cancels a long call.
+    another. The GIL is released, and Ctrl-C cancels a long call. For a cache on CUDA, they are all
+    on its device, `sinks` and `alibi_slopes` too, and the work is queued on the current stream.
 
     Args:
         step: The open step.
@@ -77,6 +78,9 @@ def attention(  # type: ignore[misc]
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads].
     """
+    if type(query) is not np.ndarray and _cuda.holds(query):
+        tensors = (query, key, value, sinks, alibi_slopes)
+        return _attend_on_cuda(step, layer, tensors, scale, softcap, out, return_lse)
     logits = None if sinks is None else to_numpy("attention: sinks", sinks, np.float32)
     slopes = (
         None
@@ -85,7 +89,9 @@ def attention(  # type: ignore[misc]
     )
     # Plain arrays need no export. Skipping it is worth a tenth of a decode step on a small window.
     if type(query) is type(key) is type(value) is type(out) is np.ndarray and not return_lse:
-        _core.attend(step, layer, query, key, value, out, None, scale, softcap, logits, slopes)
+        _core.attend(
+            step, layer, query, key, value, out, None, scale, softcap, logits, slopes, None
+        )
         return out
 
     queries = export("attention: query", query)
@@ -107,6 +113,42 @@ def attention(  # type: ignore[misc]
         softcap,
         logits,
         slopes,
+        None,
     )
     guard_gradients(out, lse, (query, key, value, sinks, alibi_slopes))
+    return (out, lse) if return_lse else out
+
+
+def _attend_on_cuda(
+    step: _core.Step,
+    layer: int,
+    tensors: tuple[Any, ...],
+    scale: float | None,
+    softcap: float | None,
+    out: Any,
+    return_lse: bool,
+) -> Any:
+    from ._autograd import note_overwrite
+
+    query, key, value, sinks, alibi_slopes = tensors
+    if out is None:
+        out = empty_like(query, query.shape)
+    results = _cuda.export("attention: out", out)
+    note_overwrite("attention: out", out)
+    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
+    _core.attend(
+        step,
+        layer,
+        _cuda.export("attention: query", query),
+        _cuda.export("attention: key", key),
+        _cuda.export("attention: value", value),
+        results,
+        _cuda.export("attention: lse", lse),
+        scale,
+        softcap,
+        _cuda.export_floats("attention: sinks", sinks),
+        _cuda.export_floats("attention: alibi_slopes", alibi_slopes),
+        _cuda.stream_of(query),
+    )
+    guard_gradients(out, lse, tensors)
     return (out, lse) if return_lse else out

@@ -65,9 +65,14 @@ def export(name: str, tensor: Any) -> object:
         raise ArgumentError(
             f"{name} is a {type(tensor).__name__}, but must be a NumPy array or a PyTorch tensor."
         )
-    torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise DeviceError(f"{name} is on {tensor.device}. Move it to the cpu.")
+    return capsule(name, tensor)
+
+
+def capsule(name: str, tensor: Any) -> object:
+    """`export` for a PyTorch tensor on any device."""
+    torch = sys.modules["torch"]
     dtype = _torch_dtypes().get(tensor.dtype)
     if dtype is None:
         raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32, float16 or bfloat16.")

@@ -17,12 +17,13 @@ constexpr double kSmallestSoftcap = 1e-6;
 /// `may_be_off` admits -inf, the logit of a head without a sink.
 const float* checked_per_head(std::string_view name,
                               const std::optional<std::span<const float>>& values, Index heads,
-                              bool may_be_off) {
+                              bool may_be_off, Device device) {
   if (!values) return nullptr;
   if (std::ssize(*values) != heads) {
     refuse(name, " has ", values->size(), " values, but needs one for each of the ", heads,
            " query heads.");
   }
+  if (device != Device::cpu) return values->data();
   for (const float value : *values) {
     if (may_be_off && value == -std::numeric_limits<float>::infinity()) continue;
     checked_number(name, value);
@@ -54,7 +55,7 @@ double checked_number(std::string_view name, double value, double least) {
 
 const float* checked_slopes(std::string_view name,
                             const std::optional<std::span<const float>>& slopes, Index heads) {
-  return checked_per_head(name, slopes, heads, false);
+  return checked_per_head(name, slopes, heads, false, Device::cpu);
 }
 
 void check_lse_size(std::string_view name, std::span<const float> lse, Index tokens, Index heads) {
@@ -98,7 +99,7 @@ cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tok
       .scale = checked_number("attention: scale", scale),
       .softcap =
           call.softcap ? checked_number("attention: softcap", *call.softcap, kSmallestSoftcap) : 0,
-      .sinks = checked_per_head("attention: sinks", call.sinks, heads, true),
+      .sinks = checked_per_head("attention: sinks", call.sinks, heads, true, call.device),
   };
 }
 
@@ -115,8 +116,8 @@ cpu::Problem checked_layer_call(const Call& call, const LayerInputs& inputs,
   problem.value =
       checked_input("attention: value", inputs.value, {tokens, spec.kv_heads, value_dim(spec)},
                     "[tokens, kv_heads, value_dim]", no_value);
-  problem.alibi_slopes =
-      checked_slopes("attention: alibi_slopes", inputs.alibi_slopes, call.query.shape[1]);
+  problem.alibi_slopes = checked_per_head("attention: alibi_slopes", inputs.alibi_slopes,
+                                          call.query.shape[1], false, call.device);
   return problem;
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/layer.h"
 #include "kernels/cpu/problem.h"
+#include "sinkwell/cache.h"
 
 // The checks that every kind of attention call shares. Each throws ArgumentError.
 namespace sinkwell {
@@ -21,6 +22,8 @@ struct Call {
   std::optional<double> scale;
   std::optional<double> softcap;
   std::optional<std::span<const float>> sinks;
+  /// On another device, the values of `sinks` and of slopes are out of the host's reach.
+  Device device = Device::cpu;
 };
 
 /// The call as the kernels take it, for queries of `tokens` x `head_dim`.

@@ -47,7 +47,7 @@ std::size_t shared_list(const std::vector<std::optional<CacheLayer>>& earlier,
 }  // namespace
 
 CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const CacheOptions& given)
-    : options(checked(given)), pool(open_page_store(options.device, options.max_bytes)) {
+    : options(checked(given)), pool(open_page_store(options)) {
   if (model.empty()) refuse("Cache: there are no layers. Give one for each layer of the model.");
   for (const auto& spec : model) {
     if (!spec) {
@@ -55,6 +55,7 @@ CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const Cac
       continue;
     }
     CacheLayer next{CheckedLayer(*spec), owners.size()};
+    static_cast<void>(pool.store().page_bytes(*spec));  // refuses what the device does not have
     if (spec->shares) {
       next.list = shared_list(layers, next, *spec->shares);
     } else {

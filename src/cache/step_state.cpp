@@ -66,6 +66,7 @@ void StepState::open(std::span<const StepEntry> entries) {
   views_.clear();
   views_.reserve(parts_.size());
   const std::scoped_lock lock(cache_->mutex);
+  cache_->pool.store().require_healthy();
   const Index bytes = admitted_bytes(*cache_, entries);
   for (const StepPart& part : parts_) {
     const Index length = part.sequence().length();
@@ -88,6 +89,9 @@ void StepState::reserve(Index bytes) {
     throw CapacityError(message("step: needs ", bytes, " bytes, but memory ran out ", shortfall,
                                 " short. Free a sequence or bring fewer tokens."),
                         shortfall);
+  } catch (const DeviceError&) {
+    std::ranges::for_each(parts_, roll_back);
+    throw;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 
 #include "core/range.h"
 #include "core/token_rows.h"
@@ -22,11 +21,15 @@ class PageStore {
   PageStore& operator=(PageStore&&) = delete;
   virtual ~PageStore() = default;
 
+  /// Throws DeviceError if the device has failed. It does not wait for work in flight.
+  virtual void require_healthy() const {}
+
   /// All the memory that the device has. A step that needs more is refused without trying.
   [[nodiscard]] virtual Index capacity() const = 0;
+  /// Throws ArgumentError for a layer that the device does not have.
   [[nodiscard]] virtual Index page_bytes(const Layer& layer) const = 0;
 
-  /// A page with arbitrary contents. Throws std::bad_alloc.
+  /// A page with arbitrary contents. Throws std::bad_alloc and DeviceError.
   [[nodiscard]] virtual std::byte* allocate(Index bytes) = 0;
   virtual void release(std::byte* page, Index bytes) noexcept = 0;
 
@@ -46,8 +49,7 @@ class PageStore {
                              Range slots) const = 0;
 };
 
-/// The device's store, which holds on to released pages only within `max_bytes`.
-/// Defined beside the devices, in src/kernels.
-std::unique_ptr<PageStore> open_page_store(Device device, std::optional<Index> max_bytes);
+/// The store of the options' device. Defined beside the devices, in src/kernels.
+std::unique_ptr<PageStore> open_page_store(const CacheOptions& options);
 
 }  // namespace sinkwell

@@ -1,12 +1,15 @@
 #include "core/page_store.h"
 #include "core/refusal.h"
 #include "kernels/cpu/host_store.h"
+#include "kernels/cuda/backend.h"
 
 namespace sinkwell {
 
-std::unique_ptr<PageStore> open_page_store(Device device, std::optional<Index> max_bytes) {
-  if (device != Device::cpu) refuse<DeviceError>("Cache: the only device of this build is cpu.");
-  return std::make_unique<cpu::HostStore>(max_bytes);
+std::unique_ptr<PageStore> open_page_store(const CacheOptions& options) {
+  if (options.device == Device::cuda) return cuda::open_store(options);
+  if (options.device != Device::cpu) refuse<DeviceError>("Cache: device must be cpu or cuda.");
+  if (options.device_index) refuse("Cache: device_index is given, but is only for cuda.");
+  return std::make_unique<cpu::HostStore>(options.max_bytes);
 }
 
 }  // namespace sinkwell

@@ -48,7 +48,7 @@ Layer random_layer(Dice& dice) {
     layer.streaming = dice.one_in(2);
   }
   layer.sink_tokens = dice.pick({0, 0, 0, 1, 3, 4, 64, 67, 1030});
-  return layer;
+  return fitted(layer);
 }
 
 Options random_options(Dice& dice, Index heads) {

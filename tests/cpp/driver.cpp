@@ -91,7 +91,7 @@ Tokens probe_tokens(const Layer& layer, Index first, Index count) {
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options) {
   return call_with(AttentionArgs{.step = step, .layer = index}, step.layer(index), tokens, options,
-                   [](const AttentionArgs& args) { attention(args); });
+                   attend_from_host);
 }
 
 Results attend(const Ring& ring, const RingArgs& place, const Layer& layer,
@@ -113,7 +113,7 @@ Results feed(Cache& cache, Sequence& sequence, std::span<const Token> tokens, In
 }
 
 Results run(const Layer& layer, const Tokens& tokens, Index chunk, const Options& options) {
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   return feed(cache, sequence, tokens, chunk, options);
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "backend.h"
 #include "token.h"
 
 // Short ways for tests to make tokens and put them through a cache.

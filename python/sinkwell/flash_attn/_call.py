@@ -62,6 +62,8 @@ class Call(NamedTuple):
 
 def reword(call: Call, error: Error) -> None:
     """Puts a refusal into the names of the function that was called."""
+    if str(error).startswith("An earlier call"):  # which may have been of another function
+        return
     names = dict(pair.split("=") for pair in call.names.split())
     if call.q_descale is not None and "key_scales" in str(error):
         names["k_descale"] = "q_descale * k_descale"

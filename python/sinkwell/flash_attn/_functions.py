@@ -296,5 +296,5 @@ def _values_as_keys(call: Call) -> Call:
 def _results(call: Call, return_attn_probs: bool) -> Any:
     out, lse = run(call)
     if return_attn_probs:
-        return out, lse, torch.empty(0, dtype=out.dtype, device="cpu")
+        return out, lse, torch.empty(0, dtype=out.dtype, device=out.device)
     return (out, lse) if call.return_lse else out

@@ -88,16 +88,20 @@ def read_spans(
     return spans
 
 
-def read_factors(name: str, tensor: Tensor | None, batch: int, heads: int) -> NDArray[Any] | None:
-    """Float32 [batch, heads], from that shape, from [heads] or from one number."""
-    if tensor is None:
-        return None
+def check_factors(name: str, tensor: Tensor, batch: int, heads: int) -> None:
     if not tensor.is_floating_point() and tensor.ndim > 0:
         raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32.")
     if tensor.numel() != 1 and tensor.shape not in ((batch, heads), (1, heads), (heads,)):
         raise ArgumentError(
             f"{name} has shape {list(tensor.shape)}, but must have [{batch}, {heads}] or [{heads}]."
         )
+
+
+def read_factors(name: str, tensor: Tensor | None, batch: int, heads: int) -> NDArray[Any] | None:
+    """Float32 [batch, heads], from that shape, from [heads] or from one number."""
+    if tensor is None:
+        return None
+    check_factors(name, tensor, batch, heads)
     factors = tensor.float().numpy(force=True)
     factors = factors.reshape(()) if factors.size == 1 else factors
     return np.ascontiguousarray(np.broadcast_to(factors, (batch, heads)))

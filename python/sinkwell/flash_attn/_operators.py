@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import _cuda
 from .._errors import ArgumentError, DeviceError, Error, StateError
 from ._call import Call, reword
 from ._forward import forward
+from ._forward_on_cuda import forward_on_cuda
 from ._inductor import lower_storage_offsets
 from ._shapes import lse_shape, output_dtype, output_shape
 
@@ -34,7 +36,7 @@ def _kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     """Returns (output, lse). Each is empty if it went into `out`, or was not asked for."""
     call = Call(*arguments)
     try:
-        return forward(call)
+        return forward_on_cuda(call) if _cuda.holds(call.q) else forward(call)
     except Error as error:
         reword(call, error)
         raise
@@ -58,6 +60,7 @@ def _define(name: str, written: tuple[str, ...]) -> Any:
     )
     _library.define(f"{name}({arguments}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, _kernel, "CPU")
+    _library.impl(name, _kernel, "CUDA")
     torch.library.register_fake(f"sinkwell::{name}", _fake_kernel, lib=_library)
     return getattr(torch.ops.sinkwell, name).default
 
@@ -92,7 +95,11 @@ def run(call: Call) -> tuple[Tensor, Tensor]:
         tensor = arguments[index]
         if tensor is None and field not in _REQUIRED:
             continue
-        if not (isinstance(tensor, Tensor) and tensor.is_cpu and tensor.layout == torch.strided):
+        if not (
+            isinstance(tensor, Tensor)
+            and _in_reach(call, tensor)
+            and tensor.layout == torch.strided
+        ):
             raise _not_a_plain_tensor(call, field, tensor)
         if tensor.requires_grad:
             if field == "out":
@@ -112,12 +119,17 @@ def run(call: Call) -> tuple[Tensor, Tensor]:
     return out, lse
 
 
+def _in_reach(call: Call, tensor: Tensor) -> bool:
+    """A call on CUDA has its plain numbers on the CPU, and looks more closely later."""
+    return tensor.is_cpu or (tensor.is_cuda and call.q.is_cuda)
+
+
 def _not_a_plain_tensor(call: Call, field: str, value: object) -> Error:
     error: Error
     if not isinstance(value, Tensor):
         error = ArgumentError(f"{field} is a {type(value).__name__}, but must be a PyTorch tensor.")
-    elif not value.is_cpu:
-        error = DeviceError(f"{field} is on {value.device}. Move it to the cpu.")
+    elif not _in_reach(call, value):
+        error = DeviceError(f"{field} is on {value.device}. Move it to the cpu, or all to cuda.")
     else:
         error = ArgumentError(f"{field} is {value.layout}. Pass a dense copy.")
     reword(call, error)

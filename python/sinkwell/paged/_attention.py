@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
+from .. import _cuda
 from .._errors import ArgumentError
 from ..flash_attn._call import Call
 from ..flash_attn._operators import run
@@ -13,6 +15,8 @@ from ._seqlen import Seqlen
 SUPPORTS_WINDOWING = True
 
 _NAMES = "q=query cu_seqlens_q=seqlen.cu_seqlen_q cache_seqlens=seqlen page_table=block_tables"
+# Reading a mapping on a GPU waits for it, so each is read once.
+_read_mappings = WeakIdKeyDictionary()
 
 
 def attention(
@@ -49,7 +53,8 @@ def attention(
     call = _with_rule(call, softmax_scale, window_size_left, softcap, causal=bool(causal))
     # With no earlier tokens, and no rounding on the way in, `key` and `value` are all that the
     # blocks hold: the same bits, in one piece.
-    if key.dtype == kv_cache.dtype and torch.equal(seqlen.cu_seqlen_q, seqlen.cu_seqlen_k):
+    as_given = key.dtype == kv_cache.dtype and not _cuda.holds(query)  # a GPU would have to wait
+    if as_given and torch.equal(seqlen.cu_seqlen_q, seqlen.cu_seqlen_k):
         call = call._replace(
             names=_NAMES + " k_cache=key v_cache=value cu_seqlens_k=seqlen.cu_seqlen_q",
             k_cache=key,
@@ -133,7 +138,7 @@ def _check_query(function: str, query: Tensor, seqlen: Seqlen, key: Tensor | Non
             "Pass only the new tokens."
         )
     # Decreasing offsets get their own message later.
-    if (covered := int(seqlen.cu_seqlen_q.max())) < len(query):
+    if not _cuda.holds(query) and (covered := int(seqlen.cu_seqlen_q.max())) < len(query):
         raise ArgumentError(
             f"{function}: seqlen.cu_seqlen_q covers {covered} tokens, but query has {len(query)}. "
             "Give Seqlen the offsets of all the queries."
@@ -141,7 +146,10 @@ def _check_query(function: str, query: Tensor, seqlen: Seqlen, key: Tensor | Non
 
 
 def _check_mapping(mapping: Tensor, heads: int, kv_heads: int) -> None:
-    given = torch.as_tensor(mapping).tolist()
+    if not _cuda.holds(mapping):
+        given = torch.as_tensor(mapping).tolist()
+    elif (given := _read_mappings.get(mapping)) is None:
+        given = _read_mappings[mapping] = mapping.tolist()
     expected = [head * kv_heads // heads for head in range(heads)]
     if given != expected:
         raise ArgumentError(

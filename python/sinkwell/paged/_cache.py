@@ -7,8 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .. import borrowed
+from .. import _core, _cuda, borrowed
+from .._autograd import note_overwrite
 from .._errors import ArgumentError, DeviceError
+from .._layer import Layer
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -43,7 +45,7 @@ class KVCache:
         num_heads: KV heads.
         head_size: The size of a key, and of a value.
         dtype: float32, float16, bfloat16, float8_e4m3fn or float8_e5m2.
-        device: The CPU.
+        device: The CPU, or a CUDA device.
         block_size: Tokens in a block.
         layout: "HND" is [block, head, token, dim], and "NHD" is [block, token, head, dim].
     """
@@ -69,8 +71,13 @@ class KVCache:
                 raise ArgumentError(f"KVCache: {name} is {size!r}, but must be 1 to {most:,}.")
         if dtype not in _FLOATS + _FP8:
             raise ArgumentError(f"KVCache: dtype is {dtype}, but must be one of {_FLOATS + _FP8}.")
-        if torch.device(device).type != "cpu":
-            raise DeviceError(f"KVCache: device is {device}, but must be cpu.")
+        if torch.device(device).type not in ("cpu", "cuda"):
+            raise DeviceError(f"KVCache: device is {device}, but must be cpu or cuda.")
+        if torch.device(device).type == "cuda":
+            # Refuses a device, a size or a dtype that the back end lacks, before any allocation.
+            storage: Literal["f32", "bf16"] = "f32" if dtype == torch.float32 else "bf16"
+            layer = Layer(kv_heads=num_heads, head_dim=head_size, storage=storage)
+            _core.Cache([layer], device=str(device))
         if layout not in ("HND", "NHD"):
             raise ArgumentError(f"KVCache: layout is {layout!r}, but must be 'HND' or 'NHD'.")
         self.block_size = block_size
@@ -100,6 +107,22 @@ class KVCache:
         check_tokens("store", self, key, value)
         key_pages, value_pages = pages(self)
         key_scale, value_scale = scales(self, kv_scales)
+        if _cuda.holds(key_pages):
+            note_overwrite("store: key_pages", key_pages)
+            note_overwrite("store: value_pages", value_pages)
+            _core.store_on_cuda(
+                {
+                    "key_pages": _cuda.export("store: key_pages", key_pages),
+                    "value_pages": _cuda.export("store: value_pages", value_pages),
+                    "key": _cuda.export("store: key", key),
+                    "value": _cuda.export("store: value", value),
+                    "slots": _cuda.export_integers("store: slots", slots),
+                    "key_scale": key_scale,
+                    "value_scale": value_scale,
+                    **_cuda.launch_fields(key_pages),
+                }
+            )
+            return
         new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)
         borrowed.store(key_pages=key_pages, value_pages=value_pages, new=[new])
 

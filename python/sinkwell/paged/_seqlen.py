@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .. import _cuda
 from .._errors import ArgumentError
 
 
@@ -60,7 +61,7 @@ def _check_lengths(name: str, lengths: Tensor) -> None:
         isinstance(lengths, Tensor)
         and lengths.ndim == 1
         and lengths.dtype in (torch.int32, torch.int64)
-        and not (lengths < 0).any()
+        and (_cuda.holds(lengths) or not (lengths < 0).any())  # a GPU checks them in each call
     ):
         raise ArgumentError(
             f"Seqlen: {name} is {lengths!r}, but must be an int32 or int64 tensor with one axis "

@@ -17,7 +17,7 @@ class EachStorage : public testing::TestWithParam<Storage> {
     rule.kv_heads = std::max<Index>(rule.kv_heads, 1);
     rule.head_dim = 8;
     rule.storage = GetParam();
-    return rule;
+    return fitted(rule);
   }
 
   /// Whether a result is `expected` in every channel. Quantising gives all constant tokens the same
@@ -40,7 +40,7 @@ class EachStorage : public testing::TestWithParam<Storage> {
   Result<float> unit = run(small({}), constant_tokens(small({}), 1, 0, 1))[0];
 };
 
-INSTANTIATE_TEST_SUITE_P(Cases, EachStorage, testing::ValuesIn(kStorages));
+INSTANTIATE_TEST_SUITE_P(Cases, EachStorage, testing::ValuesIn(tested_storages()));
 
 TEST_P(EachStorage, AChunkKeepsTheKeysThatItsEarlierRowsNeed) {
   const Layer layer = small({.window = 4, .sink_tokens = 2});
@@ -68,7 +68,7 @@ TEST_P(EachStorage, AChunkedLayerSeesItsOwnChunkAndTheSinkTokens) {
 
 TEST_P(EachStorage, RejectedDraftsLeaveNoTraceAfterTheRingWraps) {
   const Layer ring = small({.window = 8});
-  Cache cache({ring, small({})}, {.rewind = 3});
+  Cache cache({ring, small({})}, {.rewind = 3, .device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, probe_tokens(ring, 0, 20), 1, {}, 2);
   Tokens drafts = constant_tokens(ring, 4, 0, 1000);
@@ -86,10 +86,13 @@ TEST_P(EachStorage, RejectedDraftsLeaveNoTraceAfterTheRingWraps) {
 TEST_P(EachStorage, NoHeadSpillsIntoTheNext) {
   const Layer layer = small({.kv_heads = 5, .value_dim = 3, .window = 100, .sink_tokens = 3});
   Tokens tokens = random_tokens(layer, 10, 300, random);
-  for (Token& token : tokens) token.value = {0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4};
+  const Index size = value_size(layer);
+  for (Token& token : tokens) {
+    for (Index head = 0; head < 5; ++head) std::fill_n(&token.value[head * size], size, head);
+  }
   for (const auto& result : run(layer, tokens, 37)) {
-    for (int i = 0; i < 30; ++i) {
-      const double head = std::floor(i / 6.0);
+    for (Index i = 0; i < 10 * size; ++i) {
+      const double head = std::floor(static_cast<double>(i) / static_cast<double>(2 * size));
       ASSERT_NEAR(result.out[i], head, is_float(GetParam()) ? 1e-5 : accuracy(GetParam()) * head);
     }
   }
@@ -134,7 +137,7 @@ TEST_P(EachStorage, NanAndInfinityReachOnlyTheRowsThatSeeThem) {
 
 TEST_P(EachStorage, NanLeftInARecycledPageIsUnfelt) {
   const Layer layer = small({});
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, constant_tokens(layer, 64, kNan, kNan));
   sequence = cache.new_sequence();
@@ -143,7 +146,7 @@ TEST_P(EachStorage, NanLeftInARecycledPageIsUnfelt) {
 
 TEST_P(EachStorage, ASequenceMayBringNoTokens) {
   const Layer layer = small({});
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   std::array sequences{cache.new_sequence(), cache.new_sequence(), cache.new_sequence()};
   Step step = cache.step({{sequences[0], 0}, {sequences[1], 5}, {sequences[2], 0}});
   EXPECT_TRUE(is(attend(step, 0, probe_tokens(layer, 0, 5))[4], 2));
@@ -177,7 +180,7 @@ TEST_P(EachStorage, ARowWhoseLogitsAreAllMinusInfinityGivesZero) {
 
 TEST_P(EachStorage, ThreadsThatSplitOneHeadsKeysGiveTheBitsOfOneThread) {
   const Layer layer = small({.value_dim = 24, .sink_tokens = 4});
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, random_tokens(layer, 1, 3200, random));
   const Tokens last = random_tokens(layer, 12, 1, random);
@@ -202,7 +205,7 @@ TEST_P(EachStorage, RotationUsesPositionsAndNotSlots) {
 
 TEST_P(EachStorage, BeamsReorderedByForkingStayApart) {
   const Layer layer = small({});
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   std::array beams{cache.new_sequence(), cache.new_sequence(), cache.new_sequence()};
   for (int i = 0; i < 3; ++i) {
     feed(cache, beams[i], constant_tokens(layer, 40, 0, 10 * static_cast<float>(i + 1)));

@@ -47,8 +47,8 @@ class Speculation {
         heads_(layer_.kv_heads * dice_.pick({1, 2, 3, 7})),
         options_(random_options(dice_, heads_)),
         reserve_(dice_.pick({0, 5, 70})),
-        drafting_({layer_, sharing(layer_)}, {.rewind = reserve_}),
-        plain_({layer_}, {.rewind = reserve_}) {}
+        drafting_({layer_, sharing(layer_)}, {.rewind = reserve_, .device = tested_device()}),
+        plain_({layer_}, {.rewind = reserve_, .device = tested_device()}) {}
 
   void play() {
     for (const Index length : {Index{0}, dice_.pick({2, 60, 1000})}) {
@@ -172,7 +172,8 @@ TEST_P(RandomDrafts, EveryNodeHasTheBitsOfPlainDecodingAndRejectedOnesLeaveNoTra
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomDrafts, seeds(80));
 
 TEST(Drafts, TheLargestTreeCrossesASegmentAndKeepsItsDeepestPath) {
-  const Layer layer{.kv_heads = 1, .head_dim = 2, .sink_tokens = 3, .storage = Storage::f32};
+  const Layer layer =
+      fitted({.kv_heads = 1, .head_dim = 2, .sink_tokens = 3, .storage = Storage::f32});
   Path parents(kMaxTreeNodes);
   for (Index node = 0; node < kMaxTreeNodes; ++node) parents[node] = std::max<Index>(-1, node - 2);
   const Tree tree(parents);
@@ -181,7 +182,7 @@ TEST(Drafts, TheLargestTreeCrossesASegmentAndKeepsItsDeepestPath) {
     nodes.push_back(node % 2 == 1 ? probe_tokens(layer, 800 + node / 2, 1)[0]
                                   : constant_tokens(layer, 1, kNan, kNan)[0]);
   }
-  Cache cache({layer});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, probe_tokens(layer, 0, 800));
   Step step = cache.step({{sequence, tree}});

@@ -22,14 +22,16 @@ void make_exact(std::vector<float>& values) {
 }
 
 /// The largest error allowed in one element. Inputs are stored exactly unless they are rotated, so
-/// only rotated keys, and the bf16 dot's weights, bring the error of 16 bits. A quantised element
+/// only rotated keys, and rounded weights, bring the error of 16 bits. A quantised element
 /// may be six times the typical error off: such layers are here mainly for their bits.
 double tolerance(const Layer& layer) {
   if (!is_float(layer.storage.key) || !is_float(layer.storage.value)) {
     return 6 * std::max(accuracy(layer.storage.key), accuracy(layer.storage.value));
   }
   if (layer.rope && layer.storage.key == Storage::bf16) return 4e-2;
-  if (info().isa.ends_with("bf16") && layer.storage.value == Storage::bf16) return 1.5e-2;
+  if (rounds_weights(layer.storage.value)) {
+    return layer.storage.value == Storage::bf16 ? 1.5e-2 : 4e-3;
+  }
   return layer.rope && layer.storage.key == Storage::f16 ? 4e-3 : 3e-5;
 }
 
@@ -51,7 +53,8 @@ class Scenario {
         options_{random_options(dice_, heads_), random_options(dice_, heads_)},
         reserve_(dice_.pick({0, 1, 10, 100})),
         most_tokens_(dice_.pick({9, 150, 150, 900})),
-        cache_({layer_, std::nullopt, sharing(layer_)}, {.rewind = reserve_}) {}
+        cache_({layer_, std::nullopt, sharing(layer_)},
+               {.rewind = reserve_, .device = tested_device()}) {}
 
   void play() {
     streams_.push_back({cache_.new_sequence()});
