@@ -62,10 +62,8 @@ bool PageList::leaves_page(Range positions) const {
 }
 
 bool PageList::has_idle_page() const {
-  // From the end, which a sequence that has gone on is the first to leave.
-  return std::any_of(pages_.rbegin(), pages_.rend(), [this](std::byte* page) {
-    return pool_->holders(page, Holder::sequence) == 0;
-  });
+  return std::ranges::any_of(
+      pages_, [this](std::byte* page) { return pool_->holders(page, Holder::sequence) == 0; });
 }
 
 Index PageList::own_pages() const {

@@ -38,6 +38,7 @@ Results Model::feed(Cache& cache, Sequence& sequence, std::span<const Index> tex
     const Index count = std::min(chunk, std::ssize(text) - first);
     Step step = cache.step({{sequence, count}});
     std::vector<Results> parts;
+    parts.reserve(layers.size());
     for (Index i = 0; i < std::ssize(layers); ++i) {
       parts.push_back(attend(step, i, tokens_of(step.layer(i), first, count)));
     }
