@@ -1,7 +1,8 @@
 """Runs an exported model for many windows in mixed chunk lengths, from Python and from C++.
 
 Every logit is compared with the transformers path's, and each runner has a process of its own,
-whose memory is watched. The status is 1 if logits differ or memory grows. Linux only.
+whose memory is watched. The status is 1 if logits differ or memory grows. It takes several minutes,
+and needs Linux.
 """
 
 import argparse

@@ -15,7 +15,7 @@ class _ExactGelu(GeluConfig):  # type: ignore[misc]
 
     def check_constraints(self, node: torch.fx.Node, ep: object) -> bool:
         is_exact = node.kwargs.get("approximate", "none") == "none"
-        return is_exact and bool(super().check_constraints(node, ep))
+        return bool(is_exact and super().check_constraints(node, ep))
 
 
 def lower(program: torch.export.ExportedProgram, constants: dict[str, Any]) -> Any:

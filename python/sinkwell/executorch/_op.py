@@ -64,7 +64,6 @@ def _ring(head_dim: int, shares: bool, *description: Any) -> Ring:
     return Ring(layer, max_forward, max_length)
 
 
-@torch.library.register_fake("sinkwell::ring_attention", lib=_library)
 def _shapes(query: torch.Tensor, *arguments: Any) -> torch.Tensor:
     value_dim = arguments[8]
     return query.new_empty((*query.shape[:3], value_dim))
@@ -103,4 +102,5 @@ def _attend(
     return out
 
 
+torch.library.register_fake("sinkwell::ring_attention", _shapes, lib=_library)
 _library.impl("ring_attention", _attend, "CPU")
