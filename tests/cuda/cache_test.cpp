@@ -12,6 +12,7 @@ namespace sinkwell::test {
 namespace {
 
 const CacheOptions kOnCuda{.device = Device::cuda};
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing
 const Layer kSmall{.kv_heads = 1, .head_dim = 64, .storage = Storage::f16};
 
 class EachKernel : public testing::TestWithParam<std::tuple<Index, Storage>> {
@@ -90,7 +91,8 @@ TEST(CudaCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
     for (const auto& [order, gap] :
          {std::pair{std::array{3, 2, 1, 0}, 0}, {{3, 1, 2, 0}, 1}, {{1, 2, 3, 0}, 3}}) {
       CallerPages host(dtype, {1, 5, 1, 64}, order, gap);
-      for (int i = 0; i < 5 * 64; ++i) host.set(i / 64, i % 64, encode(dtype, i % 251 - 99.0F));
+      for (int i = 0; i < 5 * 64; ++i)
+        host.set(i / 64, i % 64, encode(dtype, static_cast<float>(i % 251 - 99)));
       CallerPages result(dtype, {1, 5, 1, 64}, order, gap);
       for (int i = 0; i < 5 * 64; ++i) result.set(i / 64, i % 64, encode(dtype, 0.25));
       OnDevice device;
@@ -162,6 +164,7 @@ TEST(CudaCache, AStepOfManySequencesGivesEachItsOwn) {
   std::vector<Sequence> sequences;
   std::vector<StepEntry> entries;
   sequences.reserve(400);
+  entries.reserve(400);
   for (int i = 0; i < 400; ++i) {
     entries.push_back({sequences.emplace_back(cache.new_sequence()), i % 40 == 39 ? 1 : 0});
   }

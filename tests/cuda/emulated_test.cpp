@@ -9,6 +9,7 @@ namespace {
 
 using emulation::machine;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing
 const Layer kRing{.kv_heads = 1, .head_dim = 64, .window = 20, .sink_tokens = 2, .rope = Rope{}};
 
 class Emulated : public testing::Test {

@@ -9,10 +9,8 @@
 namespace sinkwell::test {
 namespace {
 
-template <class Void>
-std::span<std::conditional_t<std::is_const_v<Void>, const float, float>> floats_of(
-    const BasicTensor<Void>& tensor) {
-  return {static_cast<float*>(const_cast<void*>(tensor.data)),
+std::span<const float> floats_of(const ConstTensor& tensor) {
+  return {static_cast<const float*>(tensor.data),
           static_cast<std::size_t>(tensor.shape[0] * tensor.shape[1] * tensor.shape[2])};
 }
 
@@ -54,7 +52,7 @@ void OnDevice::read(const void* from, std::span<std::byte> bytes) const {
 AttentionArgs OnDevice::moved(const AttentionArgs& args) {
   AttentionArgs moved = args;
   moved.query.data = copy_of(floats_of(args.query));
-  moved.out.data = copy_of<float>(floats_of(args.out));
+  moved.out.data = copy_of(floats_of(args.out));
   for (auto* tensor : {&moved.key, &moved.value}) {
     if (*tensor) (*tensor)->data = copy_of(floats_of(**tensor));
   }
@@ -87,7 +85,8 @@ void attend_from_host(const AttentionArgs& args) {
   OnDevice device;
   const AttentionArgs moved = device.moved(args);
   attention(moved);
-  device.read(moved.out.data, std::as_writable_bytes(floats_of(args.out)));
+  device.read(moved.out.data,
+              {static_cast<std::byte*>(args.out.data), floats_of(args.out).size_bytes()});
   if (args.lse && moved.lse) device.read(moved.lse->data(), std::as_writable_bytes(*args.lse));
 }
 

@@ -22,7 +22,9 @@ struct Copy {
 
 /// The copies of one launch. They fit in 4 KiB of parameters.
 struct Copies {
-  std::array<Copy, 120> list = {};
+  static constexpr int kRoom = 120;
+
+  std::array<Copy, kRoom> list = {};
   int count = 0;
   int runs = 0;
 
@@ -30,7 +32,7 @@ struct Copies {
 
   /// Puts it after every copy that it depends on. False if there is no room, or no such place.
   bool add(Copy copy) {
-    if (count == std::ssize(list)) return false;
+    if (count == kRoom) return false;
     int run = runs;
     for (int i = 0; i < count; ++i) {
       const Copy& earlier = list[i];

@@ -77,7 +77,7 @@ DeviceStore::DeviceStore(const CacheOptions& options)
   std::size_t total = 0;
   require(cudaMemGetInfo(&free, &total), "describing the device");
   capacity_ = static_cast<Index>(total);
-  if (next_slab_ > static_cast<Index>(free)) next_slab_ = kSmallestSlab;
+  if (std::cmp_greater(next_slab_, free)) next_slab_ = kSmallestSlab;
 }
 
 Index DeviceStore::page_bytes(const Layer& layer) const { return checked_format(layer).bytes(); }

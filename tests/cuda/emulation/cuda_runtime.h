@@ -37,7 +37,7 @@ struct cudaPointerAttributes {
 };
 
 struct dim3 {
-  constexpr dim3(unsigned first = 1, unsigned second = 1) : x(first), y(second) {}
+  constexpr dim3(unsigned first = 1, unsigned second = 1) noexcept : x(first), y(second) {}
   unsigned x;
   unsigned y;
 };
@@ -51,8 +51,8 @@ cudaError_t cudaGetLastError();
 const char* cudaGetErrorString(cudaError_t error);
 
 cudaError_t cudaGetDeviceCount(int* count);
-cudaError_t cudaGetDevice(int* device);
-cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDevice(int* index);
+cudaError_t cudaSetDevice(int index);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device);
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);

@@ -4,13 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <vector>
 
 namespace emulation {
 namespace {
 
-const std::vector<float> kF16Values = [] {
-  std::vector<float> values(1U << 16U);
+const auto kF16Values = []() noexcept {
+  std::array<float, 1U << 16U> values{};
   for (unsigned bits = 0; bits < values.size(); ++bits) {
     const auto exponent = static_cast<int>(bits >> 10U & 31U);
     const auto fraction = static_cast<float>(bits & 1023U);
@@ -52,14 +51,30 @@ void load(const Operands& lanes) {
   }
 }
 
+template <std::size_t Columns>
+using Matrix = std::array<std::array<float, Columns>, 16>;
+
+void add_product(const Matrix<16>& a, const Matrix<8>& b, Matrix<8>& c) {
+  using Four [[gnu::vector_size(16)]] = float;
+  const auto right = std::bit_cast<std::array<std::array<Four, 2>, 16>>(b);
+  for (int row = 0; row < 16; ++row) {
+    auto sums = std::bit_cast<std::array<Four, 2>>(c[row]);
+    for (int k = 0; k < 16; ++k) {
+      sums[0] += a[row][k] * right[k][0];
+      sums[1] += a[row][k] * right[k][1];
+    }
+    c[row] = std::bit_cast<std::array<float, 8>>(sums);
+  }
+}
+
 // "Matrix Fragments for mma.m16n8k16 with floating point type". Element i of a fragment of halves
 // is in register i / 2, the even ones in its low half. The manual leaves the order and the rounding
 // of the sum open: here it is in order of k, so a key in another slot changes the bits.
 template <bool F16>
 void multiply(const Operands& lanes) {
-  std::array<std::array<float, 16>, 16> a;
-  std::array<std::array<float, 8>, 16> b;
-  std::array<std::array<float, 8>, 16> c;
+  Matrix<16> a;
+  Matrix<8> b;
+  Matrix<8> c;
   const auto half = [](const std::uint32_t* words, int i) {
     return value_of<F16>(words[i / 2] >> (i % 2 * 16));
   };
@@ -76,16 +91,7 @@ void multiply(const Operands& lanes) {
       c[i < 2 ? group : group + 8][in_group * 2 + i % 2] = own.c[i];
     }
   }
-  using Four [[gnu::vector_size(16)]] = float;
-  const auto right = std::bit_cast<std::array<std::array<Four, 2>, 16>>(b);
-  for (int row = 0; row < 16; ++row) {
-    auto sums = std::bit_cast<std::array<Four, 2>>(c[row]);
-    for (int k = 0; k < 16; ++k) {
-      sums[0] += a[row][k] * right[k][0];
-      sums[1] += a[row][k] * right[k][1];
-    }
-    c[row] = std::bit_cast<std::array<float, 8>>(sums);
-  }
+  add_product(a, b, c);
   for (int lane = 0; lane < kLanes; ++lane) {
     float* sums = of<Product>(lanes, lane).c;
     for (int i = 0; i < 4; ++i) sums[i] = c[lane / 4 + (i < 2 ? 0 : 8)][lane % 4 * 2 + i % 2];

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "machine.h"
@@ -144,7 +145,7 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::size_t shared_byte
   return call([&] {
     const int limit = std::max(kSharedWithoutAsking, device().shared_limits[kernel]);
     if (grid.x == 0 || grid.x >= 1U << 31U || grid.y == 0 || grid.y > 65535 || block.x == 0 ||
-        block.x > 1024 || shared_bytes > static_cast<std::size_t>(limit)) {
+        block.x > 1024 || std::cmp_greater(shared_bytes, limit)) {
       return cudaErrorInvalidValue;
     }
     return enqueue(stream, [=, body = std::move(thread)] {
