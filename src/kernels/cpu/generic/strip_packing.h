@@ -8,26 +8,76 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 
 using StripRows = std::array<const std::byte*, kStrip>;
 
-// Lanes of two vectors, in each group of four: a0 b0 a1 b1, a2 b2 a3 b3, a0 a1 b0 b1, a2 a3 b2 b3.
-constexpr int low_words(int lane) { return lane / 4 * 4 + lane % 4 / 2 + lane % 2 * kLanes; }
-constexpr int high_words(int lane) { return low_words(lane) + 2; }
-constexpr int low_pairs(int lane) { return lane / 4 * 4 + lane % 2 + lane % 4 / 2 * kLanes; }
-constexpr int high_pairs(int lane) { return low_pairs(lane) + 2; }
-constexpr int evens_then_odds(int lane) { return lane % kLanes * 2 + lane / kLanes; }
+/// For `shuffle`, on vectors of `Lanes` with `PerPart` in each 128 bits: runs of `Run` lanes from
+/// the two vectors in turn, out of the low or the high half of each part.
+template <int Lanes, int PerPart, int Run, bool High>
+constexpr int in_turn(int lane) {
+  const int own = lane % PerPart;
+  return lane - own + (High ? PerPart / 2 : 0) + own / (2 * Run) * Run + own % Run +
+         own / Run % 2 * Lanes;
+}
+
+/// One stage of a transposition: x86's unpack and Arm's zip, of the low halves and the high ones.
+template <int Run, class Vector>
+SINKWELL_INLINE std::array<Vector, 2> interleave(Vector a, Vector b) {
+  constexpr int kCount = sizeof a / sizeof a[0];
+  constexpr int kPerPart = 16 / sizeof a[0];
+  return {shuffle<in_turn<kCount, kPerPart, Run, false>>(a, b),
+          shuffle<in_turn<kCount, kPerPart, Run, true>>(a, b)};
+}
+
+/// Transposes each 128-bit part of `Count` vectors: lane i of them all then lies together, in
+/// order.
+template <int Run = 1, class Vector, std::size_t Count>
+SINKWELL_INLINE std::array<Vector, Count> transposed(const std::array<Vector, Count>& rows) {
+  if constexpr (Run == Count) {
+    return rows;
+  } else {
+    std::array<Vector, Count> next;
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < Count / 2; ++i) {
+      const std::size_t first = i / Run * 2 * Run + i % Run;
+      const auto [low, high] = interleave<Run>(rows[first], rows[first + Run]);
+      next[2 * i] = low;
+      next[2 * i + 1] = high;
+    }
+    return transposed<2 * Run>(next);
+  }
+}
 
 /// The four words from `offset` on in each of kLanes rows: a vector for each word, a lane for each
 /// row. The loads do the half of the transposition that would cross a vector's 128-bit parts.
 SINKWELL_INLINE std::array<Words, 4> columns_of(const std::byte* const* rows, Index offset) {
-  const Words a = load_quads(rows, offset);
-  const Words b = load_quads(rows + 1, offset);
-  const Words c = load_quads(rows + 2, offset);
-  const Words d = load_quads(rows + 3, offset);
-  const Words low_ab = shuffle<low_words>(a, b);
-  const Words low_cd = shuffle<low_words>(c, d);
-  const Words high_ab = shuffle<high_words>(a, b);
-  const Words high_cd = shuffle<high_words>(c, d);
-  return {shuffle<low_pairs>(low_ab, low_cd), shuffle<high_pairs>(low_ab, low_cd),
-          shuffle<low_pairs>(high_ab, high_cd), shuffle<high_pairs>(high_ab, high_cd)};
+  return transposed(std::array{load_quads(rows, offset), load_quads(rows + 1, offset),
+                               load_quads(rows + 2, offset), load_quads(rows + 3, offset)});
+}
+
+/// float16 has no words, so it is transposed in squares of 8 tokens by 8 channels. A vector holds
+/// one square, two side by side, or two by two.
+inline void put_half_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
+  constexpr Index kTokens = std::min<Index>(Index{2} * kLanes, kStrip);
+  constexpr Index kSquaresDeep = Index{2} * kLanes / kTokens;
+  using Column = std::uint16_t __attribute__((vector_size(2 * kTokens)));
+  const Index channels = panel.rows();
+  for (Index token = 0; token < kStrip; token += kTokens) {
+    std::array<std::array<const std::byte*, kLanes>, 8> parts;  // as load_quads takes them
+    SINKWELL_UNROLL
+    for (Index i = 0; i < Index{2} * kLanes; ++i) {
+      parts[i % 8][i / 8 * 4] = given[token + i % kTokens] + i / kTokens * 16;
+    }
+    std::byte* to = keys + panel.offset(0, slot + token);
+    for (Index first = 0; first < channels; first += 8 * kSquaresDeep) {
+      std::array<Shorts, 8> rows;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 8; ++i) rows[i] = as<Shorts>(load_quads(parts[i].data(), 2 * first));
+      const std::array<Shorts, 8> squares = transposed(rows);
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 8 * kSquaresDeep; ++i) {
+        const Column column = as<std::array<Column, kSquaresDeep>>(squares[i % 8])[i / 8];
+        if (first + i < channels) store(to + 2 * (first + i) * kStrip, column);
+      }
+    }
+  }
 }
 
 template <Storage S, DType D>
@@ -38,6 +88,7 @@ struct StripPacking {
 
   /// The tokens become the columns from `slot` on.
   static void put_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
+    if constexpr (S == Storage::f16) return put_half_keys(given, panel, keys, slot);
     const Index bytes = panel.rows() * kSize;
     for (Index token = 0; token < kStrip; token += kLanes) {
       std::array<const std::byte*, kLanes> rows;  // A copy, which no store can be taken to change.
@@ -78,14 +129,7 @@ struct StripPacking {
     SINKWELL_UNROLL
     for (Index i = 0; i < 4; ++i) {
       if (4 * i >= bytes) return;
-      if constexpr (S == Storage::f16) {
-        const auto pairs = as<Shorts>(words[i]);
-        const auto split = as<std::array<Halves, 2>>(shuffle<evens_then_odds>(pairs, pairs));
-        store(to + 4 * i * kStrip, split[0]);
-        if (4 * i + 2 < bytes) store(to + (4 * i + 2) * kStrip, split[1]);
-      } else {
-        store(to + 4 * i * kStrip, words[i]);
-      }
+      store(to + 4 * i * kStrip, words[i]);
     }
   }
 };
@@ -154,23 +198,11 @@ struct BlockPacking {
   /// Panels hold codes with an offset, which q4_0's already have.
   static constexpr std::uint32_t kFlip = S == Storage::int8 ? 0x80808080U : 0;
 
-  /// Lanes from two vectors of `Lanes` in turn, starting with lane `First` of each.
-  template <int Lanes, int First>
-  static constexpr int in_turn(int lane) {
-    return First + lane / 2 + lane % 2 * Lanes;
-  }
-
   /// Byte i of each column's word comes from `runs[i]`.
   static SINKWELL_INLINE void put_group(const std::array<Run, 4>& runs, std::byte* to) {
-    const auto [a, b, c, d] = as<std::array<RunBytes, 4>>(runs);
-    const auto low_ab = as<Run>(shuffle<in_turn<16, 0>>(a, b));
-    const auto low_cd = as<Run>(shuffle<in_turn<16, 0>>(c, d));
-    const auto high_ab = as<Run>(shuffle<in_turn<16, 8>>(a, b));
-    const auto high_cd = as<Run>(shuffle<in_turn<16, 8>>(c, d));
-    store(to, shuffle<in_turn<8, 0>>(low_ab, low_cd));
-    store(to + 16, shuffle<in_turn<8, 4>>(low_ab, low_cd));
-    store(to + 32, shuffle<in_turn<8, 0>>(high_ab, high_cd));
-    store(to + 48, shuffle<in_turn<8, 4>>(high_ab, high_cd));
+    const auto words = transposed(as<std::array<RunBytes, 4>>(runs));
+    SINKWELL_UNROLL
+    for (Index i = 0; i < 4; ++i) store(to + i * kStrip, words[i]);
   }
 
   static SINKWELL_INLINE void put_scales(const StripRows& rows, Index blocks, std::byte* scales,
