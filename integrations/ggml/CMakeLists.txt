@@ -22,7 +22,7 @@ if(NOT TARGET sinkwell::sinkwell)
 endif()
 
 # It links to no ggml: it finds the one that loads it.
-add_library(ggml-sinkwell MODULE backend.cpp flash_attention.cpp host.cpp shared_masks.cpp)
+add_library(ggml-sinkwell MODULE backend.cpp flash_attention.cpp host.cpp preload.cpp shared_masks.cpp)
 target_include_directories(ggml-sinkwell SYSTEM PRIVATE ${ggml_root}/include ${ggml_root}/src)
 target_compile_definitions(ggml-sinkwell PRIVATE
   SINKWELL_GGML_VERSION="${version}" SINKWELL_GGML_COMMIT="${commit}")

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <exception>
 #include <new>
 #include <span>
 #include <string>
@@ -13,12 +11,11 @@
 
 #include "flash_attention.h"
 #include "host.h"
+#include "loaded.h"
 #include "sinkwell/runtime.h"
 
 namespace sinkwell::ggml {
 namespace {
-
-constexpr const char* kName = "sinkwell";
 
 Host host;
 
@@ -30,18 +27,6 @@ struct Backend {
 };
 
 Backend& backend_of(ggml_backend_t handle) { return *static_cast<Backend*>(handle->context); }
-
-/// ggml is C to its callers, so no exception may leave. Programs often silence its log.
-template <class Work>
-bool succeeds(const char* consequence, const Work& work) noexcept {
-  try {
-    work();
-    return true;
-  } catch (const std::exception& error) {
-    static_cast<void>(std::fprintf(stderr, "%s: %s: %s\n", kName, consequence, error.what()));
-    return false;
-  }
-}
 
 /// The others among the nodes that a back end is handed are views, which need no work.
 template <class Use>

@@ -1,49 +1,17 @@
 #include "host.h"
 
-#include <dlfcn.h>
-
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "loaded.h"
+
 namespace sinkwell::ggml {
 namespace {
 
 constexpr std::string_view kAdvice = ". Build it again: sinkwell ggml PATH_TO_LLAMA_CPP";
-
-/// The functions of the library that holds an address, and of those that it depends on. They need
-/// not be global: Python and other hosts load ggml privately.
-class Library {
- public:
-  explicit Library(const void* address) {
-    Dl_info info{};
-    if (dladdr(address, &info) != 0) handle_ = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  }
-  Library(const Library&) = delete;
-  Library& operator=(const Library&) = delete;
-  Library(Library&&) = delete;
-  Library& operator=(Library&&) = delete;
-  ~Library() {
-    if (handle_ != nullptr) dlclose(handle_);
-  }
-
-  template <class Function>
-  Function find(const char* name) const {
-    void* found = dlsym(handle_ == nullptr ? RTLD_DEFAULT : handle_, name);
-    if (found == nullptr) {
-      throw std::runtime_error(std::string("this program does not export ") + name +
-                               ". It needs a current ggml, built with BUILD_SHARED_LIBS=ON");
-    }
-    return reinterpret_cast<Function>(found);
-  }
-
- private:
-  void* handle_ = nullptr;
-};
-
-#define SINKWELL_FIND(library, name) (library).find<decltype(&(name))>(#name)
 
 /// A tree's uncommitted changes come and go, so the mark that it had some is left out.
 std::string release(std::string_view version, std::string_view commit) {

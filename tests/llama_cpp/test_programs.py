@@ -25,8 +25,14 @@ OUR_SPLIT = re.compile(r"SPLIT #\d+: sinkwell")
 
 
 @pytest.fixture(scope="module")
-def with_back_end():
-    return os.environ | {"GGML_BACKEND_PATH": str(back_end_for(LLAMA_CPP / "source"))}
+def back_end():
+    return back_end_for(LLAMA_CPP / "source")
+
+
+@pytest.fixture
+def with_back_end(back_end):
+    """This build has the CPU's back end built in, so most programs ignore GGML_BACKEND_PATH."""
+    return os.environ | {"LD_PRELOAD": str(back_end)}
 
 
 def output_of(program, *arguments, env):
@@ -42,9 +48,10 @@ def output_of(program, *arguments, env):
     return run.stdout
 
 
-def test_backend_ops_pass(with_back_end):
+def test_backend_ops_pass(back_end):
+    environment = os.environ | {"GGML_BACKEND_PATH": str(back_end)}
     said = output_of(
-        "test-backend-ops", "test", "-b", "sinkwell", "-o", "FLASH_ATTN_EXT", env=with_back_end
+        "test-backend-ops", "test", "-b", "sinkwell", "-o", "FLASH_ATTN_EXT", env=environment
     )
     passed, run = map(int, re.search(r"(\d+)/(\d+) tests passed", said).groups())
     print(f"\n{run} cases run, {said.count('not supported')} declined")
