@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
-from .._core import Sequence, inspect_saved
+from .._core import inspect_saved
 from .._errors import ArgumentError, FormatError
 from ..transformers import SinkwellCache
-from ..transformers._files import save_row
 from .output_file import check_writable
 
 
@@ -36,14 +33,8 @@ class PromptCache:
                 cache.load(self.path)
 
     def save(self, cache: SinkwellCache, notes: Mapping[str, str] | None = None) -> None:
-        """As `cache.save`, with the command's name and its notes beside the adapter's metadata."""
-
-        def save(sequence: Sequence, path: Path, metadata: dict[str, str]) -> None:
-            sequence.save(path, metadata={**metadata, **(notes or {}), "command": self._command})
-
-        noting: Any = SimpleNamespace(save=save)
         try:
-            save_row(noting, cache._batch.only_row("save"), self.path, cache._decoder)
+            cache.save(self.path, {**(notes or {}), "command": self._command})
         except OSError as error:
             raise ArgumentError(f"cannot write {self.path}: {error.strerror}.") from None
 

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -122,9 +122,13 @@ class SinkwellCache(HostCache, Guest):
         )
         return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a cache of one row to a file, with its tokens and the model's identity."""
-        save_row(self._batch.pool, self._batch.only_row("save"), path, self._decoder)
+    def save(self, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None) -> None:
+        """Writes a cache of one row to a file, with its tokens and the model's identity.
+
+        `metadata` is the caller's own, which `sinkwell.inspect_saved` gives back.
+        """
+        row = self._batch.only_row("save")
+        save_row(self._batch.pool, row, path, self._decoder, metadata or {})
 
     def load(self, path: str | os.PathLike[str]) -> int:
         """Replaces what the cache holds with a saved one, and returns its `get_seq_length()`.

@@ -5,18 +5,19 @@ import hashlib
 import json
 import os
 from array import array
+from collections.abc import Mapping
 from typing import Any
 
 import safetensors.torch
 from safetensors import SafetensorError
 
-from .._errors import FormatError
+from .._errors import ArgumentError, FormatError
 from ._batch import Row
 from ._config import recurrent_layers, text_config
 from ._history import History
 from ._pool import Pool
 
-# The one entry of the file's metadata, which holds JSON.
+# The adapter's entry in the file's metadata, which holds JSON.
 KEY = "transformers"
 VERSION = 1
 # How many evenly spaced numbers of each weight go into the digest.
@@ -43,7 +44,11 @@ def _weights_digest(decoder: Any) -> str:
     return digest.hexdigest()
 
 
-def save_row(pool: Pool, row: Row, path: str | os.PathLike[str], decoder: Any) -> None:
+def save_row(
+    pool: Pool, row: Row, path: str | os.PathLike[str], decoder: Any, metadata: Mapping[str, str]
+) -> None:
+    if KEY in metadata:
+        raise ArgumentError(f"save: the metadata key {KEY!r} is the cache's own. Choose another.")
     state = {name: tensor.contiguous() for name, tensor in row.state.items()}
     record = {
         "version": VERSION,
@@ -55,7 +60,7 @@ def save_row(pool: Pool, row: Row, path: str | os.PathLike[str], decoder: Any) -
         "padding": row.padding,
         "state": base64.b64encode(safetensors.torch.save(state)).decode(),
     }
-    pool.save(row.sequence, path, {KEY: json.dumps(record, separators=(",", ":"))})
+    pool.save(row.sequence, path, {**metadata, KEY: json.dumps(record, separators=(",", ":"))})
 
 
 def load_row(pool: Pool, path: str | os.PathLike[str], decoder: Any) -> Row:
