@@ -4,6 +4,7 @@ project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
 option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
 option(SINKWELL_CUDA "Build the experimental CUDA back end, which needs nvcc" OFF)
 option(SINKWELL_PYTHON "Build the Python binding and the benchmark" OFF)
+option(SINKWELL_PRECOMPILE "Precompile the standard headers: faster, but ccache cannot share it" OFF)
 option(SINKWELL_DEVELOP "Build the tests and examples; warnings are errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -83,6 +84,11 @@ target_compile_definitions(sinkwell PRIVATE SINKWELL_VERSION="${PROJECT_VERSION}
 # Equal bits need every rounding to be where the source puts it, whatever flags a parent sets.
 target_compile_options(sinkwell PRIVATE -fno-fast-math -ffp-contract=off)
 set_target_properties(sinkwell PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+if(SINKWELL_PRECOMPILE)
+  target_precompile_headers(sinkwell PRIVATE
+    <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <span> <sstream> <vector>)
+endif()
 
 find_package(Threads REQUIRED)
 target_link_libraries(sinkwell PRIVATE Threads::Threads)

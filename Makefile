@@ -2,19 +2,26 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# With ccache, the package and the C++ tests share one compilation of the library.
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+SITE = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 
-SOURCES := pyproject.toml CMakeLists.txt \
-  $(shell find include src python bench/native -name __pycache__ -prune -o -type f -print)
-CPP_FILES = $(shell find include src python tests bench examples -name '*.h' -o -name '*.cpp')
-CONFIGURE = $(BIN)/cmake -S . -G Ninja -DSINKWELL_DEVELOP=ON --log-level=WARNING \
-  -DCMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
+SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include integrations src python bench/native \
+  -name __pycache__ -prune -o -type f -print)
+CPP_FILES = $(shell find include src python tests bench examples integrations \
+  -name '*.h' -o -name '*.cpp')
+DEVELOP := SINKWELL_DEVELOP=ON CMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
+CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING $(addprefix -D,$(DEVELOP))
 CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
 # clang-tidy comes without omp.h. It borrows GCC's, less an argument that only GCC understands.
-TIDY = $(BIN)/clang-tidy --quiet -p build/lint '--extra-arg=-D__malloc__(...)=__malloc__' \
+TIDY = $(BIN)/clang-tidy --quiet '--extra-arg=-D__malloc__(...)=__malloc__' \
   --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
 # Tracking scopes would put each of the kernels' vectors in memory, at several times the cost.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
   -fno-sanitize-address-use-after-scope
+# One kernel for each width of vector that this processor runs.
+SANITIZED_KERNELS := avx2;neon$(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),;avx512)
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 LLAMA_CPP := .venv/llama.cpp
@@ -22,13 +29,13 @@ DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
-.PHONY: build-sanitized build-arm test-ggml bench-ggml
+.PHONY: build-sanitized build-arm test-ggml bench-ggml fuzz
 .NOTPARALLEL:
 
-demo: .venv/installed
+demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
-test: test-cpp test-python
+test: test-python test-cpp
 
 test-cpp: .venv/tools
 	$(CONFIGURE) -B build/release
@@ -45,14 +52,15 @@ test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 # Without OpenMP, so that the library's own threads are tested too.
 build-sanitized: .venv/tools
 	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
-	  -DCMAKE_CXX_FLAGS='$(SANITIZE)'
+	  -DCMAKE_CXX_FLAGS='$(SANITIZE)' -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' \
+	  -DSINKWELL_PRECOMPILE=ON
 	$(BIN)/cmake --build build/sanitized
 
 test-sanitized: build-sanitized
 	GTEST_FILTER='-$(LONG)' SINKWELL_TEST_SEEDS=10 $(CTEST) build/sanitized
 
 build-arm: .venv/tools
-	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake
+	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake -DSINKWELL_PRECOMPILE=ON
 	$(BIN)/cmake --build build/arm --target sinkwell_tests
 
 # qemu 7.2 itself aborts when a forked child starts a thread.
@@ -60,15 +68,28 @@ test-arm: build-arm
 	GTEST_FILTER='-$(LONG):*InAForkedChild*' SINKWELL_TEST_SEEDS=3 \
 	  $(CTEST) build/arm --tests-regex '^neon'
 
-lint: .venv/installed .venv/tools
+# $(call tidy,BUILD,FILES)
+tidy = printf '%s\n' $(filter %.cpp,$(2)) | \
+  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY) -p build/$(1)
+PLUG_IN = $(BIN)/cmake -G Ninja --log-level=ERROR -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+  -DCMAKE_PREFIX_PATH="$(SITE)/sinkwell/native;$(SITE)/executorch"
+
+lint: .venv/installed .venv/ggml
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/python tools/check_includes.py
-	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
-	  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY)
+	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
+	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+	@$(call tidy,lint,$(filter-out integrations/% examples/executorch/%,$(CPP_FILES)))
+	$(PLUG_IN) -S integrations/ggml -B build/lint-ggml -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
+	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
+	$(PLUG_IN) -S examples/executorch -B build/lint-executorch
+	@$(call tidy,lint-executorch,$(wildcard examples/executorch/* integrations/executorch/*))
+
+fuzz:
+	tests/fuzz/run.sh $(ARGS)
 
 format: .venv/tools
 	@$(BIN)/clang-format -i $(CPP_FILES)
@@ -90,12 +111,18 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install '.[transformers,bench]'
+.venv/demo: $(SOURCES) | $(BIN)/pip
+	$(BIN)/pip install '.[transformers]'
+	touch $@
+
+.venv/installed: $(SOURCES) .venv/tools
+	$(INSTALL) --reinstall-package sinkwell '.[transformers,executorch,mlx,bench]' \
+	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native'
 	touch $@
 
 .venv/tools: tools/requirements.txt tools/get_googletest.sh | $(BIN)/pip
-	$(BIN)/pip install --quiet -r tools/requirements.txt
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) -r tools/requirements.txt
 	sh tools/get_googletest.sh .venv/googletest
 	touch $@
 

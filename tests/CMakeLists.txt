@@ -46,6 +46,9 @@ add_executable(sinkwell_tests
 set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases)
+foreach(target IN ITEMS sinkwell_cases sinkwell_tests)
+  target_precompile_headers(${target} PRIVATE <gtest/gtest.h> <algorithm> <cmath> <functional> <random>)
+endforeach()
 add_subdirectory(cuda)
 
 # A program of its own, because it replaces operator new.
