@@ -3,7 +3,6 @@ tree in one forward. The text is that of plain greedy decoding, far past the win
 
 import argparse
 import copy
-import inspect
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -20,9 +19,7 @@ DEPTH, WIDTH = 3, 3
 
 
 def logits_of(model: Any, cache: SinkwellCache, rows: list[list[int]]) -> torch.Tensor:
-    # Later releases of transformers have renamed the argument.
-    name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-    logits: torch.Tensor = model(torch.tensor(rows), **{name: cache}).logits
+    logits: torch.Tensor = model(torch.tensor(rows), cache=cache).logits
     return logits
 
 

@@ -5,7 +5,6 @@ import torch
 
 import sinkwell as sw
 from models import small_model
-from sinkwell.cli import prompt_cache
 
 GENERATE = "generate --model llama --dtype f32 --window 16 --max-new-tokens 4"
 CHAT = "chat --model llama --dtype f32 --window 16 --max-new-tokens 4 --temperature 0"
@@ -98,6 +97,6 @@ def test_a_full_disk_is_named(piped, file, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(prompt_cache, "save_row", full)
+    monkeypatch.setattr("sinkwell.transformers.SinkwellCache.save", full)
     status, _, err = piped(f"{CHAT} --prompt-cache {file}", "a")
     assert (status, f"cannot write {file}: No space" in err) == (1, True)

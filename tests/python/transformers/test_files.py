@@ -94,3 +94,11 @@ def test_a_file_holds_one_row(path):
     with pytest.raises(sw.ArgumentError, match="batch_select_indices"):
         saved(path, small_model(), random_ids(9, rows=2))
     assert not path.exists()
+
+
+def test_a_file_carries_the_callers_metadata(path):
+    cache = SinkwellCache(small_model())
+    cache.save(path, {"topic": "<b>tides</b>"})
+    with pytest.raises(sw.ArgumentError, match="the cache's own"):
+        cache.save(path, {"transformers": "mine"})
+    assert sw.inspect_saved(path).metadata["topic"] == "<b>tides</b>"
