@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# uv compiles no bytecode, so without this every process would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
 # With ccache, the package and the C++ tests share one compilation of the library.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
