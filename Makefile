@@ -73,8 +73,6 @@ test-arm: build-arm
 # $(call tidy,BUILD,FILES)
 tidy = printf '%s\n' $(filter %.cpp,$(2)) | \
   xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY) -p build/$(1)
-PLUG_IN = $(BIN)/cmake -G Ninja --log-level=ERROR -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-  -DCMAKE_PREFIX_PATH="$(SITE)/sinkwell/native;$(SITE)/executorch"
 
 lint: .venv/installed .venv/ggml
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
@@ -83,12 +81,12 @@ lint: .venv/installed .venv/ggml
 	$(BIN)/mypy
 	$(BIN)/python tools/check_includes.py
 	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
-	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	@$(call tidy,lint,$(filter-out integrations/% examples/executorch/%,$(CPP_FILES)))
-	$(PLUG_IN) -S integrations/ggml -B build/lint-ggml -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
+	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
+	@$(call tidy,lint,$(filter-out integrations/ggml/%,$(CPP_FILES)))
+	$(BIN)/cmake -S integrations/ggml -B build/lint-ggml -G Ninja --log-level=ERROR \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dsinkwell_ROOT="$(SITE)/sinkwell/native" \
+	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
 	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
-	$(PLUG_IN) -S examples/executorch -B build/lint-executorch
-	@$(call tidy,lint-executorch,$(wildcard examples/executorch/* integrations/executorch/*))
 
 fuzz:
 	tests/fuzz/run.sh $(ARGS)
