@@ -37,8 +37,9 @@ struct Copies {
     for (int i = 0; i < count; ++i) {
       const Copy& earlier = list[i];
       if (earlier.to != copy.from && earlier.to != copy.to && earlier.from != copy.to) continue;
-      if (run != runs && run != earlier.run) return false;
-      run = earlier.run;
+      const int its_run = earlier.run;
+      if (run != runs && run != its_run) return false;
+      run = its_run;
     }
     if (run == runs) ++runs;
     copy.run = static_cast<std::uint8_t>(run);

@@ -8,6 +8,7 @@
 namespace emulation {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is only arithmetic
 const auto kF16Values = []() noexcept {
   std::array<float, 1U << 16U> values{};
   for (unsigned bits = 0; bits < values.size(); ++bits) {
