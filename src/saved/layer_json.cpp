@@ -147,9 +147,10 @@ template <class... Parts>
                       ". Load it into a cache with equal layers.");
 }
 
-std::string shortened(const std::string& text) {
+std::string shortened(std::string text) {
   constexpr std::size_t kMost = 120;
-  return text.size() > kMost ? text.substr(0, kMost) + "..." : text;
+  if (text.size() > kMost) text.erase(kMost).append("...");
+  return text;
 }
 
 void require_equal(std::size_t index, const Layer& layer, const CheckedLayer& own) {
