@@ -115,8 +115,10 @@ $(BIN)/pip:
 	$(BIN)/pip install '.[transformers]'
 	touch $@
 
+# ccache shares only what one name of the compiler has built, and CMake's own choice is c++.
 .venv/installed: $(SOURCES) .venv/tools
-	$(INSTALL) --reinstall-package sinkwell '.[transformers,executorch,mlx,bench]' \
+	CXX="$${CXX:-c++}" $(INSTALL) --reinstall-package sinkwell \
+	  '.[transformers,executorch,mlx,bench]' \
 	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native'
 	touch $@
 
