@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -99,8 +100,8 @@ std::vector<Index> slots_of(const Operands& in) {
   std::vector<Index> slots;
   slots.reserve(in.sequences() * in.keys());
   for (Index sequence = 0; sequence < in.sequences(); ++sequence) {
-    const auto* rows = static_cast<const std::int32_t*>(in.key_rows->data) +
-                       sequence * in.key_rows->nb[1] / sizeof(std::int32_t);
+    const auto* first = static_cast<std::byte*>(in.key_rows->data) + sequence * in.key_rows->nb[1];
+    const auto* rows = reinterpret_cast<const std::int32_t*>(first);
     for (const std::int32_t row : std::span(rows, in.keys())) slots.push_back(std::max(row, 0));
   }
   return slots;

@@ -58,7 +58,7 @@ void load(Cache& cache, std::span<const std::byte> file, const SavedInfo* info) 
   try {
     Metadata metadata;
     Sequence sequence = cache.load(file, &metadata);
-    require(info != nullptr, "load took a file that inspect_saved refused");
+    if (info == nullptr) throw std::logic_error("load took a file that inspect_saved refused");
     require(sequence.length() == info->length && metadata == info->metadata, "the two disagree");
     require(sequence.rewindable() <= info->rewindable, "it can go back beyond its keys");
     sequence.rewind(sequence.rewindable() / 2);

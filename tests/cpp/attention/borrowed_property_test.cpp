@@ -3,7 +3,6 @@
 #include <cmath>
 #include <deque>
 #include <numeric>
-#include <utility>
 
 #include "caller_tensor.h"
 #include "dice.h"
@@ -211,10 +210,14 @@ class Layout {
     if (kind_ == 1) entry.page_table = table_;
     if (kind_ == 2) entry.slots = slots_;
     if (!c.mask.empty()) {
-      entry.mask = ConstTensor::dense(&c.mask[first * c.heads * c.keys], DType::f32,
-                                      {count, c.heads, c.keys});
+      const auto mask = ConstTensor::dense(&c.mask[first * c.heads * c.keys], DType::f32,
+                                           {count, c.heads, c.keys});
       entry.mask_scales = if_any(c.mask_scales);
-      if (planned_) entry.mask_plan = &plans_.emplace_back(*std::exchange(entry.mask, {}));
+      if (planned_) {
+        entry.mask_plan = &plans_.emplace_back(mask);
+      } else {
+        entry.mask = mask;
+      }
     }
     return entry;
   }
