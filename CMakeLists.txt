@@ -3,9 +3,18 @@ project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
 
 option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
 option(SINKWELL_CUDA "Build the experimental CUDA back end, which needs nvcc" OFF)
-option(SINKWELL_PYTHON "Build the Python binding and the benchmark" OFF)
-option(SINKWELL_PRECOMPILE "Precompile the standard headers: faster, but ccache cannot share it" OFF)
-option(SINKWELL_DEVELOP "Build the tests and examples; warnings are errors" OFF)
+option(SINKWELL_INSTALL "Add the library, its headers and its package to the install target"
+  ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build libsinkwell.so in place of libsinkwell.a" OFF)
+  option(SINKWELL_PYTHON "Build the Python binding and the benchmark" OFF)
+  option(SINKWELL_PRECOMPILE "Precompile the standard headers: faster, but not for ccache" OFF)
+  option(SINKWELL_DEVELOP "Build the tests and examples; warnings are errors" OFF)
+endif()
+if(BUILD_SHARED_LIBS AND (SINKWELL_PYTHON OR SINKWELL_DEVELOP))
+  message(FATAL_ERROR "The Python modules and the tests need the static library. "
+    "Turn BUILD_SHARED_LIBS off, or SINKWELL_PYTHON and SINKWELL_DEVELOP.")
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -23,7 +32,6 @@ if(SKBUILD)
   set(CMAKE_INSTALL_LIBDIR sinkwell/native/lib)
   set(CMAKE_INSTALL_DATADIR sinkwell/native/share)
 endif()
-include(GNUInstallDirs)
 
 add_library(sinkwell
   src/attention/attention.cpp
@@ -77,13 +85,18 @@ add_library(sinkwell::sinkwell ALIAS sinkwell)
 include(cmake/kernels.cmake)
 target_compile_features(sinkwell PUBLIC cxx_std_20)
 target_include_directories(sinkwell
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE src)
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_compile_definitions(sinkwell PRIVATE SINKWELL_VERSION="${PROJECT_VERSION}")
 # Equal bits need every rounding to be where the source puts it, whatever flags a parent sets.
 target_compile_options(sinkwell PRIVATE -fno-fast-math -ffp-contract=off)
-set_target_properties(sinkwell PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(sinkwell PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+include(cmake/exports.cmake)
+include(cmake/shared.cmake)
+if(BUILD_SHARED_LIBS)
+  _sinkwell_version_shared(sinkwell)
+endif()
+set(sinkwell_INTEGRATIONS_DIR ${PROJECT_SOURCE_DIR}/integrations CACHE INTERNAL "As in the package")
 
 if(SINKWELL_PRECOMPILE)
   target_precompile_headers(sinkwell PRIVATE
@@ -107,12 +120,13 @@ if(SINKWELL_PYTHON)
   add_subdirectory(python/binding)
   add_subdirectory(bench/native)
 endif()
-include(cmake/install.cmake)
+if(SINKWELL_INSTALL)
+  include(cmake/install.cmake)
+endif()
 if(SINKWELL_DEVELOP)
   enable_testing()
   add_subdirectory(examples)
   if(executorch_ROOT)  # for clang-tidy. The Python tests build these as a user would.
-    set(sinkwell_INTEGRATIONS_DIR ${PROJECT_SOURCE_DIR}/integrations)
     add_subdirectory(examples/executorch EXCLUDE_FROM_ALL)
   endif()
   add_subdirectory(tests)

@@ -22,7 +22,8 @@ add_library(sinkwell_cuda OBJECT ${SINKWELL_CUDA_SOURCES})
 target_compile_features(sinkwell_cuda PRIVATE cxx_std_20 cuda_std_20)
 target_include_directories(sinkwell_cuda PRIVATE include src)
 target_link_libraries(sinkwell_cuda PRIVATE CUDA::cudart_static)
-set_target_properties(sinkwell_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(sinkwell_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON
+  CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # The rule is constexpr, which lets kernels call it, and the library's assertions are host code.
 # Equal bits need every rounding to be where the source puts it.
 set(nvcc_options --expt-relaxed-constexpr -U_GLIBCXX_ASSERTIONS --fmad=false)

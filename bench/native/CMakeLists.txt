@@ -4,6 +4,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
   bandwidth.cpp history.cpp module.cpp peaks.cpp)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_native PRIVATE sinkwell::sinkwell)
+_sinkwell_export_only(_native PyInit__native)
 if(SKBUILD)
   install(TARGETS _native LIBRARY DESTINATION sinkwell/bench)
 endif()

@@ -4,6 +4,7 @@
 #include <array>
 #include <iterator>
 
+#include "cache/handles.h"
 #include "cache/sequence_state.h"
 #include "cache/step_state.h"
 #include "core/grid.h"

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "sinkwell/cache.h"
+#include "sinkwell/export.h"
 #include "sinkwell/tensor.h"
 #include "sinkwell/threads.h"
 
@@ -44,6 +45,6 @@ struct AttentionArgs {
 };
 
 /// Stores the step's keys and values for one layer, then attends over what each query sees.
-void attention(const AttentionArgs& args);
+SINKWELL_API void attention(const AttentionArgs& args);
 
 }  // namespace sinkwell

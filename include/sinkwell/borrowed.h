@@ -6,12 +6,14 @@
 #include <optional>
 #include <span>
 
+#include "sinkwell/export.h"
 #include "sinkwell/tensor.h"
 #include "sinkwell/threads.h"
 
 namespace sinkwell::detail {
+struct Access;
 class MaskTiles;
-}
+}  // namespace sinkwell::detail
 
 // Attention over keys and values that the caller owns. Fill the structs with designated
 // initialisers: fields are only ever appended. Every check comes before the first write.
@@ -41,21 +43,25 @@ struct StoreArgs {
   Pages key_pages = {};
   Pages value_pages = {};
   std::span<const NewTokens> tokens = {};
+  Threads threads = {};
 };
 
-void store(const StoreArgs& args);
+SINKWELL_API void store(const StoreArgs& args);
 
 /// Which keys each row of a mask sees, worked out once for all the calls that share the mask. It
 /// takes a bit for each element. The mask's memory must stay, unchanged, while the plan is in use.
-class MaskPlan {
+class SINKWELL_API MaskPlan {
  public:
   /// `mask` is as in `Entry`, with all its keys.
   explicit MaskPlan(const ConstTensor& mask);
+  /// A move copies too, so a plan is never empty.
+  MaskPlan(const MaskPlan&) = default;
+  MaskPlan& operator=(const MaskPlan&) = default;
 
  private:
-  friend const detail::MaskTiles& tiles_of(const MaskPlan& plan);
+  friend detail::Access;
 
-  std::shared_ptr<const detail::MaskTiles> tiles_;
+  std::shared_ptr<const detail::MaskTiles> state_;
 };
 
 /// One sequence of a call. Its keys have the positions 0 to keys - 1.
@@ -114,11 +120,11 @@ struct AttentionArgs {
   std::optional<std::span<const float>> sinks = std::nullopt;
   /// A call that is cancelled from it has already stored its new tokens.
   std::function<void()> poll = nullptr;
-  /// For the store too.
+  /// For the store too, unless that has its own.
   Threads threads = {};
 };
 
-void attention(const AttentionArgs& args);
+SINKWELL_API void attention(const AttentionArgs& args);
 
 /// Attention over some of the keys. A row whose lse is infinite saw nothing, and is left out.
 struct Part {
@@ -133,9 +139,10 @@ struct MergeArgs {
   /// These may be a part's own.
   Tensor out = {};
   std::optional<std::span<float>> lse = std::nullopt;
+  Threads threads = {};
 };
 
 /// Joins attention over separate sets of keys into attention over them all.
-void merge(const MergeArgs& args);
+SINKWELL_API void merge(const MergeArgs& args);
 
 }  // namespace sinkwell::borrowed

@@ -10,25 +10,18 @@
 #include <variant>
 #include <vector>
 
+#include "sinkwell/export.h"
 #include "sinkwell/layer.h"
 #include "sinkwell/saved.h"
 #include "sinkwell/tree.h"
 
 namespace sinkwell {
 
-struct AttentionArgs;
-class PrefixIndex;
-class Sequence;
-
 namespace detail {
+struct Access;
 struct CacheState;
 class SequenceState;
 class StepState;
-struct EndStep {
-  void operator()(StepState* step) const noexcept;
-};
-using StepHandle = std::unique_ptr<StepState, EndStep>;
-const std::shared_ptr<SequenceState>& state_of(const Sequence& sequence);
 }  // namespace detail
 
 /// `cuda` is experimental: it has never run on a GPU.
@@ -48,7 +41,7 @@ struct CacheOptions {
 
 /// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may
 /// outlive its `Cache`. While it is in an open step it cannot be rewound, forked, saved or freed.
-class Sequence {
+class SINKWELL_API Sequence {
  public:
   Sequence(Sequence&&) noexcept = default;
   Sequence& operator=(Sequence&&) noexcept = default;
@@ -73,11 +66,8 @@ class Sequence {
   [[nodiscard]] std::vector<std::byte> to_bytes(const Metadata& metadata = {}) const;
 
  private:
-  friend class Cache;
-  friend class PrefixIndex;
-  friend const std::shared_ptr<detail::SequenceState>& detail::state_of(const Sequence&);
-  explicit Sequence(std::shared_ptr<detail::SequenceState> state);
-  [[nodiscard]] const std::shared_ptr<detail::SequenceState>& state() const;
+  friend detail::Access;
+  Sequence() = default;
 
   std::shared_ptr<detail::SequenceState> state_;
 };
@@ -91,10 +81,10 @@ struct StepEntry {
 
 /// One forward pass: begun by `Cache::step`, attended layer by layer, then committed.
 /// Destroying an open step aborts it.
-class Step {
+class SINKWELL_API Step {
  public:
-  Step(Step&&) noexcept;
-  Step& operator=(Step&&) noexcept;
+  Step(Step&& other) noexcept;
+  Step& operator=(Step&& other) noexcept;
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
   ~Step();
@@ -118,17 +108,15 @@ class Step {
   void abort();
 
  private:
-  friend class Cache;
-  friend void attention(const AttentionArgs& args);
-  explicit Step(detail::StepHandle state);
-  [[nodiscard]] detail::StepState& state() const;
+  friend detail::Access;
+  Step() = default;
 
-  detail::StepHandle state_;
+  detail::StepState* state_ = nullptr;
 };
 
 /// The layers of one model and a pool of pages for its sequences. Steps on different sequences
 /// may run from different threads.
-class Cache {
+class SINKWELL_API Cache {
  public:
   /// An empty entry is a layer that is not attention, or is another shard's.
   explicit Cache(const std::vector<std::optional<Layer>>& layers, const CacheOptions& options = {});
@@ -163,8 +151,7 @@ class Cache {
   [[nodiscard]] std::optional<std::int64_t> bytes_available() const;
 
  private:
-  friend class PrefixIndex;
-  [[nodiscard]] const std::shared_ptr<detail::CacheState>& state() const;
+  friend detail::Access;
 
   std::shared_ptr<detail::CacheState> state_;
 };

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "sinkwell/borrowed.h"
+#include "sinkwell/export.h"
 #include "sinkwell/tensor.h"
 
 // Experimental: this has never run on a GPU. Attention over keys and values that the caller owns,
@@ -36,7 +37,7 @@ using Workspace = std::function<void*(std::int64_t bytes)>;
 
 /// Fields that have flash-attn's names have its meanings, and those of `borrowed::AttentionArgs`
 /// have theirs. Fill it with designated initialisers: fields are only ever appended.
-struct BatchArgs {
+struct AttentionArgs {
   std::int64_t batch = 0;
   /// [tokens, query_heads, head_dim]. Without `cu_seqlens_q`, each sequence has as many tokens.
   ConstTensor query = {};
@@ -78,7 +79,7 @@ struct BatchArgs {
   void* stream = nullptr;
 };
 
-void attention(const BatchArgs& args);
+SINKWELL_API void attention(const AttentionArgs& args);
 
 struct StoreArgs {
   borrowed::Pages key_pages = {};
@@ -95,10 +96,10 @@ struct StoreArgs {
   void* stream = nullptr;
 };
 
-void store(const StoreArgs& args);
+SINKWELL_API void store(const StoreArgs& args);
 
 /// Throws the ArgumentError that the device has reported, if there is one. It does not wait: call
 /// it after the stream has been waited for, or a graph replayed.
-void check();
+SINKWELL_API void check();
 
 }  // namespace sinkwell::cuda

@@ -4,22 +4,24 @@
 #include <stdexcept>
 #include <string>
 
+#include "sinkwell/export.h"
+
 namespace sinkwell {
 
 /// Every refusal. The call that throws one leaves every sequence as it was.
-class Error : public std::runtime_error {
+class SINKWELL_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// A value, shape or combination of options that the call does not accept.
-class ArgumentError : public Error {
+class SINKWELL_API ArgumentError : public Error {
  public:
   using Error::Error;
 };
 
 /// A step that needs more pages than `max_bytes`, or the machine, has room for.
-class CapacityError : public Error {
+class SINKWELL_API CapacityError : public Error {
  public:
   CapacityError(const std::string& message, std::int64_t shortfall)
       : Error(message), shortfall_(shortfall) {}
@@ -32,19 +34,19 @@ class CapacityError : public Error {
 };
 
 /// A call at the wrong time: on a freed sequence, an ended step, a layer already attended.
-class StateError : public Error {
+class SINKWELL_API StateError : public Error {
  public:
   using Error::Error;
 };
 
 /// Serialised data that cannot be read.
-class FormatError : public Error {
+class SINKWELL_API FormatError : public Error {
  public:
   using Error::Error;
 };
 
 /// A device or an instruction set that this build or this machine does not have.
-class DeviceError : public Error {
+class SINKWELL_API DeviceError : public Error {
  public:
   using Error::Error;
 };

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "sinkwell/export.h"
+
 namespace sinkwell {
 
 inline constexpr std::int64_t kMaxHeadDim = 1024;
@@ -68,10 +70,10 @@ struct Layer {
 };
 
 /// Throws the ArgumentError that a cache would throw for this layer's own fields.
-void validate(const Layer& layer);
+SINKWELL_API void validate(const Layer& layer);
 
 /// Writes the layer's rule as a row-major [queries, keys] matrix, for a host's own attention.
-void mask(const Layer& layer, std::span<const std::int64_t> query_positions,
-          std::span<const std::int64_t> key_positions, std::span<bool> visible);
+SINKWELL_API void mask(const Layer& layer, std::span<const std::int64_t> query_positions,
+                       std::span<const std::int64_t> key_positions, std::span<bool> visible);
 
 }  // namespace sinkwell

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sinkwell/cache.h"
+#include "sinkwell/export.h"
 
 namespace sinkwell {
 
@@ -39,7 +40,7 @@ struct PrefixStats {
 /// Finds the longest prefix of a text that a cache has computed before. A cache has at most one.
 /// Its pages live in the room that the sequences leave, and give way to them, least recently used
 /// first. Any thread may call it.
-class PrefixIndex {
+class SINKWELL_API PrefixIndex {
  public:
   explicit PrefixIndex(Cache& cache, const PrefixOptions& options = {});
   PrefixIndex(PrefixIndex&&) noexcept = default;
@@ -66,9 +67,9 @@ class PrefixIndex {
   [[nodiscard]] PrefixStats stats() const;
 
  private:
-  [[nodiscard]] detail::CacheState& cache() const;
+  friend detail::Access;
 
-  std::shared_ptr<detail::CacheState> cache_;
+  std::shared_ptr<detail::CacheState> state_;
 };
 
 }  // namespace sinkwell

@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "sinkwell/export.h"
+
 namespace sinkwell {
 
 inline constexpr std::int64_t kMaxThreads = 1024;
 
 /// Sets the thread count for the whole process. Without a value it follows the least of CPU
 /// affinity, CPU quota and OpenMP's setting (OMP_NUM_THREADS).
-void set_threads(std::optional<std::int64_t> threads);
+SINKWELL_API void set_threads(std::optional<std::int64_t> threads);
 
 struct Info {
   std::string version;
@@ -24,6 +26,6 @@ struct Info {
   std::string threading;
 };
 
-[[nodiscard]] Info info();
+[[nodiscard]] SINKWELL_API Info info();
 
 }  // namespace sinkwell

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "sinkwell/export.h"
 #include "sinkwell/layer.h"
 
 namespace sinkwell {
@@ -25,7 +26,7 @@ struct SavedInfo {
 };
 
 /// Reads and checks the header alone. Throws FormatError or std::system_error.
-[[nodiscard]] SavedInfo inspect_saved(const std::string& path);
-[[nodiscard]] SavedInfo inspect_saved(std::span<const std::byte> bytes);
+[[nodiscard]] SINKWELL_API SavedInfo inspect_saved(const std::string& path);
+[[nodiscard]] SINKWELL_API SavedInfo inspect_saved(std::span<const std::byte> bytes);
 
 }  // namespace sinkwell

@@ -1,6 +1,6 @@
 #pragma once
 
-// The whole public interface.
+// The whole C++ interface. Include this one: the others may be rearranged.
 #include "sinkwell/attention.h"
 #include "sinkwell/borrowed.h"
 #include "sinkwell/cache.h"

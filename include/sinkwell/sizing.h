@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sinkwell/cache.h"
+#include "sinkwell/export.h"
 #include "sinkwell/layer.h"
 
 // What a layout will need, and how to share it out, before there is a cache.
@@ -23,13 +24,13 @@ struct Usage {
 };
 
 /// The most that `bytes_in_use` can reach. With that as `max_bytes`, no step is refused for room.
-[[nodiscard]] std::int64_t peak_bytes(const std::vector<std::optional<Layer>>& layers,
-                                      const Usage& usage,
-                                      std::optional<std::int64_t> max_forward = std::nullopt);
+[[nodiscard]] SINKWELL_API std::int64_t peak_bytes(
+    const std::vector<std::optional<Layer>>& layers, const Usage& usage,
+    std::optional<std::int64_t> max_forward = std::nullopt);
 
 /// The largest `max_forward`, up to the context, whose `peak_bytes` is within `max_bytes`, or 0.
-[[nodiscard]] std::int64_t longest_forward(const std::vector<std::optional<Layer>>& layers,
-                                           const Usage& usage, std::int64_t max_bytes);
+[[nodiscard]] SINKWELL_API std::int64_t longest_forward(
+    const std::vector<std::optional<Layer>>& layers, const Usage& usage, std::int64_t max_bytes);
 
 /// The layers from `begin` up to, and not including, `end`.
 struct LayerRange {
@@ -41,7 +42,7 @@ struct LayerRange {
 
 /// One contiguous range for each weight, with lengths as nearly in proportion as they can be when
 /// none is empty and every layer that shares stays with its owner.
-[[nodiscard]] std::vector<LayerRange> split_layers(const std::vector<std::optional<Layer>>& layers,
-                                                   std::span<const double> weights);
+[[nodiscard]] SINKWELL_API std::vector<LayerRange> split_layers(
+    const std::vector<std::optional<Layer>>& layers, std::span<const double> weights);
 
 }  // namespace sinkwell

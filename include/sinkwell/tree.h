@@ -4,13 +4,15 @@
 #include <span>
 #include <vector>
 
+#include "sinkwell/export.h"
+
 namespace sinkwell {
 
 inline constexpr std::int64_t kMaxTreeNodes = 1024;
 
 /// Drafts that branch. A node stands at its sequence's length plus its depth, and sees its
 /// ancestors and the committed tokens, as far as the layer's rule lets it from there.
-class Tree {
+class SINKWELL_API Tree {
  public:
   /// For each node the index of its parent, which comes before it, or -1 for a root.
   /// Throws ArgumentError.

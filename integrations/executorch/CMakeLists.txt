@@ -18,5 +18,6 @@ if(PROJECT_IS_TOP_LEVEL)
   add_library(plugin MODULE)
   target_link_libraries(plugin PRIVATE sinkwell::executorch)
   set_target_properties(plugin PROPERTIES OUTPUT_NAME sinkwell_executorch)
+  _sinkwell_export_only(plugin)  # Loading it registers the op.
   install(TARGETS plugin LIBRARY DESTINATION .)
 endif()

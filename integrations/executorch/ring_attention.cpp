@@ -169,17 +169,17 @@ HostTensor& ring_attention(et::KernelRuntimeContext& context, const HostTensor& 
     const Ring& ring = ring_of({layer, {max_forward, max_length}, magnitude},
                                {frequencies.data(), frequencies.size()});
     resize(out, queries, value_dim);
-    RingArgs args{.memory = to_span<std::byte>("memory", memory, ScalarType::Byte),
-                  .position = first_position(positions, queries.shape[0]),
-                  .query = queries,
-                  .key = to_view("key", key),
-                  .value = to_view("value", value),
-                  .out = to_view("out", out),
-                  .scale = scale,
-                  .softcap = softcap,
-                  .threads = host_threads()};
+    Ring::AttentionArgs args{.memory = to_span<std::byte>("memory", memory, ScalarType::Byte),
+                             .position = first_position(positions, queries.shape[0]),
+                             .query = queries,
+                             .key = to_view("key", key),
+                             .value = to_view("value", value),
+                             .out = to_view("out", out),
+                             .scale = scale,
+                             .softcap = softcap,
+                             .threads = host_threads()};
     if (sinks) args.sinks = to_span<const float>("sinks", *sinks, ScalarType::Float);
-    ring.attend(args);
+    ring.attention(args);
   } catch (const ArgumentError& error) {
     fail(context, et::Error::InvalidArgument, error);
   } catch (const StateError& error) {

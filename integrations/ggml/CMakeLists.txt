@@ -27,9 +27,11 @@ target_include_directories(ggml-sinkwell SYSTEM PRIVATE ${ggml_root}/include ${g
 target_compile_definitions(ggml-sinkwell PRIVATE
   SINKWELL_GGML_VERSION="${version}" SINKWELL_GGML_COMMIT="${commit}")
 target_link_libraries(ggml-sinkwell PRIVATE sinkwell::sinkwell ${CMAKE_DL_LIBS})
-set_target_properties(ggml-sinkwell PROPERTIES CXX_VISIBILITY_PRESET hidden)
+_sinkwell_export_only(ggml-sinkwell ggml_backend_init llama_backend_init)
 if(NOT APPLE)
   # ggml unloads its back ends at exit, while threads may still hold sinkwell's scratch.
-  target_link_options(ggml-sinkwell PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+  target_link_options(ggml-sinkwell PRIVATE LINKER:-z,nodelete)
 endif()
-install(TARGETS ggml-sinkwell LIBRARY DESTINATION .)
+if(PROJECT_IS_TOP_LEVEL)
+  install(TARGETS ggml-sinkwell LIBRARY DESTINATION .)
+endif()

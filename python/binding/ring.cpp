@@ -24,17 +24,18 @@ void attend(const Ring& ring, const Bytes& memory, std::int64_t position, nb::ha
   const HeldTensor values("attention: value", value);
   const HeldTensor output("attention: out", out, HeldTensor::Use::write);
   const HeldTensor logits("attention: sinks", sinks);
-  const RingArgs args{.memory = std::as_writable_bytes(std::span(memory.data(), memory.size())),
-                      .position = position,
-                      .query = queries.view(),
-                      .key = keys.view_if_given(),
-                      .value = values.view_if_given(),
-                      .out = output.view(),
-                      .scale = unless_none(to_number, "attention: scale", scale),
-                      .softcap = unless_none(to_number, "attention: softcap", softcap),
-                      .sinks = logits.floats_if_given()};
+  const Ring::AttentionArgs args{
+      .memory = std::as_writable_bytes(std::span(memory.data(), memory.size())),
+      .position = position,
+      .query = queries.view(),
+      .key = keys.view_if_given(),
+      .value = values.view_if_given(),
+      .out = output.view(),
+      .scale = unless_none(to_number, "attention: scale", scale),
+      .softcap = unless_none(to_number, "attention: softcap", softcap),
+      .sinks = logits.floats_if_given()};
   const WithoutGil unlocked;
-  ring.attend(args);
+  ring.attention(args);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "attention/call_checks.h"
 #include "attention/cuda_problem.h"
 #include "attention/run.h"
+#include "cache/handles.h"
 #include "cache/step_state.h"
 #include "core/refusal.h"
 #include "kernels/cuda/backend.h"
@@ -10,7 +11,7 @@
 namespace sinkwell {
 
 void attention(const AttentionArgs& args) {
-  detail::StepState& step = args.step.state();
+  detail::StepState& step = detail::state_of(args.step);
   const Device device = step.cache().options.device;
   if (device == Device::cpu && args.stream) {
     refuse<DeviceError>("attention: the call is on a CUDA stream, but the cache is on the cpu. ",

@@ -7,6 +7,7 @@
 #include "attention/call_checks.h"
 #include "attention/run.h"
 #include "attention/tensor_checks.h"
+#include "core/access.h"
 #include "core/float_mode.h"
 #include "core/refusal.h"
 #include "sinkwell/borrowed.h"
@@ -127,7 +128,7 @@ void add_checked_mask(SequenceView& view, const Tensor& out) {
     refuse("both mask and mask_plan are given. Give one.");
   if (entry.mask) view.mask = &*entry.mask;
   if (entry.mask_plan != nullptr) {
-    view.mask_tiles = &tiles_of(*entry.mask_plan);
+    view.mask_tiles = detail::Access::state(*entry.mask_plan, "MaskPlan").get();
     view.mask = &view.mask_tiles->mask();
     if (view.mask->shape[2] != entry.keys) {
       refuse("mask_plan was made for ", view.mask->shape[2], " keys, but there are ", entry.keys,
@@ -202,7 +203,8 @@ void attention(const AttentionArgs& args) {
   const std::vector<SequenceView> views = checked_views(problem);
   Run run(problem, views, args.threads);
   if (args.store) {
-    const CheckedStore store(*args.store, args.threads);
+    const Threads& own = args.store->threads;
+    const CheckedStore store(*args.store, own.count || own.pool ? own : args.threads);
     check_store_apart(args, *args.store);
     store.execute();
   }

@@ -29,8 +29,9 @@ void merge(const MergeArgs& args) {
   const cpu::Kernel& kernel = *cpu::chosen_isa().kernel;
   const double elements =
       static_cast<double>(args.parts.size()) * static_cast<double>(tokens * heads * shape[2]);
-  parallel_for(heads == 0 ? 0 : tokens, threads_to_move(elements, thread_count()),
-               [&](Index token, int /*worker*/) { kernel.merge_parts(args, token); });
+  parallel_for(
+      heads == 0 ? 0 : tokens, threads_to_move(elements, thread_count(args.threads)),
+      [&](Index token, int /*worker*/) { kernel.merge_parts(args, token); }, args.threads.pool);
 }
 
 }  // namespace sinkwell::borrowed

@@ -106,6 +106,6 @@ void CheckedStore::execute() const {
   parallel_for(std::ssize(tasks_), workers_, store_some, threads_.pool);
 }
 
-void store(const StoreArgs& args) { CheckedStore(args, {}).execute(); }
+void store(const StoreArgs& args) { CheckedStore(args, args.threads).execute(); }
 
 }  // namespace sinkwell::borrowed

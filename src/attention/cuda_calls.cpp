@@ -144,7 +144,7 @@ void check_even(const char* name, Index tokens, Index batch, bool has_offsets) {
          " sequences cannot share equally. Give their offsets.");
 }
 
-Lengths checked_lengths(const BatchArgs& args) {
+Lengths checked_lengths(const AttentionArgs& args) {
   const Index batch = args.batch;
   check_even("query", args.query.shape[0], batch, args.cu_seqlens_q.has_value());
   if (args.key) check_even("key", args.key->shape[0], batch, args.cu_seqlens_k_new.has_value());
@@ -166,7 +166,7 @@ Lengths checked_lengths(const BatchArgs& args) {
 }
 
 /// The most keys that a sequence can have.
-Index checked_room(const BatchArgs& args) {
+Index checked_room(const AttentionArgs& args) {
   const auto [pages, page_size, kv_heads, dim] = args.key_pages.shape;
   check_bounds("attention: on cuda, the tokens in a page", page_size, args.page_table ? 1 : 0,
                kMostTokens);
@@ -189,7 +189,7 @@ Index checked_room(const BatchArgs& args) {
   return columns * page_size;
 }
 
-Rotary checked_rotary(const BatchArgs& args) {
+Rotary checked_rotary(const AttentionArgs& args) {
   if (!args.rotary_cos && !args.rotary_sin) return {};
   if (!args.rotary_cos || !args.rotary_sin) {
     refuse("attention: only one of rotary_cos and rotary_sin is given. Pass both.");
@@ -207,7 +207,7 @@ Rotary checked_rotary(const BatchArgs& args) {
           .sin = checked_matrix("rotary_sin", args.rotary_sin, shape)};
 }
 
-Problem checked_problem(const BatchArgs& args) {
+Problem checked_problem(const AttentionArgs& args) {
   check_pages("attention", args.key_pages, args.value_pages);
   check_bounds("attention: batch", args.batch, 0, Report::kLastIndex);
   if (args.window) check_bounds("attention: window", *args.window, 1, kMaxLength);
@@ -254,7 +254,7 @@ void check() {
   refuse("An earlier call was refused on the device, and wrote nothing: ", words_for(report));
 }
 
-void attention(const BatchArgs& args) {
+void attention(const AttentionArgs& args) {
   const StandardFloatMode mode;
   check();
   if (args.key.has_value() != args.value.has_value()) {

@@ -19,18 +19,13 @@ MaskPlan::MaskPlan(const ConstTensor& mask) {
   }
   const StandardFloatMode mode;
   try {
-    tiles_ = std::make_shared<detail::MaskTiles>(mask, cpu::chosen_isa().kernel->scan_mask);
+    state_ = std::make_shared<detail::MaskTiles>(mask, cpu::chosen_isa().kernel->scan_mask);
   } catch (const std::bad_alloc&) {
     const Index bytes = detail::MaskTiles::bytes(mask);
     throw CapacityError(message("MaskPlan: there is no memory for ", bytes,
                                 " bytes. Free some, or give the mask without a plan."),
                         bytes);
   }
-}
-
-const detail::MaskTiles& tiles_of(const MaskPlan& plan) {
-  if (!plan.tiles_) refuse("mask_plan has been moved from. Give the plan that took its place.");
-  return *plan.tiles_;
 }
 
 }  // namespace sinkwell::borrowed

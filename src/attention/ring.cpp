@@ -11,6 +11,7 @@
 #include "attention/run.h"
 #include "attention/tensor_checks.h"
 #include "cache/budget.h"
+#include "core/access.h"
 #include "core/refusal.h"
 
 namespace sinkwell {
@@ -63,8 +64,8 @@ Index aligned_gap(const std::byte* memory) {
 
 }  // namespace
 
-struct Ring::Layout {
-  Layout(const Layer& spec, const RingOptions& options)
+struct detail::RingLayout {
+  RingLayout(const Layer& spec, const RingOptions& options)
       : layer(spec),
         grid(layer.rule),
         max_length(checked_length(spec, options)),
@@ -79,7 +80,7 @@ struct Ring::Layout {
   }
 
   /// The positions of the call's tokens.
-  [[nodiscard]] Range checked_places(const RingArgs& args) const {
+  [[nodiscard]] Range checked_places(const Ring::AttentionArgs& args) const {
     const Index tokens = args.query.shape[0];
     check_bounds("attention: position", args.position, 0, kMaxLength);
     check_bounds("attention: the count of tokens", tokens, 0, kMaxLength);
@@ -154,12 +155,12 @@ struct Ring::Layout {
 };
 
 Ring::Ring(const Layer& layer, const RingOptions& options)
-    : layout_(std::make_shared<const Layout>(layer, options)) {}
+    : state_(std::make_shared<const detail::RingLayout>(layer, options)) {}
 
-std::int64_t Ring::bytes() const { return layout_->bytes; }
+std::int64_t Ring::bytes() const { return detail::Access::state(*this, "Ring")->bytes; }
 
-void Ring::attend(const RingArgs& args) const {
-  const Layout& ring = *layout_;
+void Ring::attention(const AttentionArgs& args) const {
+  const detail::RingLayout& ring = *detail::Access::state(*this, "Ring");
   const Range places = ring.checked_places(args);
   const cpu::Problem problem =
       checked_layer_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks},

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/budget.h"
+#include "cache/handles.h"
 #include "cache/sequence_state.h"
 #include "core/refusal.h"
 

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "cache/admission.h"
+#include "cache/handles.h"
 #include "core/refusal.h"
 
 namespace sinkwell::detail {

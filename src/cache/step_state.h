@@ -13,6 +13,11 @@
 
 namespace sinkwell::detail {
 
+struct EndStep {
+  void operator()(StepState* step) const noexcept;
+};
+using StepHandle = std::unique_ptr<StepState, EndStep>;
+
 /// A step from its reservation to its end. When its handle goes, it is aborted if it is still open,
 /// and the cache keeps it for a later step.
 class StepState {

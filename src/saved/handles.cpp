@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cache/admission.h"
+#include "cache/handles.h"
 #include "core/refusal.h"
 #include "saved/transfer.h"
 #include "sinkwell/cache.h"
@@ -114,7 +115,7 @@ SavedInfo inspect(const Source& source) {
 }  // namespace
 
 void Sequence::save(const std::string& path, const Metadata& metadata) const {
-  std::optional<Snapshot> snapshot(std::in_place, *state(), metadata);
+  std::optional<Snapshot> snapshot(std::in_place, *detail::state_of(*this), metadata);
   saved::Replacement file(path);
   snapshot->write(
       [&](Index offset, std::span<const std::byte> bytes) { file.write(offset, bytes); });
@@ -123,7 +124,7 @@ void Sequence::save(const std::string& path, const Metadata& metadata) const {
 }
 
 std::vector<std::byte> Sequence::to_bytes(const Metadata& metadata) const {
-  Snapshot snapshot(*state(), metadata);
+  Snapshot snapshot(*detail::state_of(*this), metadata);
   std::vector<std::byte> file(static_cast<std::size_t>(snapshot.file_bytes()));
   snapshot.write([&](Index offset, std::span<const std::byte> bytes) {
     std::copy_n(bytes.data(), bytes.size(), file.data() + offset);
@@ -132,11 +133,12 @@ std::vector<std::byte> Sequence::to_bytes(const Metadata& metadata) const {
 }
 
 Sequence Cache::load(const std::string& path, Metadata* metadata) {
-  return Sequence(load_from(Source(path), state(), metadata));
+  return detail::Access::wrap<Sequence>(load_from(Source(path), detail::state_of(*this), metadata));
 }
 
 Sequence Cache::load(std::span<const std::byte> bytes, Metadata* metadata) {
-  return Sequence(load_from(Source(bytes), state(), metadata));
+  return detail::Access::wrap<Sequence>(
+      load_from(Source(bytes), detail::state_of(*this), metadata));
 }
 
 SavedInfo inspect_saved(const std::string& path) { return inspect(Source(path)); }

@@ -94,9 +94,10 @@ Results attend(Step& step, Index index, std::span<const Token> tokens, const Opt
                    attend_from_host);
 }
 
-Results attend(const Ring& ring, const RingArgs& place, const Layer& layer,
+Results attend(const Ring& ring, const Ring::AttentionArgs& place, const Layer& layer,
                std::span<const Token> tokens, const Options& options) {
-  return call_with(place, layer, tokens, options, [&](const RingArgs& args) { ring.attend(args); });
+  return call_with(place, layer, tokens, options,
+                   [&](const Ring::AttentionArgs& args) { ring.attention(args); });
 }
 
 Results feed(Cache& cache, Sequence& sequence, std::span<const Token> tokens, Index chunk,

@@ -37,7 +37,7 @@ Tokens probe_tokens(const Layer& layer, Index first, Index count);
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options = {});
 /// `place` gives the memory, the position and the threads.
-Results attend(const Ring& ring, const RingArgs& place, const Layer& layer,
+Results attend(const Ring& ring, const Ring::AttentionArgs& place, const Layer& layer,
                std::span<const Token> tokens, const Options& options = {});
 
 /// Commits `tokens` in steps of `chunk`, giving them to each of the first `layers` layers. Returns

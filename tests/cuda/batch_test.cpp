@@ -131,28 +131,29 @@ TEST_P(RandomBatch, StoresTheBitsAndGivesTheResultsOfTheCpu) {
   std::vector<float> lse(shape[0] * heads, kNan);
   const cuda::Matrix descale =
       cuda::Matrix::dense(device.copy_of(scales), DType::f32, {batch, kv_heads});
-  cuda::BatchArgs args{.batch = batch,
-                       .query = ConstTensor::dense(device.copy_of(query), DType::f32, shape),
-                       .key_pages = moved(device, keys),
-                       .value_pages = moved(device, values),
-                       .out = Tensor::dense(device.copy_of(out), DType::f32, shape),
-                       .lse = std::span(device.copy_of(lse), lse.size()),
-                       .key = ConstTensor::dense(device.copy_of(key), DType::f32, new_shape),
-                       .value = ConstTensor::dense(device.copy_of(value), DType::f32, new_shape),
-                       .cu_seqlens_q = integers(device, first_query),
-                       .cu_seqlens_k_new = integers(device, first_new, true),
-                       .cache_seqlens = integers(device, lengths, dice.one_in(2)),
-                       .cache_batch_idx = integers(device, rows),
-                       .cache_leftpad = integers(device, padding),
-                       .k_descale = descale,
-                       .v_descale = descale,
-                       .window = perhaps({1, 33, 150}),
-                       .chunk = dice.one_in(3) ? perhaps({7, 100}) : std::nullopt,
-                       .ahead = perhaps({0, 0, 5}),
-                       .scale = options.scale,
-                       .softcap = options.softcap,
-                       .workspace = workspace_of(device),
-                       .stream = device.stream()};
+  cuda::AttentionArgs args{
+      .batch = batch,
+      .query = ConstTensor::dense(device.copy_of(query), DType::f32, shape),
+      .key_pages = moved(device, keys),
+      .value_pages = moved(device, values),
+      .out = Tensor::dense(device.copy_of(out), DType::f32, shape),
+      .lse = std::span(device.copy_of(lse), lse.size()),
+      .key = ConstTensor::dense(device.copy_of(key), DType::f32, new_shape),
+      .value = ConstTensor::dense(device.copy_of(value), DType::f32, new_shape),
+      .cu_seqlens_q = integers(device, first_query),
+      .cu_seqlens_k_new = integers(device, first_new, true),
+      .cache_seqlens = integers(device, lengths, dice.one_in(2)),
+      .cache_batch_idx = integers(device, rows),
+      .cache_leftpad = integers(device, padding),
+      .k_descale = descale,
+      .v_descale = descale,
+      .window = perhaps({1, 33, 150}),
+      .chunk = dice.one_in(3) ? perhaps({7, 100}) : std::nullopt,
+      .ahead = perhaps({0, 0, 5}),
+      .scale = options.scale,
+      .softcap = options.softcap,
+      .workspace = workspace_of(device),
+      .stream = device.stream()};
   if (paged) args.page_table = {{device.copy_of(table), false, {batch + 1, columns}, {columns, 1}}};
   if (!options.sinks.empty()) args.sinks = std::span(device.copy_of(options.sinks), heads);
   if (!options.slopes.empty()) {
@@ -248,7 +249,7 @@ class SmallBatch : public testing::Test {
 
   template <class Change>
   testing::AssertionResult is_caught(const char* words, const Change& change) {
-    cuda::BatchArgs changed = args;
+    cuda::AttentionArgs changed = args;
     change(changed);
     cuda::attention(changed);
     return wrote_nothing_and_reports(words);
@@ -256,7 +257,7 @@ class SmallBatch : public testing::Test {
 
   template <class Change>
   testing::AssertionResult is_refused(const char* words, const Change& change) {
-    cuda::BatchArgs changed = args;
+    cuda::AttentionArgs changed = args;
     change(changed);
     return refuses<Error>(words, [&] { cuda::attention(changed); });
   }
@@ -275,18 +276,18 @@ class SmallBatch : public testing::Test {
   OnDevice device;
   CallerPages keys{DType::f16, {4, 4, 1, 64}};
   CallerPages values{DType::f16, {4, 4, 1, 64}};
-  cuda::BatchArgs args{.batch = 2,
-                       .query = filled(0),
-                       .out = filled(-1),
-                       .key = filled(0),
-                       .value = filled(3),
-                       .cache_seqlens = list({3, 5}),
-                       .page_table = table({2, 0, 1, 3}),
-                       .workspace = workspace_of(device),
-                       .stream = device.stream()};
+  cuda::AttentionArgs args{.batch = 2,
+                           .query = filled(0),
+                           .out = filled(-1),
+                           .key = filled(0),
+                           .value = filled(3),
+                           .cache_seqlens = list({3, 5}),
+                           .page_table = table({2, 0, 1, 3}),
+                           .workspace = workspace_of(device),
+                           .stream = device.stream()};
 };
 
-using Args = cuda::BatchArgs;
+using Args = cuda::AttentionArgs;
 
 TEST_F(SmallBatch, ABadNumberOnTheDeviceSuppressesEveryWriteAndIsReportedLater) {
   constexpr Index kHuge = std::numeric_limits<Index>::max();

@@ -45,7 +45,7 @@ struct Report {
   [[nodiscard]] constexpr Index value() const { return static_cast<std::int32_t>(word); }
 };
 
-/// The index tensors of `BatchArgs`. Those that are not given have no data.
+/// The index tensors of `AttentionArgs`. Those that are not given have no data.
 struct Lengths {
   Integers<1> cu_seqlens_q = {};
   Integers<1> cu_seqlens_k = {};

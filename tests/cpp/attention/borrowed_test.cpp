@@ -235,5 +235,42 @@ TEST(BorrowedMerge, WeighsPartsByTheirSumsAndLeavesOutEmptyOnes) {
   EXPECT_EQ(first_lse[2], -infinity);
 }
 
+TEST(BorrowedThreads, AStoreAndAMergeRunOnTheCallersPool) {
+  constexpr Index kTokens = 1024;
+  constexpr Index kDim = 1024;
+  std::vector<int> teams;
+  const auto pool = [&](int workers, const std::function<void(int)>& work) {
+    teams.push_back(workers);
+    for (int worker = 0; worker < workers; ++worker) work(worker);
+  };
+  const std::vector<float> ones(kTokens * kDim, 1);
+  const auto source = ConstTensor::dense(ones.data(), DType::f32, {kTokens, 1, kDim});
+  std::vector<Index> slots(kTokens);
+  std::iota(slots.begin(), slots.end(), 0);
+  const borrowed::NewTokens tokens{source, source, slots};
+  std::vector<float> memory(ones.size());
+  const auto pages = borrowed::Pages::dense(memory.data(), DType::f32, {1, kTokens, 1, kDim});
+  const auto out = Tensor::dense(memory.data(), DType::f32, {kTokens, 1, kDim});
+  const borrowed::Part part{source, std::span(ones).first(kTokens)};
+  std::vector<float> values(ones.size());
+  borrowed::StoreArgs store{pages, pages, {&tokens, 1}, {3, pool}};
+  store.value_pages.data = values.data();
+
+  borrowed::store(store);
+  borrowed::merge({.parts = {&part, 1}, .out = out, .threads = {4, pool}});
+  borrowed::AttentionArgs call{.query = ConstTensor::dense(nullptr, DType::f32, {0, 1, kDim}),
+                               .key_pages = store.key_pages,
+                               .value_pages = store.value_pages,
+                               .out = Tensor::dense(nullptr, DType::f32, {0, 1, kDim}),
+                               .store = store,
+                               .threads = {5, pool}};
+  borrowed::attention(call);
+  store.threads = {};
+  call.store = store;
+  borrowed::attention(call);
+  EXPECT_EQ(teams, (std::vector{3, 4, 3, 5}));
+  EXPECT_EQ(memory, ones);
+}
+
 }  // namespace
 }  // namespace sinkwell::test

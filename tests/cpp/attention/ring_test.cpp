@@ -127,7 +127,7 @@ TEST(Ring, ARefusedCallChangesNothing) {
   EXPECT_TRUE(refuses<ArgumentError>("max_length is 21", [&] { return program.probe(15, 7); }));
   EXPECT_TRUE(
       refuses<ArgumentError>("softcap", [&] { return program.at(0, one, {.softcap = -1}); }));
-  const auto with = [&](const Ring& ring, const RingArgs& place) {
+  const auto with = [&](const Ring& ring, const Ring::AttentionArgs& place) {
     return [&, place] { return attend(ring, place, program.layer, one); };
   };
   EXPECT_TRUE(refuses<ArgumentError>("this ring needs",

@@ -80,13 +80,13 @@ TEST(Allocations, ARingMakesNoneAfterItsFirstToken) {
   std::int64_t position = 0;
   const auto allocations_of = [&](std::int64_t tokens) {
     const int before = allocations;
-    ring.attend({.memory = memory,
-                 .position = position,
-                 .query = ConstTensor::dense(in.data(), DType::f32, {tokens, 4, 16}),
-                 .key = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, 16}),
-                 .value = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, 16}),
-                 .out = Tensor::dense(out.data(), DType::f32, {tokens, 4, 16}),
-                 .threads = threads});
+    ring.attention({.memory = memory,
+                    .position = position,
+                    .query = ConstTensor::dense(in.data(), DType::f32, {tokens, 4, 16}),
+                    .key = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, 16}),
+                    .value = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, 16}),
+                    .out = Tensor::dense(out.data(), DType::f32, {tokens, 4, 16}),
+                    .threads = threads});
     position += tokens;
     return allocations - before;
   };

@@ -1,0 +1,22 @@
+# Has a module export these C functions and nothing else. Hidden visibility alone would leave the
+# static library's public names and the standard library's templates, which another module's copies
+# could then replace. For sinkwell's own modules and plug-ins.
+function(_sinkwell_export_only target)
+  set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  set(file ${CMAKE_CURRENT_BINARY_DIR}/${target}.exports)
+  if(APPLE)
+    list(TRANSFORM ARGN PREPEND _)
+    list(JOIN ARGN "\n" text)
+    target_link_options(${target} PRIVATE LINKER:-exported_symbols_list,${file})
+  else()
+    if(ARGN)
+      set(global "global: ${ARGN}; ")
+    else()
+      set(global "")
+    endif()
+    set(text "{ ${global}local: *; };")
+    target_link_options(${target} PRIVATE LINKER:--version-script=${file})
+  endif()
+  file(CONFIGURE OUTPUT ${file} CONTENT "${text}\n")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${file})
+endfunction()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "core/access.h"
+#include "sinkwell/cache.h"
+
+// What is behind each public handle. These throw StateError for one that has been moved from.
+namespace sinkwell::detail {
+
+const std::shared_ptr<CacheState>& state_of(const Cache& cache);
+const std::shared_ptr<SequenceState>& state_of(const Sequence& sequence);
+StepState& state_of(const Step& step);
+
+}  // namespace sinkwell::detail
