@@ -4,7 +4,6 @@ Run it on an idle machine. Both programs have the same graph around their attent
 and values, and XNNPACK for the linear layers. They take turns, with their windows full.
 """
 
-import argparse
 import copy
 import statistics
 import time
@@ -20,10 +19,9 @@ from executorch.examples.models.llama.source_transformation.custom_kv_cache impo
 from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401 - registers the peer's ops
 from executorch.extension.pybindings.portable_lib import _threadpool_get_thread_count
 from executorch.runtime import Runtime
+from flags import executorch_parser, positive
 
 import sinkwell as sw
-from sinkwell._attention_sink import parse_attention_sink
-from sinkwell.cli.arguments import DEFAULT_MODEL
 from sinkwell.cli.model import load_model
 from sinkwell.executorch import export
 from sinkwell.executorch._export import trace, write
@@ -97,12 +95,8 @@ class Stream:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL)
-    add("--attention-sink", type=parse_attention_sink, default=(4, 1020), metavar="S,W")
-    add("--rounds", type=int, default=9)
-    add("--programs", type=Path, default=Path("build/pte"), help="the .pte files here are reused")
+    parser = executorch_parser(__doc__)
+    parser.add_argument("--rounds", type=positive, default=9)
     args = parser.parse_args()
 
     model = load_model(args.model, "f32")

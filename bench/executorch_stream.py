@@ -5,7 +5,6 @@ whose memory is watched. The status is 1 if logits differ or memory grows. It ta
 and needs Linux.
 """
 
-import argparse
 import multiprocessing
 import random
 import subprocess
@@ -18,10 +17,9 @@ from pydoc_data.topics import topics
 
 import torch
 from executorch.runtime import Runtime
+from flags import executorch_parser, positive
 
-from sinkwell._attention_sink import parse_attention_sink
 from sinkwell._integrations import PREFIX
-from sinkwell.cli.arguments import DEFAULT_MODEL
 from sinkwell.cli.model import Policy, load_model
 from sinkwell.executorch import export
 from sinkwell.executorch._model import DEFAULT_MAX_FORWARD
@@ -105,12 +103,8 @@ def chunks_of(ids: list[int]) -> Iterator[list[int]]:
 
 @torch.no_grad()
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL)
-    add("--attention-sink", type=parse_attention_sink, default=(4, 1020), metavar="S,W")
-    add("--windows", type=int, default=20)
-    add("--programs", type=Path, default=Path("build/pte"), help="the .pte files here are reused")
+    parser = executorch_parser(__doc__)
+    parser.add_argument("--windows", type=positive, default=20)
     args = parser.parse_args()
 
     model = load_model(args.model, "f32")
@@ -122,13 +116,13 @@ def main() -> int:
 
     span = sink_tokens + window
     ids = model.tokenizer("\n".join(topics.values())).input_ids[: args.windows * span]
-    cache = model.with_cache(model.new_cache(Policy(sink_tokens, window, streaming=True)))
+    cache = model.new_cache(Policy(sink_tokens, window, streaming=True))
     runners: dict[str, FromPython | FromCpp] = {"Python": FromPython(path), "C++": FromCpp(path)}
     errors = {name: torch.zeros(()) for name in runners}
     settled = dict.fromkeys(runners, 0.0)
     length = 0
     for chunk in chunks_of(ids):
-        expected = model.network(torch.tensor([chunk]), **cache).logits.flatten()
+        expected = model.network(torch.tensor([chunk]), cache=cache).logits.flatten()
         for name, runner in runners.items():
             data = bytearray(runner.logits(chunk, expected.nbytes))
             error = (torch.frombuffer(data, dtype=torch.float32) - expected).abs().max()

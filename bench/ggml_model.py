@@ -1,6 +1,5 @@
 """Runs llama-bench on a model, stock at both settings of -fa and with the back end, in turn."""
 
-import argparse
 import json
 import os
 import statistics
@@ -8,9 +7,8 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+from flags import ggml_parser, positive
 from ggml_graphs import back_end_for
-
-import sinkwell as sw
 
 OURS = "back end"
 
@@ -30,14 +28,11 @@ def speeds(command: list[str], back_end: Path | None) -> dict[tuple[str, int], l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ggml_parser(__doc__)
     add = parser.add_argument
-    add("source", type=Path, help="llama.cpp's source tree")
-    add("build", type=Path, help="a native build of it, as shared libraries")
     add("model", type=Path, help="a GGUF file")
     add("--depths", default="0,8192", help="as llama-bench's -d")
-    add("--threads", type=int, default=sw.info()["threads"])
-    add("--rounds", type=int, default=1, help="each takes 3 samples of each test")
+    add("--rounds", type=positive, default=1, help="each takes 3 samples of each test")
     args = parser.parse_args()
     command = [str(args.build / "bin/llama-bench"), "-m", str(args.model), "-d", args.depths]
     command += ["-t", str(args.threads), "-p", "512", "-n", "64", "-r", "3"]

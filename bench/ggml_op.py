@@ -1,14 +1,12 @@
 """Times FLASH_ATTN_EXT under ggml's scheduler, with and without the back end."""
 
-import argparse
 import math
 import statistics
-from pathlib import Path
 
 import numpy as np
+from flags import ggml_parser, positive
 from ggml_graphs import Engine, Graph, back_end_for
 
-import sinkwell as sw
 from sinkwell.bench.timing import Timer, interleave
 from sinkwell.bench.workloads import STUDIES, Workload
 
@@ -48,14 +46,11 @@ def measure(engine: Engine, work: Workload, name: str, repeats: int) -> list[flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ggml_parser(__doc__)
     add = parser.add_argument
-    add("source", type=Path, help="llama.cpp's source tree")
-    add("build", type=Path, help="a native build of it, as shared libraries")
     add("--types", nargs="+", default=["f16", "q8_0"])
     add("--workloads", nargs="+", default=list(TARGETS), choices=TARGETS)
-    add("--threads", type=int, default=sw.info()["threads"])
-    add("--repeats", type=int, default=9)
+    add("--repeats", type=positive, default=9)
     args = parser.parse_args()
     engine = Engine(args.build, back_end_for(args.source), args.threads)
     print("| workload | type | stock, ms | with the back end | speed | target |")

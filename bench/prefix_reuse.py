@@ -14,10 +14,10 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 import torch
+from flags import positive, windowed_parser
 
 import sinkwell as sw
-from sinkwell.cli.arguments import DEFAULT_MODEL, DTYPES
-from sinkwell.cli.model import Model, load_model
+from sinkwell.cli.model import Model, load_model, use_threads
 from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
 
 QUESTIONS = (
@@ -35,7 +35,7 @@ def ids_of(model: Model, text: str) -> torch.Tensor:
 
 def first_token(model: Model, ids: torch.Tensor, cache: SinkwellCache) -> int:
     options = {"attention_mask": torch.ones_like(ids), "max_new_tokens": 1, "do_sample": False}
-    return int(model.network.generate(ids, **model.with_cache(cache), **options)[0, -1])
+    return int(model.network.generate(ids, cache=cache, **options)[0, -1])
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -82,7 +82,7 @@ def report_forks(model: Model, prefixes: SinkwellPrefixes, prefix: torch.Tensor)
 
     report("as they are found")
     for token, fork in enumerate(forks):
-        model.network(torch.tensor([[token]]), **model.with_cache(fork))
+        model.network(torch.tensor([[token]]), cache=fork)
     report("after a token of their own each")
 
 
@@ -122,27 +122,20 @@ def report_files(name: str, saved: Path) -> None:
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = windowed_parser(__doc__, window=512)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL)
-    add("--prefix", type=int, default=4000, help="tokens that the requests share")
-    add("--window", type=int, default=512)
-    add("--dtype", choices=DTYPES, default="f32")
-    add("--threads", type=int, default=2)
-    add(
-        "--folder", type=Path, default=Path(), help="where to write files: on a disk, not in memory"
-    )
+    add("--prefix", type=positive, default=4000, help="tokens that the requests share")
+    add("--folder", type=Path, default=Path(), help="where to write: on a disk, not in memory")
     args = parser.parse_args()
-    if min(args.prefix, args.window, args.threads) < 1 or not args.folder.is_dir():
-        parser.error("the counts must be at least 1, and --folder must exist")
+    if not args.folder.is_dir():
+        parser.error("--folder must exist")
     return args
 
 
 @torch.inference_mode()
 def main() -> None:
     args = arguments()
-    torch.set_num_threads(args.threads)
-    sw.set_threads(args.threads)
+    use_threads(args.threads)
     model = load_model(args.model, args.dtype)
     prefix = ids_of(model, " ".join(" ".join(topics.values()).split()[: args.prefix]))
     prefix = prefix[:, : args.prefix]

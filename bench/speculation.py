@@ -13,15 +13,17 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
+from flags import positive, windowed_parser
 
 import sinkwell as sw
-from sinkwell.cli.arguments import DEFAULT_DRAFT_TOKENS, DEFAULT_MODEL, DTYPES
+from sinkwell.cli.arguments import DEFAULT_DRAFT_TOKENS, DEFAULT_MODEL
 from sinkwell.cli.generate import prompt_ids
-from sinkwell.cli.model import Model, Policy, load_model
+from sinkwell.cli.model import Model, Policy, load_model, use_threads
 from sinkwell.cli.reading import read_all
 from sinkwell.cli.speculation import Tally, load_draft, new_assistant, tallied
+from sinkwell.cli.values import count
 from sinkwell.transformers import SinkwellCache
-from sinkwell.transformers._layout import why_not_streaming
+from sinkwell.transformers._planning import why_not_streaming
 
 LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 BACKGROUND = " ".join(topics["objects"].split()[:230])
@@ -53,7 +55,7 @@ class Runs:
             text = model.network.generate(
                 ids[None],
                 attention_mask=torch.ones_like(ids[None]),
-                **model.with_cache(copy.copy(cache)),
+                cache=copy.copy(cache),
                 **options,
             )[0, len(ids) :]
         self.speeds.append(len(text) / (time.perf_counter() - start))
@@ -104,27 +106,19 @@ def cells(runs: Runs, plain: Runs) -> list[str]:
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = windowed_parser(__doc__, window=252, model=LARGER_MODEL)
     add = parser.add_argument
-    add("--model", default=LARGER_MODEL)
     add("--draft", default=DEFAULT_MODEL, help="a model of the same tokenizer, or 'none'")
-    add("--tokens", type=int, default=64, help="to write in each run")
-    add("--draft-tokens", type=int, default=DEFAULT_DRAFT_TOKENS)
-    add("--window", type=int, default=252)
-    add("--dtype", choices=DTYPES, default="f32")
-    add("--threads", type=int, default=2)
-    add("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    if args.tokens < 4 or min(args.draft_tokens, args.window, args.threads, args.rounds) < 1:
-        parser.error("--tokens must be at least 4, and the other counts at least 1")
-    return args
+    add("--tokens", type=count(4), default=64, help="to write in each run")
+    add("--draft-tokens", type=positive, default=DEFAULT_DRAFT_TOKENS)
+    add("--rounds", type=positive, default=3)
+    return parser.parse_args()
 
 
 @torch.inference_mode()
 def main() -> None:
     args = arguments()
-    torch.set_num_threads(args.threads)
-    sw.set_threads(args.threads)
+    use_threads(args.threads)
     model = load_model(args.model, args.dtype)
     policy = Policy(4, args.window, streaming=not why_not_streaming(model.network.base_model))
     draft = None if args.draft == "none" else load_draft(args.draft, model, policy)

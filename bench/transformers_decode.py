@@ -18,10 +18,11 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
+from flags import model_parser, positive
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 import sinkwell as sw
-from sinkwell.cli.arguments import DEFAULT_MODEL
+from sinkwell.cli.model import use_threads
 from sinkwell.transformers import SinkwellCache
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, StaticCache, logging
 
@@ -126,18 +127,14 @@ def measure(
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = model_parser(__doc__)
     add = parser.add_argument
-    add("--model", default=DEFAULT_MODEL, help="of the type llama")
-    add("--contexts", type=int, nargs="+", default=[128, 8000])
+    add("--contexts", type=positive, nargs="+", default=[128, 8000])
     add("--dtypes", choices=DTYPES, nargs="+", default=list(DTYPES))
-    add("--tokens", type=int, default=12, help="to time in each round")
-    add("--rounds", type=int, default=4)
-    add("--threads", type=int, default=2)
-    args = parser.parse_args()
-    if min(*args.contexts, args.tokens, args.rounds, args.threads) < 1:
-        parser.error("every count must be at least 1")
-    return args
+    add("--tokens", type=positive, default=12, help="to time in each round")
+    add("--rounds", type=positive, default=4)
+    add("--threads", type=positive, default=2)
+    return parser.parse_args()
 
 
 @torch.inference_mode()
@@ -146,8 +143,7 @@ def main() -> None:
     # Otherwise stock copies each KV head for its query heads whenever it has a mask.
     os.environ.setdefault("TRANSFORMERS_SDPA_FORCE_GQA", "1")
     logging.disable_progress_bar()
-    torch.set_num_threads(args.threads)
-    sw.set_threads(args.threads)
+    use_threads(args.threads)
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     sample = tokenizer(topics["objects"][:2000], return_tensors="pt").input_ids[:, :SAMPLE]
     reader = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)

@@ -1,6 +1,6 @@
 """The KV cache, and the attention over it, for LLM inference."""
 
-from . import borrowed
+from . import _surface, borrowed
 from ._attention import attention
 from ._core import (
     Cache,
@@ -18,6 +18,8 @@ from ._core import (
 from ._errors import ArgumentError, CapacityError, DeviceError, Error, FormatError, StateError
 from ._layer import Layer, Rope, mask
 from ._saved import SavedInfo
+
+__version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
@@ -44,3 +46,4 @@ __all__ = [
     "set_threads",
     "split_layers",
 ]
+_surface.publish(__name__)

@@ -26,9 +26,10 @@ def attend(q, k, v, layer=None, **options):
 def python(code, **environment):
     """What `code` prints in a new interpreter, which can import this module."""
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "SINKWELL_"))}
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent), inherited.get("PYTHONPATH")]))
     result = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(code)],
-        env={**inherited, "PYTHONPATH": str(Path(__file__).parent), **environment},
+        env={**inherited, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         timeout=300,

@@ -1,4 +1,7 @@
-"""The command line. Each command's module is imported only when it runs, to keep --help quick."""
+"""The command line. Its commands and flags are public, and nothing in these modules is.
+
+Each command's module is imported only when it runs, to keep --help quick.
+"""
 
 import importlib
 import os

@@ -1,116 +1,43 @@
 """The commands and their flags."""
 
 import argparse
-import math
-import re
 from collections.abc import Callable, Collection
-from fractions import Fraction
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
-from .._attention_sink import parse_attention_sink
-from .._errors import ArgumentError
-from .._layer import StorageName
 from ..bench.peers import PEERS
 from ..bench.workloads import INTERFACES, STUDIES
+from . import values
 from .terminal import one_line
+from .values import OWN_LAYERS, STORAGES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_WINDOW = 1020
-# As a window: impose none, and follow the model's own layers.
-OWN_LAYERS = "none"
 NO_PEERS = "none"
 DTYPES = ("f32", "f16", "bf16")
-STORAGES: tuple[StorageName, ...] = get_args(StorageName)
-LONG_TYPE_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
-IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
-LARGEST_COUNT = 2**40
 DEFAULT_DRAFT_TOKENS = 8
 MOST_DRAFT_TOKENS = 256
-BYTE_UNITS = {"": 1, "b": 1} | {
-    prefix + suffix: base**power
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024), ("", 1024))
-}
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would be broken by tomorrow's new flag.
+        super().__init__(allow_abbrev=False, **options)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {one_line(message)}\n")
 
 
-def _count(least: int, most: int = LARGEST_COUNT) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
-            raise argparse.ArgumentTypeError(
-                f"{text!r} is not a whole number from {least} to {most}"
-            )
-        return int(text)
-
-    return parse
+def _add_threads_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads", type=values.count(1, 1024), metavar="N", help="default: the CPUs available"
+    )
 
 
-def _window(text: str) -> int | str:
-    return OWN_LAYERS if text == OWN_LAYERS else _count(1)(text)
-
-
-def _number(least: float, most: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            value = float(text)
-        except ValueError:
-            value = math.nan
-        if not least <= value <= most:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
-        return value
-
-    return parse
-
-
-def _size(text: str) -> int:
-    found = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)", text.lower())
-    size = int(Fraction(found[1]) * BYTE_UNITS.get(found[2], 0)) if found else 0
-    if not 0 < size < 2**63:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512MiB, 1.5GiB or 2GB")
-    return size
-
-
-def _list_of(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
-    return lambda text: [parse(part.strip()) for part in text.split(",")]
-
-
-def _image(text: str, advice: str = "") -> Path:
-    if Path(text).suffix.lower() not in IMAGE_FORMATS:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} must end in one of {', '.join(IMAGE_FORMATS)}{advice}"
-        )
-    return Path(text)
-
-
-def _type_name(text: str) -> str:
-    return LONG_TYPE_NAMES.get(text, text)
-
-
-def _storage(text: str) -> str | tuple[str, ...]:
-    names = tuple(_type_name(name.strip()) for name in text.split(","))
-    if len(names) > 2 or not set(names) <= set(STORAGES):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not one of {', '.join(STORAGES)}, or two of them as KEYS,VALUES"
-        )
-    return names if len(names) == 2 else names[0]
-
-
-def _attention_sink(text: str) -> tuple[int, int]:
-    try:
-        return parse_attention_sink(text)
-    except ArgumentError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-
-
-def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
+def _add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument(
         "--storage",
-        type=_storage,
+        type=values.storage,
         metavar="TYPE",
         help=f"the cache's type: {', '.join(STORAGES)}, or two as KEYS,VALUES (default: {default})",
     )
@@ -121,32 +48,41 @@ def _add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") ->
     add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
     add(
         "--sink-tokens",
-        type=_count(0),
+        type=values.count(0),
         metavar="N",
         help=f"first tokens to keep (default: {sink_tokens})",
     )
     add(
         "--window",
-        type=_window,
+        type=values.window,
         metavar="N",
         help=f"recent tokens to keep, or '{OWN_LAYERS}' for the model's own layers (default: "
         f"{DEFAULT_WINDOW} if the model can stream, else {OWN_LAYERS})",
     )
     add("--no-streaming", action="store_true", help="use absolute positions with the window")
-    add_storage_flag(parser, "--dtype")
+    _add_storage_flag(parser, "--dtype")
     add(
         "--dtype",
-        type=_type_name,
         choices=DTYPES,
         help="the model's type (default: bf16 if this processor is fast at it, else f32)",
     )
-    add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
+    _add_threads_flag(parser)
     add("--encoding", help="the text file's encoding (default: detected)")
 
 
 def _add_limits(add: Callable[..., object]) -> None:
-    add("--max-bytes", type=_list_of(_size), metavar="SIZE", help="the cache's budget, say 2GiB")
-    add("--max-forward", type=_list_of(_count(1)), metavar="N", help="chunk length (default: 512)")
+    add(
+        "--max-bytes",
+        type=values.list_of(values.size),
+        metavar="SIZE",
+        help="the cache's limit, say 2GiB",
+    )
+    add(
+        "--max-forward",
+        type=values.list_of(values.count(1)),
+        metavar="N",
+        help="chunk length (default: 512)",
+    )
 
 
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
@@ -158,13 +94,13 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     _add_limits(add)
     add(
         "--split",
-        type=_list_of(_number(1e-6, 1e12)),
+        type=values.list_of(values.number(1e-6, 1e12)),
         metavar="W,W",
         help="each rank's share of the layers (default: equal)",
     )
     add(
         "--timeout",
-        type=_number(1, 10**6),
+        type=values.number(1, 10**6),
         metavar="SECONDS",
         help="the silence after which a rank counts as lost (default: 60)",
     )
@@ -173,9 +109,9 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
 def _add_sampling_flags(parser: argparse.ArgumentParser, temperature: float | None) -> None:
     add = parser.add_argument
     meaning = f"sample, or 0 for greedy (default: {temperature or 'greedy'})"
-    add("--temperature", type=_number(0, 100), default=temperature, metavar="T", help=meaning)
-    add("--top-p", type=_number(0, 1), metavar="P", help="sample from this much probability")
-    add("--seed", type=_count(0), metavar="N", help="make sampling repeatable")
+    add("--temperature", type=values.number(0, 100), default=temperature, metavar="T", help=meaning)
+    add("--top-p", type=values.number(0, 1), metavar="P", help="sample from this much probability")
+    add("--seed", type=values.count(0), metavar="N", help="make sampling repeatable")
 
 
 def _add_generate(parser: argparse.ArgumentParser) -> None:
@@ -184,7 +120,13 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--file", type=Path, help="read the prompt from a file, or '-' for stdin")
     add = parser.add_argument
     add("--chat", action="store_true", help="put the prompt in the model's chat template")
-    add("--max-new-tokens", type=_count(1), default=256, metavar="N", help="default: %(default)s")
+    add(
+        "--max-new-tokens",
+        type=values.count(1),
+        default=256,
+        metavar="N",
+        help="default: %(default)s",
+    )
     add("--ignore-eos", action="store_true", help="never stop before --max-new-tokens")
     _add_sampling_flags(parser, None)
     add("--prompt-cache", type=Path, metavar="FILE", help="keep the prompt's cache for later runs")
@@ -193,7 +135,7 @@ def _add_generate(parser: argparse.ArgumentParser) -> None:
     drafter("--lookup", action="store_true", help="speculate that the text repeats itself")
     add(
         "--draft-tokens",
-        type=_count(1, MOST_DRAFT_TOKENS),
+        type=values.count(1, MOST_DRAFT_TOKENS),
         metavar="N",
         help=f"the most drafts to verify at a time (default: {DEFAULT_DRAFT_TOKENS})",
     )
@@ -207,14 +149,14 @@ def _add_chat(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--max-new-tokens",
-        type=_count(1),
+        type=values.count(1),
         default=1024,
         metavar="N",
         help="the longest reply (default: %(default)s)",
     )
     add(
         "--undo",
-        type=_count(0, 1000),
+        type=values.count(0, 1000),
         default=8,
         metavar="N",
         help="how many turns /undo can take back (default: %(default)s)",
@@ -229,10 +171,10 @@ def _add_chat(parser: argparse.ArgumentParser) -> None:
 def _add_perplexity(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a text file of any length, or '-' for stdin")
-    add("--max-tokens", type=_count(2), metavar="N", help="stop after this many tokens")
+    add("--max-tokens", type=values.count(2), metavar="N", help="stop after this many tokens")
     add(
         "--plot",
-        type=lambda text: _image(text, ". Put FILE before --plot"),
+        type=lambda text: values.image(text, ". Put FILE before --plot"),
         nargs="?",
         const=Path("perplexity.png"),
         metavar="IMAGE",
@@ -245,7 +187,7 @@ def _add_perplexity(parser: argparse.ArgumentParser) -> None:
 def _add_plan(parser: argparse.ArgumentParser) -> None:
     def count(flag: str, least: int, meaning: str, default: int | None = None) -> None:
         meaning += "" if default is None else " (default: %(default)s)"
-        add(flag, type=_count(least), default=default, metavar="N", help=meaning)
+        add(flag, type=values.count(least), default=default, metavar="N", help=meaning)
 
     add = parser.add_argument
     add("model", metavar="MODEL", help="a hub name or a folder. Only its config is read")
@@ -255,14 +197,19 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
     count("--rewind", 0, "tokens that can be taken back (default: 64)")
     add(
         "--window",
-        type=_window,
+        type=values.window,
         default=OWN_LAYERS,
         metavar="N",
         help=f"recent tokens to keep (default: {OWN_LAYERS}, the model's own layers)",
     )
     count("--sink-tokens", 0, "first tokens to keep beside --window (default: 4)")
-    add_storage_flag(parser, "a column for each")
-    add("--budget", type=_size, metavar="SIZE", help="find the longest forward in, say, 2GiB")
+    _add_storage_flag(parser, "a column for each")
+    add(
+        "--max-bytes",
+        type=values.size,
+        metavar="SIZE",
+        help="find the longest forward in, say, 2GiB",
+    )
 
 
 def _add_bench(parser: argparse.ArgumentParser) -> None:
@@ -276,7 +223,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
         "--storage",
         nargs="+",
         action="extend",
-        type=_storage,
+        type=values.storage,
         metavar="TYPE",
         help=f"any of {', '.join(STORAGES)}, or two as KEYS,VALUES (default: each of those, but "
         "bf16 alone for tree, context, flash_attn and paged)",
@@ -284,11 +231,13 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     names("--through", INTERFACES, "all these ways to call sinkwell")
     names("--peers", [*PEERS, NO_PEERS], "those that are installed")
     add("--ggml", type=Path, metavar="DIR", help="a native build of ggml, as shared libraries")
-    add("--threads", type=_count(1, 1024), metavar="N", help="default: the CPUs available")
-    add("--repeats", type=_count(1, 1000), default=9, metavar="N", help="default: %(default)s")
+    _add_threads_flag(parser)
+    add(
+        "--repeats", type=values.count(1, 1000), default=9, metavar="N", help="default: %(default)s"
+    )
     add("--json", type=Path, metavar="FILE", help="write every sample and verdict")
     add("--markdown", type=Path, metavar="FILE", help="write the tables")
-    add("--plot", type=_image, metavar="IMAGE", help="draw the results")
+    add("--plot", type=values.image, metavar="IMAGE", help="draw the results")
 
 
 def _add_export(parser: argparse.ArgumentParser) -> None:
@@ -298,19 +247,19 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
     add(
         "--attention-sink",
         "--attention_sink",
-        type=_attention_sink,
+        type=values.attention_sink,
         metavar="S,W",
         help="keep S first tokens and a window of W (default: follow the model's own layers)",
     )
     add("--no-streaming", action="store_true", help="use absolute positions with the window")
-    add("--max-forward", type=_count(1), metavar="N", help="the longest chunk (default: 128)")
+    add("--max-forward", type=values.count(1), metavar="N", help="the longest chunk (default: 128)")
     add(
         "--max-length",
-        type=_count(1),
+        type=values.count(1),
         metavar="N",
         help="the longest text (default: at most 2048, or no limit if every layer has a window)",
     )
-    add_storage_flag(parser, "f32")
+    _add_storage_flag(parser, "f32")
 
 
 def make_parser() -> argparse.ArgumentParser:

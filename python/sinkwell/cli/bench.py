@@ -7,6 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from .._core import info
 from .._errors import ArgumentError
+from .._output_file import check_writable
 from ..bench.machine import cold_bytes
 from ..bench.results import Report
 from ..bench.session import Plan, Session
@@ -14,7 +15,6 @@ from ..bench.storage import Storage
 from ..bench.tables import summary, tables, to_json, to_markdown
 from ..bench.workloads import INTERFACES, STUDIES
 from .arguments import NO_PEERS
-from .output_file import check_writable
 from .processor import processor_name
 from .table import print_rows
 from .terminal import one_line

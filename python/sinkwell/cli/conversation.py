@@ -138,7 +138,7 @@ class Conversation:
                         if stopped():
                             return None
                 with torch.inference_mode():
-                    output = model.network(ids[None, -1:], **model.with_cache(self.cache))
+                    output = model.network(ids[None, -1:], cache=self.cache)
                 return torch.as_tensor(output.logits[0, -1])
             except CapacityError:
                 if not self.turns:

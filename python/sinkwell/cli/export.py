@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from .._errors import ArgumentError
+from .._output_file import check_writable
 from ..executorch import export
-from ..transformers._layout import why_not_streaming
+from ..transformers._planning import why_not_streaming
 from .model import load_network
-from .output_file import check_writable
 from .terminal import one_line
 
 

@@ -33,7 +33,7 @@ def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: A
             ids[None],
             attention_mask=torch.ones_like(ids[None]),
             streamer=Printer(model.tokenizer, skip_prompt=True, skip_special_tokens=True),
-            **model.with_cache(cache),
+            cache=cache,
             **options,
         )
     return int(text.shape[1]) - len(ids)

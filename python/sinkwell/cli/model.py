@@ -18,20 +18,23 @@ from .._errors import ArgumentError, Error
 from .._layer import Storage, StorageName
 from ..distributed import Shard
 from ..transformers import SinkwellCache
-from ..transformers._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND
-from ..transformers._config import own_layers, text_config
-from ..transformers._layout import (
+from ..transformers._planning import (
+    DEFAULT_MAX_FORWARD,
+    DEFAULT_REWIND,
     DEFAULT_SINK_TOKENS,
     STORAGE_OF,
     check_config,
-    learned_positions,
+    check_length,
+    check_room,
+    own_layers,
+    text_config,
     why_not_streaming,
     widest_window,
 )
-from ..transformers._takeover import cache_argument
-from .arguments import DEFAULT_WINDOW, OWN_LAYERS
+from .arguments import DEFAULT_WINDOW
 from .launch import Launch, current_launch
 from .processor import fast_dtype
+from .values import OWN_LAYERS
 
 
 @dataclass(frozen=True)
@@ -81,19 +84,10 @@ class Model:
 
     def check_room(self, policy: Policy, tokens: int, drafts: int = 0, sequences: int = 1) -> None:
         """A text is fed in pieces, so a cache would otherwise refuse it only part of the way."""
-        self.new_cache(policy, drafts)._batch.longest_forward([tokens + drafts] * sequences)
-
-    def with_cache(self, cache: SinkwellCache) -> dict[str, SinkwellCache]:
-        """The keyword argument that hands `cache` to the network."""
-        return {cache_argument(self.network): cache}
+        check_room(self.new_cache(policy, drafts), [tokens + drafts] * sequences)
 
     def check_length(self, tokens: int, advice: str, role: str = "this model") -> None:
-        limit = learned_positions(self.network.base_model)
-        if limit is not None and tokens > limit:
-            raise ArgumentError(
-                f"that takes {tokens:,} positions, but {role} has learned only {limit:,}. "
-                f"{advice}, or use a model with RoPE."
-            )
+        check_length(self.network.config, tokens, advice, role)
 
 
 @contextmanager

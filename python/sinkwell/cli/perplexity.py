@@ -3,10 +3,10 @@
 import argparse
 
 from .._errors import ArgumentError
+from .._output_file import check_writable
 from ..distributed import Shard
-from ..transformers._layout import DEFAULT_SINK_TOKENS
+from ..transformers._planning import DEFAULT_SINK_TOKENS
 from .model import Model, Policy, load_from_flags
-from .output_file import check_writable
 from .reading import Reading, score
 from .table import print_rows
 from .text_file import read_text

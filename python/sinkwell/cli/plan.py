@@ -9,13 +9,17 @@ from typing import Any
 from .. import longest_forward, peak_bytes
 from .._errors import ArgumentError
 from .._layer import Layer
-from ..transformers._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND
-from ..transformers._config import own_layers, text_config
-from ..transformers._layout import impose_window
-from .arguments import OWN_LAYERS, STORAGES
+from ..transformers._planning import (
+    DEFAULT_MAX_FORWARD,
+    DEFAULT_REWIND,
+    impose_window,
+    own_layers,
+    text_config,
+)
 from .model import check_window_flags, load_config
 from .table import print_rows
 from .terminal import printable
+from .values import OWN_LAYERS, STORAGES
 
 
 def _size(count: int) -> str:
@@ -83,10 +87,10 @@ def run(args: argparse.Namespace) -> None:
     ]
     rows.append(["total", "", str(len(layers)), *map(_size, sizes(layers))])
     rows.append(["in bytes", "", "", *(f"{size:,}" for size in sizes(layers))])
-    if args.budget:
-        longest = (longest_forward(each, args.budget, **load) for each in stored(layers))
+    if args.max_bytes:
+        longest = (longest_forward(each, args.max_bytes, **load) for each in stored(layers))
         cells = (f"{tokens:,}" if tokens else "none fits" for tokens in longest)
-        rows.append([f"longest forward in {_size(args.budget)}", "", "", *cells])
+        rows.append([f"longest forward in {_size(args.max_bytes)}", "", "", *cells])
 
     print(
         f"{printable(args.model)}: {args.sequences:,} x {context:,} tokens, "

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from .._core import inspect_saved
 from .._errors import ArgumentError, FormatError
+from .._output_file import check_writable
 from ..transformers import SinkwellCache
-from .output_file import check_writable
 
 
 class PromptCache:
@@ -34,7 +34,7 @@ class PromptCache:
 
     def save(self, cache: SinkwellCache, notes: Mapping[str, str] | None = None) -> None:
         try:
-            cache.save(self.path, {**(notes or {}), "command": self._command})
+            cache.save(self.path, metadata={**(notes or {}), "command": self._command})
         except OSError as error:
             raise ArgumentError(f"cannot write {self.path}: {error.strerror}.") from None
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from ..transformers import SinkwellCache
-from ..transformers._families import without_head
+from ..transformers._planning import without_head
 from .model import Model
 
 CHUNK = 512
@@ -35,7 +35,7 @@ def read(
         for start in range(0, len(ids), length):
             chunk = slice(start, min(start + length, len(ids)))
             with torch.inference_mode():
-                output = network(input_ids=ids[None, chunk], **model.with_cache(cache))
+                output = network(input_ids=ids[None, chunk], cache=cache)
             progress.update(task, completed=chunk.stop)
             yield chunk, output[0][0]
 

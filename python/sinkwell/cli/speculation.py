@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import ArgumentError
 from ..transformers import SinkwellAssistant
-from ..transformers._layout import STORAGE_OF, why_not_streaming
+from ..transformers._planning import STORAGE_OF, why_not_streaming
 from .arguments import DEFAULT_DRAFT_TOKENS
 from .model import Model, Policy, load_model
 

@@ -12,7 +12,7 @@ from .._core import info, set_threads
 from .._errors import ArgumentError
 from ..distributed import Shard
 from ..distributed._shard import DEFAULT_TIMEOUT
-from ..transformers._cache import DEFAULT_MAX_FORWARD
+from ..transformers._planning import DEFAULT_MAX_FORWARD
 from .launch import Launch
 from .model import check_window_flags, load_config, loading, torch_dtype, use_threads
 from .terminal import one_line

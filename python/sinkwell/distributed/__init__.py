@@ -1,10 +1,12 @@
 """One transformers model, split by layers across the processes that torchrun starts."""
 
-from .._extras import require_extra
+# ruff: noqa: E402
+from .. import _extras, _surface
 
-require_extra("sinkwell.distributed", "transformers", ["torch", "transformers"])
+_extras.require_extra("sinkwell.distributed", "transformers", ["torch", "transformers"])
 
-from ._errors import ShardError  # noqa: E402
-from ._shard import Shard  # noqa: E402
+from ._errors import ShardError
+from ._shard import Shard
 
 __all__ = ["Shard", "ShardError"]
+_surface.publish(__name__)

@@ -3,14 +3,15 @@
 Importing this gives ExecuTorch's Python runtime the op that such a program calls.
 """
 
-from .._extras import require_extra
+# ruff: noqa: E402
+from .. import _extras
 
-require_extra("sinkwell.executorch", "executorch", ["torch", "transformers", "executorch"])
+_extras.require_extra("sinkwell.executorch", "executorch", ["torch", "transformers", "executorch"])
 
-from ._export import export  # noqa: E402
-from ._model import replace_cache  # noqa: E402
-from ._plugin import load_plugin  # noqa: E402
+from . import _plugin
+from ._export import export
+from ._model import replace_cache
 
-load_plugin()
+_plugin.load_plugin()
 
 __all__ = ["export", "replace_cache"]

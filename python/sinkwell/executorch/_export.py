@@ -10,7 +10,7 @@ from executorch.extension.llm.export.export_passes import RemoveRedundantTranspo
 
 from .._errors import ArgumentError
 from .._layer import Storage
-from ..cli.output_file import check_writable
+from .._output_file import check_writable
 from ..transformers._config import text_config
 from ._lowering import lower
 from ._model import DEFAULT_MAX_FORWARD, RingModel, replace_cache

@@ -15,7 +15,7 @@ from .._errors import ArgumentError
 from .._layer import Layer, Storage
 from ..transformers._config import text_config
 from ..transformers._families import family_of
-from ..transformers._layout import decoder_of, learned_positions, plan_layers
+from ..transformers._layout import check_length, decoder_of, learned_positions, plan_layers
 from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
 from ._op import describe
 
@@ -37,17 +37,17 @@ class RingModel(torch.nn.Module):
         self.model = _twin(model, rotates=any(layer.rope for layer in layers))
         self.max_forward = max_forward
         self.max_length = max_length
-        self.stores = [layer.shares is None for layer in layers]
-        self.memories = [
+        self._stores = [layer.shares is None for layer in layers]
+        self._memories = [
             f"ring_{index if layer.shares is None else layer.shares}"
             for index, layer in enumerate(layers)
         ]
         # Every layer has the same limits, so that the first refuses whatever any of them would.
-        self.descriptions = [describe(layer, max_forward, max_length) for layer in layers]
+        self._descriptions = [describe(layer, max_forward, max_length) for layer in layers]
         for index, layer in enumerate(layers):
             if layer.shares is None:
                 memory = _memory(Ring(layer, max_forward, max_length))
-                self.register_buffer(self.memories[index], memory, persistent=False)
+                self.register_buffer(self._memories[index], memory, persistent=False)
 
     def forward(
         self,
@@ -85,14 +85,14 @@ def _attend(
     layer = module.layer_idx
     out = torch.ops.sinkwell.ring_attention(
         query.transpose(1, 2),
-        key.transpose(1, 2) if rings.stores[layer] else None,
-        value.transpose(1, 2) if rings.stores[layer] else None,
+        key.transpose(1, 2) if rings._stores[layer] else None,
+        value.transpose(1, 2) if rings._stores[layer] else None,
         None if s_aux is None else s_aux.float(),
         positions,
-        getattr(rings, rings.memories[layer]),
+        getattr(rings, rings._memories[layer]),
         scaling,
         softcap,
-        *rings.descriptions[layer],
+        *rings._descriptions[layer],
     )
     return out, None
 
@@ -142,16 +142,12 @@ def _checked_layers(model: Any, layers: list[Layer | None]) -> list[Layer]:
 
 
 def _checked_length(model: Any, layers: list[Layer], max_length: int | None) -> int | None:
-    learned = learned_positions(model)
     if max_length is None:
         if all(layer.window for layer in layers):
-            return learned
+            return learned_positions(model.config)
         return min(DEFAULT_MAX_LENGTH, int(text_config(model.config).max_position_embeddings))
     Ring(layers[0], 1, max_length)  # refuses what is not a length
-    if learned is not None and max_length > learned:
-        raise ArgumentError(
-            f"max_length is {max_length}, but the model has learned only {learned} positions."
-        )
+    check_length(model.config, max_length, "Lower max_length")
     return int(max_length)
 
 

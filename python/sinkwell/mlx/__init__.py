@@ -1,12 +1,13 @@
 """Caches that mlx-lm's own generation loop runs on, and its prompt-cache files."""
 
-from .._extras import require_extra
+# ruff: noqa: E402
+from .. import _extras, _surface
 
-require_extra("sinkwell.mlx", "mlx", ("mlx", "mlx_lm"))
+_extras.require_extra("sinkwell.mlx", "mlx", ("mlx", "mlx_lm"))
 
-from ._cache import KVCache, RotatingKVCache  # noqa: E402
-from ._files import load_prompt_cache, save_prompt_cache  # noqa: E402
-from ._model import make_prompt_cache  # noqa: E402
+from ._cache import KVCache, RotatingKVCache
+from ._files import load_prompt_cache, save_prompt_cache
+from ._model import make_prompt_cache
 
 __all__ = [
     "KVCache",
@@ -15,3 +16,4 @@ __all__ = [
     "make_prompt_cache",
     "save_prompt_cache",
 ]
+_surface.publish(__name__)

@@ -1,11 +1,13 @@
-"""The paged cache and attention of Text Generation Inference, on the CPU."""
+"""The paged cache and attention of Text Generation Inference."""
 
-from .._extras import require_extra
+# ruff: noqa: E402
+from .. import _extras, _surface
 
-require_extra("sinkwell.paged", "torch", ["torch"])
+_extras.require_extra("sinkwell.paged", "torch", ["torch"])
 
-from ._attention import SUPPORTS_WINDOWING, attention, paged_attention  # noqa: E402
-from ._cache import KVCache, KVScales  # noqa: E402
-from ._seqlen import Seqlen  # noqa: E402
+from ._attention import SUPPORTS_WINDOWING, attention, paged_attention
+from ._cache import KVCache, KVScales
+from ._seqlen import Seqlen
 
 __all__ = ["SUPPORTS_WINDOWING", "KVCache", "KVScales", "Seqlen", "attention", "paged_attention"]
+_surface.publish(__name__)

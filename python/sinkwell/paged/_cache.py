@@ -84,15 +84,15 @@ class KVCache:
         self.layout = layout
         block = (num_heads, block_size) if layout == "HND" else (block_size, num_heads)
         key = torch.zeros(num_blocks, *block, head_size, dtype=dtype, device=device)
-        self.kv_cache = (key, torch.zeros_like(key))
+        self._blocks = (key, torch.zeros_like(key))
 
     @property
     def key(self) -> Tensor:
-        return self.kv_cache[0]
+        return self._blocks[0]
 
     @property
     def value(self) -> Tensor:
-        return self.kv_cache[1]
+        return self._blocks[1]
 
     @property
     def dtype(self) -> torch.dtype:
@@ -130,7 +130,7 @@ class KVCache:
 def pages(cache: KVCache) -> tuple[Tensor, Tensor]:
     """Views of the keys and the values as [block, token, head, dim]."""
     if cache.layout == "NHD":
-        return cache.kv_cache
+        return cache.key, cache.value
     return cache.key.transpose(1, 2), cache.value.transpose(1, 2)
 
 

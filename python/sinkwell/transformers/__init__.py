@@ -3,17 +3,19 @@
 Importing this registers `attn_implementation="sinkwell"`, and lets continuous batching accept it.
 """
 
-from .._extras import require_extra
+# ruff: noqa: E402
+from .. import _extras, _surface
 
-require_extra("sinkwell.transformers", "transformers", ["torch", "transformers"])
+_extras.require_extra("sinkwell.transformers", "transformers", ["torch", "transformers"])
 
-from ._assistant import SinkwellAssistant  # noqa: E402
-from ._attention import register  # noqa: E402
-from ._cache import SinkwellCache  # noqa: E402
-from ._continuous import register_continuous_batching  # noqa: E402
-from ._prefixes import SinkwellPrefixes  # noqa: E402
+from . import _attention, _continuous
+from ._assistant import SinkwellAssistant
+from ._batch import Drafts
+from ._cache import SinkwellCache
+from ._prefixes import SinkwellPrefixes
 
-register()
-register_continuous_batching()
+_attention.register()
+_continuous.register()
 
-__all__ = ["SinkwellAssistant", "SinkwellCache", "SinkwellPrefixes"]
+__all__ = ["Drafts", "SinkwellAssistant", "SinkwellCache", "SinkwellPrefixes"]
+_surface.publish(__name__)

@@ -19,7 +19,7 @@ from ._chunks import Runner, hidden_states
 from ._families import UNTESTED, family_of
 from ._files import load_row, save_row
 from ._inputs import WANTED, checked_inputs, checked_text
-from ._layout import decoder_of, learned_positions, plan_layers
+from ._layout import decoder_of, plan_layers
 from ._pool import new_pool
 from ._reminder import streamed
 from ._repeats import without_repeats
@@ -71,7 +71,6 @@ class SinkwellCache(HostCache, Guest):
             streaming=streaming,
         )
         self._runner = Runner(self._decoder, layers)
-        self._learned_positions = learned_positions(model)
         self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
         self._speculates = False
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
@@ -122,7 +121,9 @@ class SinkwellCache(HostCache, Guest):
         )
         return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
-    def save(self, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None) -> None:
+    def save(
+        self, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
+    ) -> None:
         """Writes a cache of one row to a file, with its tokens and the model's identity.
 
         `metadata` is the caller's own, which `sinkwell.inspect_saved` gives back.
@@ -239,7 +240,7 @@ class SinkwellCache(HostCache, Guest):
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
         batch = self._batch
         arguments, repeats = without_repeats(arguments, batch)
-        inputs = checked_inputs(arguments, decoder.config, batch, self._learned_positions)
+        inputs = checked_inputs(arguments, decoder.config, batch)
         before = batch.columns
         try:
             output = self._runner.run(forward, inputs, batch, repeats)

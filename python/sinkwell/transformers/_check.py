@@ -56,7 +56,7 @@ def _error(decoder: Any) -> float:
     found = []
     with takeover.attention(NAME):
         for piece in ids.split(PIECES, 1):
-            inputs = checked_inputs({"input_ids": piece}, decoder.config, batch, None)
+            inputs = checked_inputs({"input_ids": piece}, decoder.config, batch)
             found.append(runner.run(takeover.__wrapped__, inputs, batch).last_hidden_state)
     states = expected.last_hidden_state.float()
     errors = (torch.cat(found, 1) - states).norm(dim=-1) / states.norm(dim=-1).clamp(min=1e-30)

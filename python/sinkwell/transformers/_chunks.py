@@ -38,7 +38,7 @@ class Runner:
         self, forward: Callable[..., Any], inputs: Inputs, batch: Batch, repeats: int = 1
     ) -> Any:
         """The decoder's output, with zeros at padding, and with each row `repeats` times."""
-        last_position = int(inputs.per_token["position_ids"].max())
+        last_position = inputs.last_position
         marks = marks_of(inputs.per_token)
         output = _Output(inputs)
 

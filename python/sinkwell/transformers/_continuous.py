@@ -109,7 +109,7 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs)))
 
 
-def register_continuous_batching() -> None:
+def register() -> None:
     manager = continuous_api.ContinuousBatchingManager
     wrappers: list[tuple[Any, str, Callable[..., Any]]] = [
         (manager, "switch_to_cb_friendly_attn", _accept_sinkwell),

@@ -8,6 +8,7 @@ import torch
 from .._errors import ArgumentError
 from ._batch import Batch
 from ._history import marks_of
+from ._layout import check_length
 
 # Arguments with an entry for each token.
 PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
@@ -33,11 +34,10 @@ class Inputs:
     passed_on: dict[str, Any]
     # How many last columns the output has.
     wanted: int
+    last_position: int
 
 
-def checked_inputs(
-    arguments: dict[str, Any], config: Any, batch: Batch, max_positions: int | None
-) -> Inputs:
+def checked_inputs(arguments: dict[str, Any], config: Any, batch: Batch) -> Inputs:
     given = {name: value for name, value in arguments.items() if value is not None}
     # `generate` gives a model with towers what they have made, even if that is nothing.
     if not any(given.get("mm_encoder_outputs", {}).values()):
@@ -53,15 +53,13 @@ def checked_inputs(
     positions = _positions(batch, lengths, is_token)
     if "position_ids" in given:
         _check_positions(given["position_ids"], positions, is_token)
-    if max_positions is not None and positions.max() >= max_positions:
-        raise ArgumentError(
-            f"SinkwellCache: the text would reach {int(positions.max()) + 1} tokens, but "
-            f"{config.model_type} has learned only {max_positions} positions. "
-            "Use a shorter text, or a model with RoPE."
-        )
+    last_position = int(positions.max())
+    check_length(config, last_position + 1, "Shorten it")
     passed_on = {name: given[name] for name in PASSED_ON if name in given}
     wanted = min(given.get(WANTED, shape[1]), shape[1])
-    return Inputs({**per_token, "position_ids": positions}, is_token, passed_on, wanted)
+    return Inputs(
+        {**per_token, "position_ids": positions}, is_token, passed_on, wanted, last_position
+    )
 
 
 def per_token_of(given: dict[str, Any], config: Any) -> dict[str, torch.Tensor]:

@@ -9,10 +9,9 @@ from transformers import PreTrainedModel
 
 from .._errors import ArgumentError, DeviceError
 from .._layer import Layer, Storage, StorageName
-from ._config import own_layers, text_config
+from ._config import own_layers
 from ._families import LEARNED_POSITIONS, without_head
 from ._rotary import own_ropes
-from ._rotary import why_not_streaming as why_not_streaming
 
 STORAGE_OF: dict[torch.dtype, StorageName] = {
     torch.float32: "f32",
@@ -53,10 +52,18 @@ def decoder_of(model: object) -> Any:
     return decoder
 
 
-def learned_positions(model: Any) -> int | None:
+def learned_positions(config: Any) -> int | None:
     """How many positions the model has embeddings for, or None if it needs none."""
-    config = text_config(model.config)
     return config.max_position_embeddings if config.model_type in LEARNED_POSITIONS else None
+
+
+def check_length(config: Any, tokens: int, advice: str, role: str = "this model") -> None:
+    limit = learned_positions(config)
+    if limit is not None and tokens > limit:
+        raise ArgumentError(
+            f"the text would reach {tokens:,} tokens, but {role} has learned only {limit:,} "
+            f"positions. {advice}, or use a model with RoPE."
+        )
 
 
 def widest_window(layers: list[Layer | None]) -> int | None:

@@ -72,7 +72,7 @@ def test_perplexity_equals_stock_across_chunks(sinkwell, tokenizer):
     ids = tokenizer(TEXT, return_tensors="pt").input_ids
     with torch.no_grad():
         expected = AutoModelForCausalLM.from_pretrained("llama")(ids, labels=ids).loss.exp()
-    status, out, err = sinkwell("perplexity text --model llama --dtype float32 --window none")
+    status, out, err = sinkwell("perplexity text --model llama --dtype f32 --window none")
     count, found = re.findall(r"[\d,.]+", out.replace(",", ""))[:2]
     assert (status, int(count)) == (0, ids.shape[1])
     assert float(found) == pytest.approx(float(expected), rel=1e-4)
@@ -96,6 +96,7 @@ def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, wor
         ("generate hi --window 0", "--window: '0' is not a whole number from 1"),
         ("generate hi --storage int3", "--storage"),
         ("generate hi --dtype f32,f16", "--dtype"),
+        ("generate hi --max-new 5", "unrecognized arguments: --max-new"),
         ("generate hi --temperature nan", "--temperature"),
         ("generate", "PROMPT"),
         ("generate hi --model no/such/model", "cannot load the model no/such/model"),

@@ -40,7 +40,7 @@ def number(rows, name):
     ("model_type", "flags", "row"),
     [
         # 32 layers x 2,048 tokens x 32 heads x 256 channels.
-        ("llama", "--storage float32", ["32 x 128", "32", "2.00 GiB"]),
+        ("llama", "--storage f32", ["32 x 128", "32", "2.00 GiB"]),
         ("llama", "--storage f32,bf16", ["32 x 128", "32", "1.50 GiB"]),
         # 3 x 12 layers x (1,024 tokens + a fork's page of 64) x 12 heads x 128 channels x 2 bytes.
         ("gpt2", "--sequences 3 --storage f16", ["12 x 64", "12", "114.75 MiB"]),
@@ -89,7 +89,7 @@ def test_a_real_cache_runs_in_the_planned_bytes_and_with_the_planned_forward(pla
     flags = "--context 3000 --sequences 2 --window 100 --storage f32"
     planned = number(plan(model.config, flags)[1], "in bytes")
     budget = planned // 2
-    longest = number(plan(model.config, f"{flags} --budget {budget}")[1], "longest forward")
+    longest = number(plan(model.config, f"{flags} --max-bytes {budget}")[1], "longest forward")
     assert 0 < longest < 512
 
     def peak(**limits):
@@ -105,7 +105,7 @@ def test_a_real_cache_runs_in_the_planned_bytes_and_with_the_planned_forward(pla
 
 @pytest.mark.parametrize(("budget", "answer"), [("1GiB", "2,048"), ("1GB", "none fits")])
 def test_a_budget_is_read_in_binary_or_decimal_units(plan, budget, answer):
-    rows = plan("llama", f"--storage bf16 --budget {budget}")[1]
+    rows = plan("llama", f"--storage bf16 --max-bytes {budget}")[1]
     assert cells(rows, "longest forward") == [[answer]]
 
 
@@ -115,7 +115,7 @@ def test_a_budget_is_read_in_binary_or_decimal_units(plan, budget, answer):
         ("mamba", "", "'mamba' are not known"),
         ("granitemoehybrid", "", "no attention layers"),
         ("llama", "--sink-tokens 4", "needs a window"),
-        ("llama", "--budget 2parsecs", "not a size"),
+        ("llama", "--max-bytes 2parsecs", "not a size"),
         ("llama", "--storage f32,f16,f16", "KEYS,VALUES"),
         ("llama", "--storage f32,", "KEYS,VALUES"),
         ("llama", "--context 0", "--context"),

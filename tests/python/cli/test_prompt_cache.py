@@ -94,7 +94,7 @@ def test_a_place_that_cannot_be_written_is_refused_at_once(sinkwell, name, words
 
 
 def test_a_full_disk_is_named(piped, file, monkeypatch):
-    def full(*_):
+    def full(*_, **__):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("sinkwell.transformers.SinkwellCache.save", full)

@@ -98,7 +98,7 @@ def test_a_file_holds_one_row(path):
 
 def test_a_file_carries_the_callers_metadata(path):
     cache = SinkwellCache(small_model())
-    cache.save(path, {"topic": "<b>tides</b>"})
+    cache.save(path, metadata={"topic": "<b>tides</b>"})
     with pytest.raises(sw.ArgumentError, match="the cache's own"):
-        cache.save(path, {"transformers": "mine"})
+        cache.save(path, metadata={"transformers": "mine"})
     assert sw.inspect_saved(path).metadata["topic"] == "<b>tides</b>"

@@ -1,9 +1,9 @@
-"""Files that a command writes when it ends."""
+"""Files that are written at the end of long work."""
 
 import os
 from pathlib import Path
 
-from .._errors import ArgumentError
+from ._errors import ArgumentError
 
 
 def check_writable(path: Path) -> None:
