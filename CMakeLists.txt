@@ -46,6 +46,7 @@ add_library(sinkwell
   src/attention/ring.cpp
   src/attention/run.cpp
   src/attention/tensor_checks.cpp
+  src/c/functions.cpp
   src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/checkpoints.cpp

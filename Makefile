@@ -12,7 +12,7 @@ SITE = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("platlib"
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include integrations src python bench/native \
   -name __pycache__ -prune -o -type f -print)
 CPP_FILES = $(shell find include src python tests bench examples integrations \
-  -name '*.h' -o -name '*.cpp')
+  -name '*.h' -o -name '*.c' -o -name '*.cpp')
 DEVELOP := SINKWELL_DEVELOP=ON CMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING $(addprefix -D,$(DEVELOP))
 CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir

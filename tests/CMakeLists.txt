@@ -49,6 +49,7 @@ target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases)
 foreach(target IN ITEMS sinkwell_cases sinkwell_tests)
   target_precompile_headers(${target} PRIVATE <gtest/gtest.h> <algorithm> <cmath> <functional> <random>)
 endforeach()
+add_subdirectory(c)
 add_subdirectory(cuda)
 
 # A program of its own, because it replaces operator new.

@@ -15,6 +15,7 @@ ALLOWED = {
     "src/kernels": {"sinkwell", "core", "kernels"},
     "src/saved": {"sinkwell", "core", "cache", "saved"},
     "src/attention": {"sinkwell", "core", "cache", "kernels", "attention"},
+    "src/c": {"sinkwell", "c"},
     "python/binding": {"sinkwell"},
     "examples": {"sinkwell"},
     "integrations/executorch": {"sinkwell"},
@@ -36,7 +37,7 @@ def main() -> int:
         path.relative_to(ROOT)
         for top in ("include", "src", "python/binding", "examples", "integrations")
         for path in (ROOT / top).rglob("*")
-        if path.suffix in (".h", ".cpp", ".cu")
+        if path.suffix in (".h", ".c", ".cpp", ".cu")
     ]
     found = [line for path in sorted(files) for line in violations(path)]
     print("\n".join(found) or f"includes point one way in {len(files)} files")

@@ -1,0 +1,20 @@
+# Fails if LIBRARY exports a symbol that the program SURFACE does not use.
+function(read_names result)
+  execute_process(COMMAND ${NM} --demangle ${ARGN} OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX REPLACE "\n[0-9a-f]+ A [^\n]*" "" text "\n${text}")  # the versions themselves
+  string(REGEX REPLACE "\n[0-9a-f ]+ . ([^@\n]+)[^\n]*" "\\1;" text "${text}")
+  string(REGEX REPLACE ";\n$" "" text "${text}")
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+read_names(exported --dynamic --defined-only ${LIBRARY})
+read_names(recorded ${SURFACE})
+list(FIND exported sinkwell_attention found)
+if(found EQUAL -1)
+  message(FATAL_ERROR "The output of ${NM} was not understood: ${exported}")
+endif()
+list(REMOVE_ITEM exported ${recorded})
+if(exported)
+  list(JOIN exported "\n  " names)
+  message(FATAL_ERROR "Hide these, or record them in tests/c/surface.cpp:\n  ${names}")
+endif()
