@@ -8,22 +8,32 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 
 using StripRows = std::array<const std::byte*, kStrip>;
 
-/// For `shuffle`, on vectors of `Lanes` with `PerPart` in each 128 bits: runs of `Run` lanes from
-/// the two vectors in turn, out of the low or the high half of each part.
-template <int Lanes, int PerPart, int Run, bool High>
+/// For `shuffle`, on vectors of `Lanes` with `PerPart` in each 128 bits: lanes from the two vectors
+/// in turn, out of the low or the high half of each part.
+template <int Lanes, int PerPart, bool High>
 constexpr int in_turn(int lane) {
   const int own = lane % PerPart;
-  return lane - own + (High ? PerPart / 2 : 0) + own / (2 * Run) * Run + own % Run +
-         own / Run % 2 * Lanes;
+  return lane - own + (High ? PerPart / 2 : 0) + own / 2 + own % 2 * Lanes;
 }
 
+/// `Bytes` in all, as lanes of `LaneBytes`.
+template <std::size_t Bytes, std::size_t LaneBytes>
+struct Regrouped {
+  using Lane =
+      std::tuple_element_t<std::countr_zero(LaneBytes),
+                           std::tuple<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>>;
+  using Vector __attribute__((vector_size(Bytes))) = Lane;
+};
+
 /// One stage of a transposition: x86's unpack and Arm's zip, of the low halves and the high ones.
+/// Each `Run` of lanes goes as one wide lane, or GCC would take a general permutation for it.
 template <int Run, class Vector>
 SINKWELL_INLINE std::array<Vector, 2> interleave(Vector a, Vector b) {
-  constexpr int kCount = sizeof a / sizeof a[0];
-  constexpr int kPerPart = 16 / sizeof a[0];
-  return {shuffle<in_turn<kCount, kPerPart, Run, false>>(a, b),
-          shuffle<in_turn<kCount, kPerPart, Run, true>>(a, b)};
+  constexpr int kRun = Run * sizeof a[0];
+  constexpr int kCount = sizeof a / kRun;
+  using Runs = typename Regrouped<sizeof a, kRun>::Vector;
+  return {as<Vector>(shuffle<in_turn<kCount, 16 / kRun, false>>(as<Runs>(a), as<Runs>(b))),
+          as<Vector>(shuffle<in_turn<kCount, 16 / kRun, true>>(as<Runs>(a), as<Runs>(b)))};
 }
 
 /// Transposes each 128-bit part of `Count` vectors: lane i of them all then lies together, in
@@ -52,12 +62,45 @@ SINKWELL_INLINE std::array<Words, 4> columns_of(const std::byte* const* rows, In
                                load_quads(rows + 2, offset), load_quads(rows + 3, offset)});
 }
 
+/// For `shuffle`: the low halves of two vectors of words, or the high ones.
+template <bool High>
+constexpr int halves_of_both(int lane) {
+  return lane + (lane < kLanes / 2 ? 0 : kLanes / 2) + (High ? kLanes / 2 : 0);
+}
+
+/// Stores up to `count` channels of transposed squares.
+SINKWELL_INLINE void put_squares(const std::array<Shorts, 8>& squares, Index count, std::byte* to) {
+  constexpr Index kRowBytes = 2 * kStrip;
+  if constexpr (kLanes < kStrip) {
+    SINKWELL_UNROLL
+    for (Index i = 0; i < 8; ++i) {
+      if (i < count) store(to + i * kRowBytes, squares[i]);
+    }
+  } else {
+    // Each holds the channels i and i + 8.
+    std::array<Words, 8> pairs;
+    SINKWELL_UNROLL
+    for (Index i = 0; i < 4; ++i) {
+      const auto even = as<Words>(squares[2 * i]);
+      const auto odd = as<Words>(squares[2 * i + 1]);
+      pairs[i] = shuffle<halves_of_both<false>>(even, odd);
+      pairs[i + 4] = shuffle<halves_of_both<true>>(even, odd);
+    }
+    if (count < kStrip) {
+      const std::array<Words, 8> last = pairs;
+      std::memcpy(to, last.data(), count * kRowBytes);
+      return;
+    }
+    SINKWELL_UNROLL
+    for (Index i = 0; i < 8; ++i) store(to + 2 * i * kRowBytes, pairs[i]);
+  }
+}
+
 /// float16 has no words, so it is transposed in squares of 8 tokens by 8 channels. A vector holds
 /// one square, two side by side, or two by two.
 inline void put_half_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
   constexpr Index kTokens = std::min<Index>(Index{2} * kLanes, kStrip);
   constexpr Index kSquaresDeep = Index{2} * kLanes / kTokens;
-  using Column = std::uint16_t __attribute__((vector_size(2 * kTokens)));
   const Index channels = panel.rows();
   for (Index token = 0; token < kStrip; token += kTokens) {
     std::array<std::array<const std::byte*, kLanes>, 8> parts;  // as load_quads takes them
@@ -70,12 +113,7 @@ inline void put_half_keys(const StripRows& given, const Panel& panel, std::byte*
       std::array<Shorts, 8> rows;
       SINKWELL_UNROLL
       for (Index i = 0; i < 8; ++i) rows[i] = as<Shorts>(load_quads(parts[i].data(), 2 * first));
-      const std::array<Shorts, 8> squares = transposed(rows);
-      SINKWELL_UNROLL
-      for (Index i = 0; i < 8 * kSquaresDeep; ++i) {
-        const Column column = as<std::array<Column, kSquaresDeep>>(squares[i % 8])[i / 8];
-        if (first + i < channels) store(to + 2 * (first + i) * kStrip, column);
-      }
+      put_squares(transposed(rows), channels - first, to + 2 * first * kStrip);
     }
   }
 }

@@ -7,8 +7,10 @@ struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = false;
 
+  // With the intrinsic, GCC 12 stores half of a block's sums to the stack in every round.
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
-    return as<Words>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(b), as<__m512i>(a)));
+    asm volatile("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
   }
 };
 

@@ -14,8 +14,10 @@ struct ByteDot {
   using Left = std::int8_t;
   static constexpr bool kSignedRight = false;
 
+  // As in avx512_byte_dot.h. Without the prefix, the assembler would pick AVX-512's encoding.
   static SINKWELL_INLINE Words add(Words sum, Words a, Words b) {
-    return as<Words>(_mm256_dpbusd_avx_epi32(as<__m256i>(sum), as<__m256i>(b), as<__m256i>(a)));
+    asm volatile("%{vex%} vpdpbusd %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
   }
 };
 

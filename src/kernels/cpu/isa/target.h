@@ -19,6 +19,7 @@
 #include <numbers>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -32,7 +33,7 @@
 #include "core/mask_tiles.h"
 #include "core/range.h"
 #include "core/rotation.h"
-#include "kernels/cpu/isa/kernels.h"
+#include "kernels/cpu/kernel.h"
 #include "kernels/cpu/page_format.h"
 #include "kernels/cpu/problem.h"
 #include "kernels/cpu/scratch.h"
