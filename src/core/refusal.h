@@ -14,6 +14,7 @@ namespace sinkwell {
 template <class... Parts>
 std::string message(const Parts&... parts) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // Out of memory, a stream would silently cut the text short.
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
