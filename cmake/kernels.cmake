@@ -1,5 +1,7 @@
 # The CPU kernels. Each takes about half a minute to compile, so a build may name those it wants.
-set(optional_kernels avx2 avxvnni avx512 avx512vnni avx512bf16 neon neondot neonbf16)
+set(x86_kernels avx2 avxvnni avx512 avx512vnni avx512bf16)
+set(arm_kernels neon neondot neonbf16)
+set(optional_kernels ${x86_kernels} ${arm_kernels})
 set(SINKWELL_KERNELS "${optional_kernels}" CACHE STRING "The kernels to build beside `portable`")
 
 foreach(name IN LISTS SINKWELL_KERNELS)
@@ -8,12 +10,13 @@ foreach(name IN LISTS SINKWELL_KERNELS)
   endif()
 endforeach()
 
-set(empty_kernels "#include \"kernels/cpu/isa/kernels.h\"\n")
+set(empty_kernels "#include \"kernels/cpu/kernel.h\"\n")
 foreach(name IN ITEMS portable ${optional_kernels})
   if(name STREQUAL portable OR name IN_LIST SINKWELL_KERNELS)
     target_sources(sinkwell PRIVATE src/kernels/cpu/isa/${name}.cpp)
   else()
-    string(APPEND empty_kernels "const sinkwell::cpu::Kernel sinkwell::cpu::${name}::kKernel{};\n")
+    string(APPEND empty_kernels
+      "namespace sinkwell::cpu::${name} { extern const Kernel kKernel{}; }\n")
   endif()
 endforeach()
 if(empty_kernels MATCHES kKernel)

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "sinkwell/export.h"
@@ -16,6 +18,9 @@ inline constexpr std::int64_t kMaxLength = std::int64_t{1} << 40;
 
 /// How the cache holds an element. The last three quantise each head of each token by itself.
 enum class Storage : std::uint8_t { f32, f16, bf16, fp8, int8, int4 };
+/// In the order of `Storage`: their names in Python, in saved files and in exported programs.
+inline constexpr auto kStorageNames =
+    std::to_array<std::string_view>({"f32", "f16", "bf16", "fp8", "int8", "int4"});
 
 /// The storage of keys and of values. One `Storage` converts to a pair of it.
 struct StoragePair {

@@ -30,9 +30,6 @@ using ::executorch::aten::ArrayRef;
 using ::executorch::aten::ScalarType;
 using Index = std::int64_t;
 
-constexpr std::array<std::string_view, 6> kStorageNames{"f32", "f16",  "bf16",
-                                                        "fp8", "int8", "int4"};
-
 Storage to_storage(std::string_view name) {
   const auto* found = std::ranges::find(kStorageNames, name);
   if (found == kStorageNames.end()) {

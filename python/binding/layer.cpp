@@ -4,7 +4,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
 #include <string>
 #include <vector>
 
@@ -21,15 +20,13 @@ void require_class(std::string_view name, nb::handle object, const char* type) {
   }
 }
 
-/// In the order of `Storage`.
-constexpr std::array kStorageNames{"f32", "f16", "bf16", "fp8", "int8", "int4"};
-
 Storage to_storage(nb::handle object) {
   for (std::size_t i = 0; i < kStorageNames.size(); ++i) {
     if (text_of(object) == kStorageNames[i]) return static_cast<Storage>(i);
   }
-  refuse_object("Layer: storage", object,
-                "'f32', 'f16', 'bf16', 'fp8', 'int8', 'int4', or a (key, value) pair of those");
+  std::string names;
+  for (const std::string_view name : kStorageNames) names.append("'").append(name).append("', ");
+  refuse_object("Layer: storage", object, names + "or a (key, value) pair of those");
 }
 
 StoragePair to_storage_pair(nb::handle object) {
@@ -87,7 +84,10 @@ nb::object from_layer(const Layer& layer) {
                               "frequencies"_a = own->frequencies, "magnitude"_a = own->magnitude);
   }
   const auto [key, value] = layer.storage;
-  const auto name = [](Storage of) { return nb::str(kStorageNames[static_cast<std::size_t>(of)]); };
+  const auto name = [](Storage of) {
+    const std::string_view text = kStorageNames[static_cast<std::size_t>(of)];
+    return nb::str(text.data(), text.size());
+  };
   nb::object storage = name(key);
   if (key != value) storage = nb::make_tuple(name(key), name(value));
   return types.attr("Layer")(layer.kv_heads, layer.head_dim, "value_dim"_a = layer.value_dim,

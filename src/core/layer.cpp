@@ -1,6 +1,7 @@
 #include "core/layer.h"
 
 #include <cstddef>
+#include <iterator>
 
 #include "core/refusal.h"
 
@@ -12,8 +13,8 @@ void check_shape(const Layer& layer) {
   check_bounds("Layer: head_dim", layer.head_dim, 1, kMaxHeadDim);
   check_bounds("Layer: value_dim", value_dim(layer), 1, kMaxHeadDim);
   for (const Storage storage : {layer.storage.key, layer.storage.value}) {
-    if (storage > Storage::int4)
-      refuse("Layer: storage must be f32, f16, bf16, fp8, int8 or int4.");
+    check_bounds("Layer: the number of a storage type", static_cast<Index>(storage), 0,
+                 std::ssize(kStorageNames) - 1);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/layer.h"
 #include "core/range.h"
+#include "core/storage.h"
 
 // Stored tokens outside their pages. This is the layout of saved files, and so can never change.
 namespace sinkwell {
@@ -12,12 +13,9 @@ namespace sinkwell {
 /// A quantised head is padded to a multiple of so many channels, and has one float32 scale.
 inline constexpr Index kCodesUnit = 16;
 
-constexpr bool has_scales(Storage storage) { return storage > Storage::bf16; }
-
 /// One head of one token, channel after channel. Of two int4 codes, the first is the low half.
 constexpr Index head_row_bytes(Storage storage, Index dim) {
-  if (!has_scales(storage)) return dim * (storage == Storage::f32 ? 4 : 2);
-  return round_up(dim, kCodesUnit) / (storage == Storage::int4 ? 2 : 1);
+  return (is_quantised(storage) ? round_up(dim, kCodesUnit) : dim) * element_bits(storage) / 8;
 }
 
 /// Something for each of the arrays that a layer's tokens consist of.
@@ -36,9 +34,9 @@ inline TokenParts<Index> token_bytes(const Layer& layer) {
   const auto [key, value] = layer.storage;
   const Index value_heads = layer.values_in_keys ? 0 : layer.kv_heads;
   return {.keys = layer.kv_heads * head_row_bytes(key, layer.head_dim),
-          .key_scales = has_scales(key) ? layer.kv_heads * Index{sizeof(float)} : 0,
+          .key_scales = is_quantised(key) ? layer.kv_heads * Index{sizeof(float)} : 0,
           .values = value_heads * head_row_bytes(value, value_dim(layer)),
-          .value_scales = has_scales(value) ? value_heads * Index{sizeof(float)} : 0};
+          .value_scales = is_quantised(value) ? value_heads * Index{sizeof(float)} : 0};
 }
 
 /// A run of tokens in host memory: arrays of [token][head], without gaps and at any alignment.

@@ -45,7 +45,7 @@ std::vector<LayerData> stored_layers(const SavedInfo& info, Index oldest_query) 
 }
 
 std::pair<std::string_view, Index> element_of(Storage storage) {
-  if (has_scales(storage)) return {"U8", 1};
+  if (is_quantised(storage)) return {"U8", 1};
   if (storage == Storage::f32) return {"F32", 4};
   return {storage == Storage::f16 ? "F16" : "BF16", 2};
 }

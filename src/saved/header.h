@@ -10,7 +10,7 @@
 #include "saved/layer_json.h"
 #include "sinkwell/saved.h"
 
-// What format 1 puts in a safetensors header. docs/saved-caches.md is its specification.
+// What format 1 puts in a safetensors header. docs/file-format.md is its specification.
 namespace sinkwell::saved {
 
 /// The tensors of a layer that stores. Their rows are the sink tokens, and then the recent ones.

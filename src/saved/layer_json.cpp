@@ -13,9 +13,6 @@
 namespace sinkwell::saved {
 namespace {
 
-constexpr std::array<std::string_view, 6> kStorageNames{"f32", "f16",  "bf16",
-                                                        "fp8", "int8", "int4"};
-
 template <class Record>
 concept IsRope = std::is_same_v<std::remove_const_t<Record>, Rope>;
 

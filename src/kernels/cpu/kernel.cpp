@@ -12,9 +12,38 @@
 #endif
 
 #include "core/refusal.h"
-#include "kernels/cpu/isa/kernels.h"
 
 namespace sinkwell::cpu {
+
+// Each is kernels/cpu/generic, compiled in the file of the same name in kernels/cpu/isa.
+namespace portable {
+extern const Kernel kKernel;
+}
+namespace avx2 {
+extern const Kernel kKernel;
+}
+namespace avxvnni {
+extern const Kernel kKernel;
+}
+namespace avx512 {
+extern const Kernel kKernel;
+}
+namespace avx512vnni {
+extern const Kernel kKernel;
+}
+namespace avx512bf16 {
+extern const Kernel kKernel;
+}
+namespace neon {
+extern const Kernel kKernel;
+}
+namespace neondot {
+extern const Kernel kKernel;
+}
+namespace neonbf16 {
+extern const Kernel kKernel;
+}
+
 namespace {
 
 constexpr Isa kPortable{"portable", &portable::kKernel, true, true};

@@ -6,6 +6,11 @@
 #include "kernels/cpu/problem.h"
 #include "kernels/cpu/scratch.h"
 
+// Before version 16, Clang declares an Arm extension's intrinsics only if the whole file has it.
+#if defined(__aarch64__) && (!defined(__clang__) || __clang_major__ >= 16)
+#define SINKWELL_ARM_EXTENSIONS
+#endif
+
 namespace sinkwell::cpu {
 
 /// The entry points of one instruction set. All run in the standard float mode.

@@ -7,6 +7,7 @@
 #include "core/grid.h"
 #include "core/layer.h"
 #include "core/range.h"
+#include "core/storage.h"
 
 namespace sinkwell::cpu {
 
@@ -14,16 +15,9 @@ inline constexpr Index kCacheLine = 64;
 /// Columns in a strip: one AVX-512 vector of sums.
 inline constexpr Index kStrip = 16;
 
-/// A quantised token is mixed (see `kMixingSigns`), and then held as codes and one scale. With n
-/// bits, an integer code c stands for (c / 2^(n-1) - 1) * scale. An fp8 code is e4m3 without its
-/// denormals and its NaN, and stands for its value / 256 * scale.
-constexpr bool is_quantised(Storage storage) { return storage > Storage::bf16; }
-
-constexpr Index element_bits(Storage storage) {
-  if (storage == Storage::f32) return 32;
-  if (storage == Storage::int4) return 4;
-  return is_quantised(storage) ? 8 : 16;
-}
+// A quantised token is mixed (see `kMixingSigns`), and then held as codes and one scale. With n
+// bits, an integer code c stands for (c / 2^(n-1) - 1) * scale. An fp8 code is e4m3 without its
+// denormals and its NaN, and stands for its value / 256 * scale.
 
 /// How many rows share a 32-bit word in each column, as the dot instructions want them. float16
 /// is widened from a run of halves, so it has no words.

@@ -168,15 +168,13 @@ struct Mover {
   void (*put_values)(const Panel&, const HeadRows&, std::byte*);
 };
 
-template <Storage S, class Of = Transposition<S>>
-constexpr Mover kMover{&Of::get_keys, &Of::get_values, &Of::put_keys, &Of::put_values};
+template <Storage S>
+struct MoverOf {
+  using Of = Transposition<S>;
+  static constexpr Mover kValue{&Of::get_keys, &Of::get_values, &Of::put_keys, &Of::put_values};
+};
 
-const Mover& mover_for(Storage storage) {
-  static constexpr std::array kMovers{kMover<Storage::f32>,  kMover<Storage::f16>,
-                                      kMover<Storage::bf16>, kMover<Storage::fp8>,
-                                      kMover<Storage::int8>, kMover<Storage::int4>};
-  return kMovers[static_cast<std::size_t>(storage)];
-}
+const Mover& mover_for(Storage storage) { return by_storage<MoverOf>(storage); }
 
 HeadRows keys_of(const Layer& layer, const TokenRows& rows, Range slots, Index head) {
   const Index bytes = head_row_bytes(layer.storage.key, layer.head_dim);

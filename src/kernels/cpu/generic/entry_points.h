@@ -9,6 +9,9 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+/// The instruction set's own file defines it, from `EntryPoints`.
+extern const Kernel kKernel;
+
 template <class Arithmetic>
 void pack_row(float* row, Index floats) {
   Arithmetic::pack(row, floats);
@@ -44,6 +47,7 @@ struct EntryPoints {
                                            kRoutines<Fp8As<Bf16>>,
                                            kRoutines<Int8>,
                                            kRoutines<Int4>};
+    static_assert(kByStorage.size() == kStorageNames.size(), "Each type needs an arithmetic.");
     return kByStorage[static_cast<std::size_t>(panel.storage())];
   }
 

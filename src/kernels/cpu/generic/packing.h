@@ -128,15 +128,14 @@ struct Packer {
   void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
 };
 
-template <class Packed>
-constexpr Packer kPacker{&Packed::put_key, &Packed::put_value, &Packed::values_from_keys};
+template <Storage S>
+struct PackerOf {
+  using Of = Packing<S>;
+  static constexpr Packer kValue{&Of::put_key, &Of::put_value, &Of::values_from_keys};
+};
 
 inline const Packer& packer_for(const Panel& panel) {
-  static constexpr std::array kPackers{
-      kPacker<Packing<Storage::f32>>,  kPacker<Packing<Storage::f16>>,
-      kPacker<Packing<Storage::bf16>>, kPacker<Packing<Storage::fp8>>,
-      kPacker<Packing<Storage::int8>>, kPacker<Packing<Storage::int4>>};
-  return kPackers[static_cast<std::size_t>(panel.storage())];
+  return by_storage<PackerOf>(panel.storage());
 }
 
 inline void store_tokens(const Problem& problem, const SequenceView& sequence, Range kv_heads,
