@@ -31,7 +31,7 @@ DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
-.PHONY: build-sanitized build-arm test-ggml bench-ggml fuzz
+.PHONY: build-sanitized build-arm test-ggml bench-ggml
 .NOTPARALLEL:
 
 demo: .venv/demo
@@ -88,9 +88,6 @@ lint: .venv/installed .venv/ggml
 	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
 	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
 
-fuzz:
-	tests/fuzz/run.sh $(ARGS)
-
 format: .venv/tools
 	@$(BIN)/clang-format -i $(CPP_FILES)
 	$(BIN)/ruff format
@@ -104,6 +101,7 @@ bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 	$(BIN)/python bench/ggml_model.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build $(LLAMA_CPP)/model.gguf
 
 include cuda.mk
+include reliability.mk
 
 clean:
 	rm -rf build .venv

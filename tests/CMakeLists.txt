@@ -8,17 +8,28 @@ else()
 endif()
 add_compile_options(-O1)  # More would take longer to compile than it saves.
 
-# The cases that every back end goes through. Each program supplies cpp/backend.h.
+# Each program that uses this supplies cpp/backend.h.
+add_library(sinkwell_driver STATIC cpp/caller_tensor.cpp cpp/dice.cpp cpp/driver.cpp cpp/reference.cpp)
+target_include_directories(sinkwell_driver PUBLIC cpp ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(sinkwell_driver PUBLIC sinkwell::sinkwell GTest::gtest)
+target_precompile_headers(sinkwell_driver PRIVATE
+  <gtest/gtest.h> <algorithm> <cmath> <functional> <random>)
+
+# The cases that every back end goes through.
 add_library(sinkwell_cases OBJECT
-  cpp/attention/cases_test.cpp
-  cpp/attention/drafts_test.cpp
-  cpp/attention/property_test.cpp
-  cpp/caller_tensor.cpp
-  cpp/dice.cpp
-  cpp/driver.cpp
-  cpp/reference.cpp)
-target_include_directories(sinkwell_cases PUBLIC cpp ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(sinkwell_cases PUBLIC sinkwell::sinkwell GTest::gtest)
+  cpp/attention/cases_test.cpp cpp/attention/drafts_test.cpp cpp/attention/property_test.cpp)
+target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
+
+add_library(sinkwell_fuzz_targets OBJECT
+  cpp/cpu_backend.cpp cpp/model.cpp
+  fuzz/borrowed_calls.cpp fuzz/cache_operations.cpp fuzz/saved_files.cpp)
+target_include_directories(sinkwell_fuzz_targets PUBLIC fuzz)
+target_link_libraries(sinkwell_fuzz_targets PUBLIC sinkwell_driver)
+
+# For Clang, with -fsanitize=fuzzer-no-link in CMAKE_CXX_FLAGS.
+add_executable(sinkwell_fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
+target_link_libraries(sinkwell_fuzzer PRIVATE sinkwell_fuzz_targets)
+target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_executable(sinkwell_tests
   cpp/attention/borrowed_blocks_test.cpp
@@ -33,6 +44,7 @@ add_executable(sinkwell_tests
   cpp/cache/sequence_test.cpp
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
+  cpp/cache/threads_test.cpp
   cpp/core/parallel_test.cpp
   cpp/core/process_test.cpp
   cpp/core/rule_test.cpp
@@ -40,29 +52,31 @@ add_executable(sinkwell_tests
   cpp/kernels/host_store_test.cpp
   cpp/kernels/quantised_test.cpp
   cpp/main.cpp
-  cpp/model.cpp
   cpp/saved/saved_test.cpp
-  fuzz/saved_fuzzer.cpp)
+  fuzz/replay_test.cpp)
 set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases)
-foreach(target IN ITEMS sinkwell_cases sinkwell_tests)
-  target_precompile_headers(${target} PRIVATE <gtest/gtest.h> <algorithm> <cmath> <functional> <random>)
-endforeach()
+target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases sinkwell_fuzz_targets)
 add_subdirectory(c)
 add_subdirectory(cuda)
 
 # A program of its own, because it replaces operator new.
-add_executable(sinkwell_allocation_test cpp/cache/allocation_test.cpp)
+add_executable(sinkwell_allocation_test
+  cpp/allocator.cpp cpp/cache/allocation_test.cpp cpp/cache/out_of_memory_test.cpp)
+target_include_directories(sinkwell_allocation_test PRIVATE cpp)
 target_link_libraries(sinkwell_allocation_test PRIVATE sinkwell::sinkwell GTest::gtest_main)
 add_test(NAME allocations COMMAND sinkwell_allocation_test --gtest_brief=1)
+
+foreach(target IN ITEMS sinkwell_cases sinkwell_fuzz_targets sinkwell_tests sinkwell_allocation_test)
+  target_precompile_headers(${target} REUSE_FROM sinkwell_driver)
+endforeach()
 
 # Every test on every instruction set. Those that the processor lacks report themselves skipped.
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND isas avx2 avxvnni avx512 avx512vnni avx512bf16)
+  list(APPEND isas ${x86_kernels})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(APPEND isas neon neondot neonbf16)
+  list(APPEND isas ${arm_kernels})
 endif()
 foreach(isa IN LISTS isas)
   add_test(NAME ${isa} COMMAND sinkwell_tests --gtest_brief=1)

@@ -29,6 +29,16 @@ decltype(testing::Range(0, 1)) seeds(int count) {
   return testing::Range(0, most == nullptr ? count : std::min(count, std::stoi(most)));
 }
 
+Index Dice::between(Index least, Index most) {
+  const auto choices = static_cast<std::uint64_t>(most - least + 1);
+  std::uint64_t roll = has_script() ? 0 : engine_();
+  for (std::uint64_t left = choices - 1; left > 0 && has_script(); left >>= 8U) {
+    roll = roll << 8U | script_.front();
+    script_ = script_.subspan(1);
+  }
+  return least + static_cast<Index>(roll % choices);
+}
+
 Layer random_layer(Dice& dice) {
   Layer layer{.kv_heads = dice.between(1, 2), .head_dim = dice.pick({1, 2, 7, 16, 24, 33})};
   layer.storage = kStorages[dice.between(0, 5)];

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <iterator>
 #include <random>
+#include <span>
 
 #include "token.h"
 
@@ -18,10 +19,11 @@ decltype(testing::Range(0, 1)) seeds(int count);
 class Dice {
  public:
   explicit Dice(int seed) : engine_(seed) {}
+  /// Takes its whole numbers from a fuzzer's bytes, for as long as they last.
+  explicit Dice(std::span<const std::uint8_t> script) : script_(script) {}
+  [[nodiscard]] bool has_script() const { return !script_.empty(); }
   std::mt19937& engine() { return engine_; }
-  Index between(Index least, Index most) {
-    return least + static_cast<Index>(engine_() % (most - least + 1));
-  }
+  Index between(Index least, Index most);
   bool one_in(Index n) { return between(1, n) == 1; }
   Index pick(std::initializer_list<Index> choices) {
     return std::data(choices)[between(0, std::ssize(choices) - 1)];
@@ -32,6 +34,7 @@ class Dice {
 
  private:
   std::mt19937 engine_;
+  std::span<const std::uint8_t> script_;
 };
 
 /// Small, and of any kind.

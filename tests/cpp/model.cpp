@@ -15,24 +15,29 @@ Model::Model(Dice& dice) {
   }
 }
 
-Results Model::feed(Cache& cache, Sequence& sequence, std::span<const Index> text,
-                    Index chunk) const {
-  std::vector<std::uint64_t> states{1};
-  for (const Index token : text) states.push_back(states.back() * 0x9e3779b97f4a7c15U + token + 1);
-  const auto tokens_of = [&](const Layer& layer, Index first, Index count) {
-    Tokens tokens = constant_tokens(layer, count, 0, 0);
-    for (Token& token : tokens) {
-      std::uint64_t state = states[++first];
-      for (auto* part : {&token.query, &token.key, &token.value}) {
-        for (float& element : *part) {
-          state = state * 6364136223846793005U + 1;
-          element = static_cast<float>(state >> 48U) / 16384 - 2;
-        }
+std::vector<Model::State> Model::states_of(std::span<const Index> text) {
+  std::vector<State> states{1};
+  for (const Index token : text) states.push_back(after(states.back(), token));
+  return states;
+}
+
+Tokens Model::tokens_of(const Layer& layer, std::span<const State> states) {
+  Tokens tokens = constant_tokens(layer, std::ssize(states), 0, 0);
+  for (auto next = states.begin(); Token& token : tokens) {
+    State state = *next++;
+    for (auto* part : {&token.query, &token.key, &token.value}) {
+      for (float& element : *part) {
+        state = state * 6364136223846793005U + 1;
+        element = static_cast<float>(state >> 48U) / 16384 - 2;
       }
     }
-    return tokens;
-  };
+  }
+  return tokens;
+}
 
+Results Model::feed(Cache& cache, Sequence& sequence, std::span<const Index> text,
+                    Index chunk) const {
+  const std::vector<State> states = states_of(text);
   Results results;
   for (Index first = sequence.length(); first < std::ssize(text); first += chunk) {
     const Index count = std::min(chunk, std::ssize(text) - first);
@@ -40,7 +45,8 @@ Results Model::feed(Cache& cache, Sequence& sequence, std::span<const Index> tex
     std::vector<Results> parts;
     parts.reserve(layers.size());
     for (Index i = 0; i < std::ssize(layers); ++i) {
-      parts.push_back(attend(step, i, tokens_of(step.layer(i), first, count)));
+      const auto own = std::span(states).subspan(first + 1, count);
+      parts.push_back(attend(step, i, tokens_of(step.layer(i), own)));
     }
     step.commit();
     for (Index token = 0; token < count; ++token) {

@@ -10,6 +10,13 @@
 #include "kernels/cpu/page_format.h"
 #include "kernels/cpu/page_rows.h"
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, bytes) static_cast<void>(0)
+#define ASAN_UNPOISON_MEMORY_REGION(memory, bytes) static_cast<void>(0)
+#endif
+
 namespace sinkwell::cpu {
 namespace {
 
@@ -57,6 +64,7 @@ std::byte* HostStore::allocate(Index bytes) {
   }
   std::byte* page = spares.pages.back();
   spares.pages.pop_back();
+  ASAN_UNPOISON_MEMORY_REGION(page, bytes);
   if (spares.discarded > spares.pages.size()) {
     --spares.discarded;
     resident_ += bytes;
@@ -67,6 +75,7 @@ std::byte* HostStore::allocate(Index bytes) {
 
 void HostStore::release(std::byte* page, Index bytes) noexcept {
   spares_.find(bytes)->second.pages.push_back(page);
+  ASAN_POISON_MEMORY_REGION(page, bytes);
 }
 
 std::byte* HostStore::cut(Index bytes) {
@@ -75,6 +84,8 @@ std::byte* HostStore::cut(Index bytes) {
     // Doubling keeps small caches small. What is never cut from a slab is never touched.
     slabs_.push_back(make_slab(std::max(bytes, std::min(2 * last, kLargestSlab))));
     cut_from_last_slab_ = 0;
+    // Under ASan, touching a page that nobody holds is then an error.
+    ASAN_POISON_MEMORY_REGION(slabs_.back().data(), slabs_.back().size());
   }
   std::byte* page = slabs_.back().data() + cut_from_last_slab_;
   cut_from_last_slab_ += bytes;

@@ -1,40 +1,13 @@
 #include <gtest/gtest.h>
 
-#include <atomic>
-#include <cstdlib>
 #include <functional>
-#include <new>
 #include <thread>
 #include <vector>
 
+#include "allocator.h"
 #include "sinkwell/sinkwell.h"
 
-namespace {
-
-std::atomic<int> allocations = 0;
-
-[[gnu::noinline]] void* counted(std::size_t bytes, std::size_t alignment) {
-  ++allocations;
-  void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-
-[[gnu::noinline]] void release(void* memory) { std::free(memory); }
-
-}  // namespace
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the library's are reserved
-void* operator new(std::size_t bytes) { return counted(bytes, alignof(std::max_align_t)); }
-void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  return counted(bytes, static_cast<std::size_t>(alignment));
-}
-void operator delete(void* memory) noexcept { release(memory); }
-void operator delete(void* memory, std::size_t /*bytes*/) noexcept { release(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { release(memory); }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
-
-namespace sinkwell {
+namespace sinkwell::test {
 namespace {
 
 TEST(Allocations, ASteadyDecodeStepMakesNone) {
@@ -48,7 +21,7 @@ TEST(Allocations, ASteadyDecodeStepMakesNone) {
   const std::vector<float> in(std::size_t{2} * 8 * 64, 1);
   std::vector<float> out(in.size());
   const auto decode = [&](int steps) {
-    const int before = allocations;
+    const std::int64_t before = Allocator::requests;
     for (int i = 0; i < steps; ++i) {
       Step step = cache.step({{a, 1}, {b, 1}});
       for (const std::int64_t layer : {0, 1}) {
@@ -61,7 +34,7 @@ TEST(Allocations, ASteadyDecodeStepMakesNone) {
       }
       step.commit();
     }
-    return allocations - before;
+    return Allocator::requests - before;
   };
   EXPECT_GT(decode(2200), 0);
   EXPECT_EQ(decode(1100), 0);
@@ -79,7 +52,7 @@ TEST(Allocations, ARingMakesNoneAfterItsFirstToken) {
                         }};
   std::int64_t position = 0;
   const auto allocations_of = [&](std::int64_t tokens) {
-    const int before = allocations;
+    const std::int64_t before = Allocator::requests;
     ring.attention({.memory = memory,
                     .position = position,
                     .query = ConstTensor::dense(in.data(), DType::f32, {tokens, 4, 16}),
@@ -88,7 +61,7 @@ TEST(Allocations, ARingMakesNoneAfterItsFirstToken) {
                     .out = Tensor::dense(out.data(), DType::f32, {tokens, 4, 16}),
                     .threads = threads});
     position += tokens;
-    return allocations - before;
+    return Allocator::requests - before;
   };
   // On a new thread, whose workspace no other test has grown.
   std::thread([&] {
@@ -100,4 +73,4 @@ TEST(Allocations, ARingMakesNoneAfterItsFirstToken) {
 }
 
 }  // namespace
-}  // namespace sinkwell
+}  // namespace sinkwell::test

@@ -1,4 +1,3 @@
-#include <thread>
 
 #include "driver.h"
 
@@ -74,23 +73,26 @@ TEST(Sequence, AStepOutlivesItsCacheAndItsSequence) {
   step.commit();
 }
 
-TEST(Sequence, ForksOfOneParentRunFromDifferentThreads) {
-  std::mt19937 random(5);
-  const Layer layer = ring(4, 100);
-  const Tokens tokens = random_tokens(layer, 4, 700, random);
-  const Results expected = run(layer, tokens);
+TEST(Sequence, TenThousandLiveOnesShareAStep) {
+  constexpr Index kCount = 10000;
+  const Layer layer{.kv_heads = 1, .head_dim = 1, .storage = Storage::f32};
   Cache cache({layer});
-  Sequence parent = cache.new_sequence();
-  feed(cache, parent, std::span(tokens).first(90));
-  std::vector<std::thread> threads;
-  for (const Index chunk : {1, 2, 7, 200}) {
-    threads.emplace_back([&, chunk] {
-      Sequence own = parent.fork();
-      const Results found = feed(cache, own, std::span(tokens).subspan(90), chunk);
-      EXPECT_TRUE(same_bits(found, std::span(expected).subspan(90)));
-    });
+  std::vector<Sequence> sequences;
+  Tokens tokens;
+  for (Index i = 0; i < kCount; ++i) {
+    sequences.push_back(cache.new_sequence());
+    std::ranges::move(probe_tokens(layer, 2 * i, 2), std::back_inserter(tokens));
   }
-  for (std::thread& thread : threads) thread.join();
+  std::vector<StepEntry> entries;
+  for (Sequence& sequence : sequences) entries.push_back({sequence, 2});
+  Step step = cache.step(entries);
+  const Results results = attend(step, 0, tokens);
+  step.commit();
+  for (Index i = 0; i < kCount; ++i) {
+    ASSERT_EQ(results[2 * i + 1].out[0], static_cast<float>(2 * i) + 0.5F);
+  }
+  sequences.clear();
+  EXPECT_EQ(cache.bytes_in_use(), 0);
 }
 
 }  // namespace

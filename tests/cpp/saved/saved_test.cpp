@@ -8,9 +8,7 @@
 
 #include "model.h"
 #include "saved/crc32.h"
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size);
+#include "targets.h"
 
 namespace sinkwell::test {
 namespace {
@@ -237,8 +235,7 @@ TEST_P(SavedProperty, NoMutatedFileGetsMoreThanARefusal) {
     for (int round = 0; round < 5; ++round) {
       std::string file = seed;
       for (int count = 0; count < (round + 1) / 2; ++count) mutate(file);
-      ASSERT_NO_THROW(
-          LLVMFuzzerTestOneInput(reinterpret_cast<std::uint8_t*>(file.data()), file.size()))
+      ASSERT_NO_THROW(fuzz_saved({reinterpret_cast<std::uint8_t*>(file.data()), file.size()}))
           << path << ", round " << round;
     }
   }

@@ -1,4 +1,4 @@
-// The reader of saved sequences, for libFuzzer. Any exception but a refusal is a finding.
+// The reader of saved sequences, on any bytes.
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -9,16 +9,13 @@
 
 #include "saved/crc32.h"
 #include "sinkwell/sinkwell.h"
+#include "targets.h"
 
-namespace sinkwell {
+namespace sinkwell::test {
 namespace {
 
 std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));
-}
-
-void require(bool holds, const char* what) {
-  if (!holds) throw std::logic_error(what);
 }
 
 /// Where the JSON that starts at byte 8 ends, with the spaces after it.
@@ -94,12 +91,10 @@ void read(std::span<const std::byte> file) {
 }
 
 }  // namespace
-}  // namespace sinkwell
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  using namespace sinkwell;
-  read(std::as_bytes(std::span(data, size)));
-  read(bytes_of(forged({data, data + size})));
-  return 0;
+void fuzz_saved(std::span<const std::uint8_t> input) {
+  read(std::as_bytes(input));
+  read(bytes_of(forged({input.begin(), input.end()})));
 }
+
+}  // namespace sinkwell::test

@@ -1,0 +1,180 @@
+// Each allocation of a call is made to fail in turn: by itself, and with all that follow it.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <functional>
+#include <iostream>
+#include <numeric>
+#include <thread>
+
+#include "allocator.h"
+#include "sinkwell/sinkwell.h"
+
+namespace sinkwell::test {
+namespace {
+
+using Index = std::int64_t;
+using Bytes = std::vector<std::byte>;
+
+constexpr Index kHeads = 4;
+constexpr Index kDim = 16;
+constexpr Index kMostTokens = 200;
+
+std::vector<std::optional<Layer>> layers() {
+  const Layer ring{.kv_heads = 2, .head_dim = kDim, .window = 70, .sink_tokens = 3, .rope = Rope{}};
+  Layer sharing = ring;
+  sharing.shares = 0;
+  return {ring, Layer{.kv_heads = 2, .head_dim = kDim, .storage = Storage::int8}, sharing};
+}
+
+/// A wrapped sequence and its fork, which share a page that is partly full.
+struct World {
+  World() {
+    for (std::size_t i = 0; i < in.size(); ++i) in[i] = static_cast<float>(i * i % 31) / 16 - 1;
+    std::iota(text.begin(), text.end(), 0);
+    Step step = cache.step({{a, 150}});
+    attend_all(step, 150);
+    step.commit();
+    index.insert(a, std::span(text).first(150));
+    b = a.fork();
+    saved = a.to_bytes(notes);
+  }
+
+  void attend_all(Step& step, Index tokens) {
+    for (Index layer = 0; layer < 3; ++layer) {
+      const auto stored = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, kDim});
+      attention({.step = step,
+                 .layer = layer,
+                 .query = ConstTensor::dense(in.data(), DType::f32, {tokens, kHeads, kDim}),
+                 .key = layer < 2 ? std::optional(stored) : std::nullopt,
+                 .value = layer < 2 ? std::optional(stored) : std::nullopt,
+                 .out = Tensor::dense(out.data(), DType::f32, {tokens, kHeads, kDim})});
+    }
+  }
+
+  /// All that a failed call must leave as it was.
+  [[nodiscard]] auto state() const {
+    return std::tuple(a.to_bytes(), b.to_bytes(), cache.bytes_in_use(), saved);
+  }
+
+  Cache cache{layers(), {.rewind = 8}};
+  PrefixIndex index{cache, {.interval = 64}};
+  Sequence a = cache.new_sequence();
+  Sequence b = cache.new_sequence();
+  std::vector<float> in = std::vector<float>(kMostTokens * kHeads * kDim);
+  std::vector<float> out = in;
+  std::vector<Index> text = std::vector<Index>(kMostTokens);
+  Metadata notes{{"a note that is too long for a short string", std::string(100, '"')}};
+  Bytes saved;
+};
+
+struct Outcome {
+  bool met_failure = false;
+  bool threw = false;
+};
+
+/// On a new thread, which has no scratch yet, and gives its own back when it ends.
+Outcome run(const std::function<void()>& call, Index first, Index failures) {
+  Outcome outcome;
+  std::thread([&] {
+    const Index failing = Allocator::requests + first;
+    Allocator::last_failure = failing + failures - 1;
+    Allocator::first_failure = failing;
+    try {
+      call();
+    } catch (const std::bad_alloc&) {
+      outcome.threw = true;
+    } catch (const CapacityError&) {
+      outcome.threw = true;
+    }
+    Allocator::first_failure = Allocator::kNever;
+    outcome.met_failure = Allocator::requests > failing;
+  }).join();
+  return outcome;
+}
+
+/// A call that fails must change nothing, and work when it is made again. One that does not fail
+/// must do what it does with enough memory. Neither may leak.
+void fail_each_allocation(const std::function<void(World&)>& call) {
+  set_threads(2);
+  World expected;
+  call(expected);
+  Index first = 0;
+  for (bool met_failure = true; met_failure && !testing::Test::HasFailure(); ++first) {
+    for (const Index failures : {Index{1}, kMaxLength}) {
+      const Index live = Allocator::live;
+      {
+        World world;
+        const auto before = world.state();
+        const Outcome outcome = run([&] { call(world); }, first, failures);
+        met_failure = outcome.met_failure;
+        if (outcome.threw) {
+          EXPECT_TRUE(world.state() == before) << "allocation " << first;
+          call(world);
+        }
+        EXPECT_TRUE(world.state() == expected.state()) << "allocation " << first;
+        EXPECT_TRUE(world.out == expected.out) << "allocation " << first;
+        world.a.free();
+        world.b.free();
+        world.index.clear();
+        EXPECT_EQ(world.cache.bytes_in_use() + world.index.stats().idle_bytes, 0);
+      }
+      EXPECT_EQ(Allocator::live, live) << "allocation " << first;
+    }
+  }
+  EXPECT_GT(first, 1);
+  std::cout << testing::UnitTest::GetInstance()->current_test_info()->name() << ": " << first - 1
+            << " allocations\n";
+}
+
+TEST(OutOfMemory, InAStep) {
+  fail_each_allocation([](World& world) {
+    Step step = world.cache.step({{world.a, 130}, {world.b, Tree({-1, 0, 0, 2})}});
+    world.attend_all(step, 134);
+    step.accept(world.b, {0, 2, 3});
+    step.commit();
+  });
+}
+
+TEST(OutOfMemory, InAFork) {
+  fail_each_allocation([](World& world) { world.b = world.a.fork(); });
+}
+
+TEST(OutOfMemory, InALoad) {
+  fail_each_allocation([](World& world) {
+    Metadata notes;
+    Sequence loaded = world.cache.load(world.saved, &notes);
+    if (notes == world.notes) world.b = std::move(loaded);
+  });
+}
+
+TEST(OutOfMemory, InASave) {
+  fail_each_allocation([](World& world) { world.saved = world.b.to_bytes(); });
+}
+
+TEST(OutOfMemory, ThroughAFile) {
+  const std::filesystem::path folder = testing::TempDir() + "sinkwell-" + std::to_string(getpid());
+  std::filesystem::create_directory(folder);
+  const std::string path = folder / "saved.safetensors";
+  fail_each_allocation([&](World& world) {
+    world.a.save(path, world.notes);
+    world.b = world.cache.load(path);
+  });
+  EXPECT_EQ(std::filesystem::remove_all(folder), 2) << "temporary files were left";
+}
+
+TEST(OutOfMemory, InThePrefixIndex) {
+  fail_each_allocation([](World& world) {
+    world.index.mark(world.a, 147);
+    world.index.insert(world.a, std::span(world.text).first(147));
+    world.b = world.index.lookup(std::span(world.text).first(148));
+  });
+}
+
+TEST(OutOfMemory, InANewCache) {
+  fail_each_allocation([](World& /*world*/) { static_cast<void>(Cache(layers()).new_sequence()); });
+}
+
+}  // namespace
+}  // namespace sinkwell::test

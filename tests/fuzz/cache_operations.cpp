@@ -1,0 +1,336 @@
+// Any sequence of calls on a cache. A call must succeed exactly when it is legal, a refused one
+// must change nothing, and a token must have the same bits wherever its text comes again.
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <set>
+
+#include "model.h"
+#include "targets.h"
+
+namespace sinkwell::test {
+namespace {
+
+constexpr Index kLongest = 1200;
+
+/// A sequence, and what it should be.
+struct Known {
+  std::optional<Sequence> handle;
+  Text text = {};
+  bool is_freed = false;
+  bool is_in_step = false;
+
+  [[nodiscard]] bool is_idle() const { return !is_freed && !is_in_step; }
+};
+
+struct Part {
+  std::shared_ptr<Known> known;
+  /// Of a chain too.
+  std::vector<Index> parents;
+  Text tokens;
+  /// Empty for a tree that has not been told.
+  std::optional<std::vector<Index>> kept;
+};
+
+struct KnownStep {
+  std::optional<Step> handle;
+  /// Empty once it has ended.
+  std::vector<Part> parts;
+  std::set<Index> attended;
+};
+
+std::vector<Index> count_from(Index first, Index count) {
+  std::vector<Index> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
+}
+
+class Player {
+ public:
+  explicit Player(Dice& dice)
+      : dice_(dice), model_(dice), options_(random_options()), cache_(model_.layers, options_) {
+    for (auto& known : sequences_) known = std::make_shared<Known>(Known{cache_.new_sequence()});
+  }
+
+  void play() {
+    for (int move = 0; move < 100 && dice_.has_script(); ++move) {
+      constexpr std::array kMoves{&Player::decode, &Player::begin,  &Player::attend_any,
+                                  &Player::accept, &Player::commit, &Player::abort,
+                                  &Player::rewind, &Player::fork,   &Player::free,
+                                  &Player::reload, &Player::index,  &Player::decode};
+      sequence_ = &sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
+      step_ = &steps_[dice_.between(0, 1)];
+      (this->*kMoves[dice_.between(0, std::ssize(kMoves) - 1)])();
+      check_lengths();
+    }
+    finish();
+  }
+
+ private:
+  CacheOptions random_options() {
+    CacheOptions options{.rewind = dice_.pick({0, 1, 10, 100})};
+    if (dice_.one_in(3)) options.max_forward = dice_.pick({1, 7, 100});
+    if (dice_.one_in(2)) options.max_bytes = Index{1} << dice_.between(13, 20);
+    return options;
+  }
+
+  [[nodiscard]] Known& known() const { return **sequence_; }
+  [[nodiscard]] Sequence& sequence() const { return known().handle.value(); }
+
+  /// Mostly up to `most`, and sometimes anything.
+  Index number(Index most) {
+    if (!dice_.one_in(16)) return dice_.between(0, most);
+    return dice_.pick({-1, most + 1, kMaxLength + 1, std::numeric_limits<Index>::min(),
+                       std::numeric_limits<Index>::max()});
+  }
+
+  template <class Call>
+  bool attempt(bool is_legal, const Call& call) {
+    const Index before = cache_.bytes_in_use();
+    try {
+      call();
+    } catch (const CapacityError&) {
+      require(is_legal && options_.max_bytes, "a call was refused for room without a budget");
+      require(cache_.bytes_in_use() == before, "a call without room kept pages");
+      return false;
+    } catch (const Error&) {
+      require(!is_legal, "a legal call was refused");
+      require(cache_.bytes_in_use() == before, "a refused call changed the pages");
+      return false;
+    }
+    require(is_legal, "an illegal call was accepted");
+    return true;
+  }
+
+  void check_lengths() const {
+    require(cache_.bytes_available().value_or(0) >= 0, "the budget is exceeded");
+    for (const auto& own : sequences_) {
+      require(own->is_freed || own->handle.value().length() == std::ssize(own->text),
+              "a sequence has the wrong length");
+    }
+  }
+
+  void decode() {
+    begin();
+    for (Index layer = 0; layer < std::ssize(model_.layers); ++layer) attend_layer(layer);
+    if (dice_.one_in(3)) accept();
+    commit();
+  }
+
+  void begin() {
+    drop_step();
+    std::vector<StepEntry> entries;
+    std::vector<Part> parts;
+    std::set<Known*> listed;
+    bool is_legal = true;
+    for (Index left = dice_.pick({1, 1, 2, 3}); left > 0; --left) {
+      const bool is_tree = dice_.one_in(4);
+      const Index most = std::ssize(known().text) > kLongest ? 2 : dice_.pick({2, 20, 70, 250});
+      const Index count = is_tree ? dice_.between(1, std::min<Index>(most, 70)) : number(most);
+      is_legal = is_legal && known().is_idle() && listed.insert(&known()).second && count >= 0 &&
+                 count <= options_.max_forward.value_or(kMaxLength);
+      entries.push_back({sequence(), count});
+      if (is_tree) entries.back().tokens = random_tree(dice_, count);
+      if (is_legal) parts.push_back(part_of(entries.back(), count));
+      sequence_ = &sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
+    }
+    const Index expected = is_legal ? cache_.bytes_in_use() + cache_.bytes_needed(entries) : 0;
+    if (!attempt(is_legal, [&] { step_->handle = cache_.step(entries); })) return;
+    require(cache_.bytes_in_use() == expected, "a step took other than bytes_needed");
+    step_->parts = std::move(parts);
+    for (const Part& part : step_->parts) part.known->is_in_step = true;
+  }
+
+  Part part_of(const StepEntry& entry, Index count) {
+    Part part{*sequence_, count_from(-1, count), Text(count, dice_.between(0, 1)),
+              count_from(0, count)};
+    if (const auto* tree = std::get_if<Tree>(&entry.tokens)) {
+      part.parents.assign(tree->parents().begin(), tree->parents().end());
+      for (Index node = 0; node < count; ++node) part.tokens[node] = node % 3;
+      part.kept.reset();
+    }
+    return part;
+  }
+
+  void attend_any() { attend_layer(dice_.between(0, std::ssize(model_.layers) - 1)); }
+
+  void attend_layer(Index layer) {
+    if (!step_->handle) return;
+    std::vector<Model::State> states;
+    for (const Part& part : step_->parts) {
+      const Index first = std::ssize(states);
+      const Model::State root = Model::states_of(part.known->text).back();
+      for (std::size_t node = 0; node < part.tokens.size(); ++node) {
+        const Index parent = part.parents[node];
+        states.push_back(
+            Model::after(parent < 0 ? root : states[first + parent], part.tokens[node]));
+      }
+    }
+    Step& step = *step_->handle;
+    const Tokens tokens = Model::tokens_of(step.layer(layer), states);
+    Results results;
+    const bool is_legal = !step_->parts.empty() && !step_->attended.contains(layer);
+    if (!attempt(is_legal, [&] { results = attend(step, layer, tokens); })) return;
+    step_->attended.insert(layer);
+    for (std::size_t i = 0; i < states.size(); ++i) compare(states[i], layer, results[i]);
+  }
+
+  void compare(Model::State state, Index layer, const Result<float>& result) {
+    const auto first = seen_.try_emplace({state, layer}, result).first;
+    require(same_bits({&first->second, 1}, {&result, 1}), "the same text gave other bits");
+  }
+
+  void accept() {
+    if (!step_->handle) return;
+    const auto part = std::ranges::find(step_->parts, *sequence_, &Part::known);
+    const std::vector<Index> parents = part == step_->parts.end() ? Text{} : part->parents;
+    const bool by_count = dice_.one_in(2);
+    const Index last = number(std::ssize(parents));
+    const bool is_within = last >= 0 && last <= std::ssize(parents);
+    std::vector<Index> path = is_within ? count_from(0, last) : Text{last};
+    if (is_within && !by_count) {
+      path.clear();
+      for (Index node = last - 1; node >= 0; node = parents[node]) path.insert(path.begin(), node);
+    }
+    bool is_legal = part != step_->parts.end() && is_within;
+    for (Index before = -1; const Index node : path) {
+      is_legal = is_legal && parents[node] == std::exchange(before, node);
+    }
+    Step& step = *step_->handle;
+    if (attempt(is_legal, [&] {
+          by_count ? step.accept(sequence(), last) : step.accept(sequence(), path);
+        })) {
+      part->kept = path;
+    }
+  }
+
+  void commit() {
+    if (!step_->handle) return;
+    const bool is_legal =
+        !step_->parts.empty() && step_->attended.size() == model_.layers.size() &&
+        std::ranges::all_of(step_->parts, [](const Part& part) { return part.kept.has_value(); });
+    if (!attempt(is_legal, [&] { step_->handle->commit(); })) return;
+    for (const Part& part : step_->parts) {
+      for (const Index node : part.kept.value()) part.known->text.push_back(part.tokens[node]);
+    }
+    note_end();
+  }
+
+  void abort() {
+    if (!step_->handle) return;
+    if (attempt(!step_->parts.empty(), [&] { step_->handle->abort(); })) note_end();
+  }
+
+  void drop_step() {
+    step_->handle.reset();
+    note_end();
+  }
+
+  void note_end() {
+    for (const Part& part : step_->parts) part.known->is_in_step = false;
+    step_->parts.clear();
+    step_->attended.clear();
+  }
+
+  void rewind() {
+    const Index most = known().is_freed ? 0 : sequence().rewindable();
+    const Index tokens = dice_.one_in(3) ? most : number(most);
+    if (attempt(known().is_idle() && tokens >= 0 && tokens <= most,
+                [&] { sequence().rewind(tokens); })) {
+      known().text.resize(known().text.size() - tokens);
+    }
+  }
+
+  /// The sequence that gives up its place is destroyed, even in an open step.
+  void put(Known fresh) {
+    auto& place = sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
+    place->handle.reset();
+    place = std::make_shared<Known>(std::move(fresh));
+  }
+
+  void fork() {
+    Known child{.handle = std::nullopt, .text = known().text};
+    if (attempt(known().is_idle(), [&] { child.handle = sequence().fork(); }))
+      put(std::move(child));
+  }
+
+  void free() {
+    if (dice_.one_in(2)) return put({cache_.new_sequence()});
+    if (attempt(known().is_idle(), [&] { sequence().free(); })) known().is_freed = true;
+  }
+
+  void reload() {
+    Known copy{.handle = std::nullopt, .text = known().text};
+    if (attempt(known().is_idle(), [&] { copy.handle = cache_.load(sequence().to_bytes()); })) {
+      put(std::move(copy));
+    }
+  }
+
+  void index() {
+    if (!index_ || dice_.one_in(20)) {
+      index_.reset();
+      PrefixOptions options{.interval = dice_.pick({64, 1, 7, 50})};
+      if (dice_.one_in(2)) options.max_bytes = Index{1} << dice_.between(13, 20);
+      index_.emplace(cache_, options);
+    }
+    Text text = known().text;
+    text.resize(text.size() - dice_.pick({0, 0, 1, 9, 70}) % (text.size() + 1));
+    const Index kind = dice_.between(0, 9);
+    if (kind == 0) index_->clear();
+    if (kind == 1) {
+      const Index length = number(std::ssize(text) + 50);
+      attempt(known().is_idle() && length >= 0 && length <= kMaxLength,
+              [&] { index_->mark(sequence(), length); });
+    }
+    if (kind > 1 && kind < 6) attempt(known().is_idle(), [&] { index_->insert(sequence(), text); });
+    if (kind < 6) return;
+    Sequence hit = index_->lookup(text);
+    require(hit.length() < std::max<Index>(1, std::ssize(text)), "a hit left nothing to compute");
+    text.resize(hit.length());
+    put({std::move(hit), text});
+  }
+
+  /// Each text once more, in one piece in a new cache.
+  void finish() {
+    for (KnownStep& step : steps_) step.handle.reset();
+    for (const auto& own : sequences_) {
+      own->handle.reset();
+      Cache fresh(model_.layers);
+      Sequence sequence = fresh.new_sequence();
+      const Results results = model_.feed(fresh, sequence, own->text, kMaxLength);
+      const std::vector<Model::State> states = Model::states_of(own->text);
+      const Index layers = std::ssize(model_.layers);
+      for (Index i = 0; i < std::ssize(results); ++i) {
+        compare(states[1 + i / layers], i % layers, results[i]);
+      }
+    }
+    require(cache_.bytes_in_use() == 0, "pages were left behind");
+    if (!index_) return;
+    index_->clear();
+    require(index_->stats().bytes == 0, "the index left pages behind");
+  }
+
+  Dice& dice_;
+  Model model_;
+  CacheOptions options_;
+  Cache cache_;
+  std::optional<PrefixIndex> index_;
+  std::array<std::shared_ptr<Known>, 4> sequences_;
+  std::array<KnownStep, 2> steps_;
+  /// What the next move is about.
+  std::shared_ptr<Known>* sequence_ = nullptr;
+  KnownStep* step_ = nullptr;
+  std::map<std::pair<Model::State, Index>, Result<float>> seen_;
+};
+
+}  // namespace
+
+void fuzz_cache(std::span<const std::uint8_t> input) {
+  Dice dice(input);
+  set_threads(dice.pick({1, 1, 1, 3}));
+  Player(dice).play();
+}
+
+}  // namespace sinkwell::test

@@ -1,0 +1,20 @@
+// libFuzzer's way into the target that SINKWELL_FUZZ names.
+#include <cstdlib>
+#include <map>
+#include <string>
+
+#include "targets.h"
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace sinkwell::test;
+  static const auto kTarget = [] {
+    const std::map<std::string, decltype(&fuzz_cache)> targets{
+        {"cache", fuzz_cache}, {"borrowed", fuzz_borrowed}, {"saved", fuzz_saved}};
+    const char* name = std::getenv("SINKWELL_FUZZ");
+    require(name != nullptr && targets.contains(name), "Set SINKWELL_FUZZ to a target's name.");
+    return targets.at(name);
+  }();
+  kTarget({data, size});
+  return 0;
+}
