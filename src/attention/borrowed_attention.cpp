@@ -46,8 +46,8 @@ CheckedLayer checked_layer(const AttentionArgs& args) {
   CheckedLayer layer({.kv_heads = args.key_pages.shape[2],
                       .head_dim = scored,
                       .value_dim = value_dim,
-                      .storage = {cpu::storage_for(args.key_pages.dtype),
-                                  cpu::storage_for(args.value_pages.dtype)}});
+                      .storage = {cpu::storage_for(args.key_pages.dtype, args.query.dtype),
+                                  cpu::storage_for(args.value_pages.dtype, args.query.dtype)}});
   layer.rule = Rule(args.sink_tokens, args.window, args.chunk, args.ahead);
   return layer;
 }

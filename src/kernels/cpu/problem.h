@@ -30,11 +30,12 @@ constexpr Index element_bytes(DType dtype) {
   return kBlockScaleBytes + kBlockValues / (dtype == DType::q8_0 ? 1 : 2);
 }
 
-/// What a caller's keys or values are packed as. It holds each of them exactly.
-constexpr Storage storage_for(DType dtype) {
+/// What a caller's keys or values are packed as. It holds each of them exactly. Both 16-bit types
+/// would hold fp8, but a bf16 dot would round queries of any other type.
+constexpr Storage storage_for(DType dtype, DType queries) {
   if (is_block(dtype)) return dtype == DType::q8_0 ? Storage::int8 : Storage::int4;
   if (dtype == DType::f32) return Storage::f32;
-  return dtype == DType::f16 ? Storage::f16 : Storage::bf16;
+  return (value_bytes(dtype) == 1 ? queries : dtype) == DType::bf16 ? Storage::bf16 : Storage::f16;
 }
 
 inline float scale_of(const borrowed::Scales& scales, Index kv_head) {

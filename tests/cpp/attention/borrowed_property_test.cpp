@@ -243,7 +243,7 @@ TEST_P(RandomBorrowedCall, MatchesFloat64) {
   const Case c(dice);
   const Result<float> result = Layout(c, dice).attend(c, c.queries);
   // The bf16 dot rounds the weights.
-  const double bound = c.dtype == DType::f32 || c.dtype == DType::f16 ? 2e-4 : 2e-2;
+  const double bound = c.dtype == DType::bf16 ? 2e-2 : 2e-4;
   for (Index row = 0; row < c.queries * c.heads; ++row) {
     const Result<double> expected = expected_row(c, row / c.heads, row % c.heads);
     for (Index i = 0; i < c.value_dim; ++i) {
