@@ -52,7 +52,8 @@ def test_make_targets_exist():
     makefiles = "\n".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("*.mk")])
     named = set(re.findall(r"^make ([a-z][\w-]*)", ALL_CODE, re.MULTILINE))
     assert "demo" in named
-    assert named - set(re.findall(r"^([\w-]+):", makefiles, re.MULTILINE)) == set()
+    rules = "|".join(re.findall(r"^([\w%-]+):", makefiles, re.MULTILINE)).replace("%", ".+")
+    assert [target for target in named if not re.fullmatch(rules, target)] == []
 
 
 def test_every_public_python_name_is_in_the_reference():
