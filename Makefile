@@ -102,6 +102,7 @@ bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 
 include cuda.mk
 include reliability.mk
+include install.mk
 
 clean:
 	rm -rf build .venv

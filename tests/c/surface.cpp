@@ -31,6 +31,9 @@ static_assert(count_from(0, Storage::f32, Storage::f16, Storage::bf16, Storage::
                          Storage::int4));
 static_assert(count_from(0, DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3, DType::fp8_e5m2,
                          DType::boolean, DType::q8_0, DType::q4_0));
+static_assert(kStorageNames[0] == "f32" && kStorageNames[1] == "f16" && kStorageNames[2] == "bf16");
+static_assert(kStorageNames[3] == "fp8" && kStorageNames[4] == "int8" &&
+              kStorageNames[5] == "int4");
 static_assert(count_from(0, Device::cpu, Device::cuda));
 
 static_assert(kMoveOnly<Cache, Sequence, Step, PrefixIndex>);
