@@ -82,7 +82,7 @@ lint: .venv/installed .venv/ggml
 	$(BIN)/python tools/check_includes.py
 	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
-	@$(call tidy,lint,$(filter-out integrations/ggml/%,$(CPP_FILES)))
+	@$(call tidy,lint,$(filter-out integrations/ggml/% tests/install/%,$(CPP_FILES)))
 	$(BIN)/cmake -S integrations/ggml -B build/lint-ggml -G Ninja --log-level=ERROR \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dsinkwell_ROOT="$(SITE)/sinkwell/native" \
 	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
