@@ -14,8 +14,8 @@ fuzz: fuzz-cache fuzz-borrowed fuzz-saved
 # A callback for each comparison in the kernels' loops would take most of the time.
 build-fuzzer: .venv/tools
 	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_BUILD_TYPE=None \
-	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(FUZZ_KERNELS)' -DCMAKE_CXX_FLAGS='$(SANITIZE) \
-	  -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp'
+	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(FUZZ_KERNELS)' -DSINKWELL_PRECOMPILE=ON \
+	  -DCMAKE_CXX_FLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp'
 	$(BIN)/cmake --build build/fuzz --target sinkwell_fuzzer
 
 # Findings and the grown corpus are left in build/fuzz.

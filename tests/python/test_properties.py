@@ -61,8 +61,9 @@ def test_output_and_lse_match_float64(layer, options, tokens):
     rows = range(tokens - 1, -1, -(tokens // 20))
     expected = [attend_row(layer, q, k, v, p, **options) for p in rows]
     for found, wanted in zip((out, lse), zip(*expected, strict=True), strict=True):
-        error = np.linalg.norm(found[rows] - wanted) / np.linalg.norm(wanted)
-        assert error < ACCURACY[layer.storage]
+        # With a window of 1 the lse is the one score, which a tiny scale takes below float32.
+        size = max(np.linalg.norm(wanted), 1e-20)
+        assert np.linalg.norm(found[rows] - wanted) / size < ACCURACY[layer.storage]
 
 
 @SEEDED

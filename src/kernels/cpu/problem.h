@@ -61,9 +61,9 @@ struct Problem {
   const borrowed::AttentionArgs* borrowed = nullptr;
 };
 
-/// The floats in one row's softmax state: its weighted values, its weights' sum, its reference.
+/// The floats in one row's softmax state: its weighted values, two sums, and its reference.
 inline Index state_floats(const Problem& problem) {
-  return (problem.format.values.strips() + 2) * kStrip;
+  return (problem.format.values.strips() + 3) * kStrip;
 }
 
 /// The most rows in a block. Their queries, scores and sums stay in the second-level cache, and

@@ -56,6 +56,7 @@ struct DottedBf16 {
   using Lanes = Floats;
   static constexpr Storage kStorage = Storage::bf16;
   static constexpr int kPasses = 1;
+  static constexpr bool kRoundsWeights = true;
 
   static SINKWELL_INLINE Floats from_pairs(Words pairs, int /*pass*/) { return as<Floats>(pairs); }
 

@@ -12,14 +12,14 @@ using TileLogits = std::array<Floats, kPageTokens / kLanes>;
 /// memory that it does not own. Two of them merge into the softmax over both sets of keys.
 class SoftmaxState {
  public:
-  SoftmaxState(float* memory, Index floats) : values_(memory), channels_(floats - 2 * kStrip) {}
+  SoftmaxState(float* memory, Index floats) : values_(memory), channels_(floats - 3 * kStrip) {}
 
   /// The sum of weight x value for each channel.
   [[nodiscard]] float* values() const { return values_; }
 
   /// The softmax over no keys.
   void clear() const {
-    for (Index i = 0; i <= channels_; i += kLanes) store(values_ + i, Floats{});
+    for (Index i = 0; i < scaled_floats(); i += kLanes) store(values_ + i, Floats{});
     store(reference(), splat(std::numeric_limits<float>::lowest()));
   }
 
@@ -48,6 +48,7 @@ class SoftmaxState {
     constexpr bool kQuantised = is_quantised(Arithmetic::kStorage);
     const Floats base = load(reference());
     Floats sums = load(weight_sums());
+    [[maybe_unused]] Floats unrounded = sums;
     SINKWELL_UNROLL
     for (Index first = 0; first < kPageTokens; first += Index{4} * kLanes) {
       std::array<Floats, 4> weights;
@@ -66,17 +67,21 @@ class SoftmaxState {
           sums += low + high;
         } else {
           sums = Arithmetic::put_weights(row, at, low, high, sums);
+          unrounded += low + high;
         }
       }
     }
     store(weight_sums(), sums);
+    if constexpr (requires { Arithmetic::kRoundsWeights; }) {
+      store(rounded_off(), load(rounded_off()) + (unrounded - sums));
+    }
   }
 
   void merge(const SoftmaxState& later) const {
     const Floats base = max(load(reference()), load(later.reference()));
     const Floats own = exp2(load(reference()) - base);
     const Floats other = exp2(load(later.reference()) - base);
-    for (Index i = 0; i <= channels_; i += kLanes) {
+    for (Index i = 0; i < scaled_floats(); i += kLanes) {
       store(values_ + i, madd(load(later.values_ + i), other, load(values_ + i) * own));
     }
     store(reference(), base);
@@ -87,7 +92,7 @@ class SoftmaxState {
   /// Every zero comes out positive, because a hidden value times its zero weight may have turned
   /// the sign.
   void normalise(float scale) const {
-    const float total = total_weight();
+    const float total = total_of(weight_sums());
     const Floats divisor = splat(total == 0 ? 1 : total);
     for (Index i = 0; i < channels_; i += kLanes) {
       const Floats out = load(values_ + i) / divisor * scale + 0.0F;
@@ -96,19 +101,24 @@ class SoftmaxState {
   }
 
   [[nodiscard]] float log_sum_exp() const {
-    const double lse = *reference() * std::numbers::ln2 + std::log(double{total_weight()});
+    const double total = double{total_of(weight_sums())} + total_of(rounded_off());
+    const double lse = *reference() * std::numbers::ln2 + std::log(total);
     return std::isnan(lse) ? kNotANumber : static_cast<float>(lse);
   }
 
  private:
   /// One vector of partial sums, right after the values so that one loop rescales both.
   [[nodiscard]] float* weight_sums() const { return values_ + channels_; }
+  /// Another: what rounding took off the weights. The output is divided by the sum of the weights
+  /// that it was made with, but the lse is that of the logits.
+  [[nodiscard]] float* rounded_off() const { return weight_sums() + kLanes; }
+  [[nodiscard]] Index scaled_floats() const { return channels_ + Index{2} * kLanes; }
   /// One vector, equal in every lane.
-  [[nodiscard]] float* reference() const { return values_ + channels_ + kStrip; }
+  [[nodiscard]] float* reference() const { return values_ + channels_ + 2 * kStrip; }
 
-  [[nodiscard]] float total_weight() const {
+  static float total_of(const float* sums) {
     float total = 0;
-    for (int lane = 0; lane < kLanes; ++lane) total += weight_sums()[lane];
+    for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
     return total;
   }
 
@@ -116,7 +126,8 @@ class SoftmaxState {
     float base = *reference();
     for (int lane = 0; lane < kLanes; ++lane) base = largest[lane] > base ? largest[lane] : base;
     const Floats factor = exp2(load(reference()) - base);
-    for (Index i = 0; i <= channels_; i += kLanes) store(values_ + i, load(values_ + i) * factor);
+    for (Index i = 0; i < scaled_floats(); i += kLanes)
+      store(values_ + i, load(values_ + i) * factor);
     store(reference(), splat(base));
   }
 

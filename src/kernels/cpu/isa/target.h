@@ -51,7 +51,12 @@
 
 // Arrays of vectors stay in registers only if every use of them is inlined and unrolled.
 #define SINKWELL_INLINE inline __attribute__((always_inline))
-#ifdef __SANITIZE_ADDRESS__
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define SINKWELL_CLANG_ASAN
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(SINKWELL_CLANG_ASAN)
 #define SINKWELL_UNROLL  // Checks on every unrolled load would take minutes to compile.
 #else
 #define SINKWELL_UNROLL SINKWELL_PRAGMA(GCC unroll 32)
