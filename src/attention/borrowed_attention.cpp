@@ -43,11 +43,13 @@ CheckedLayer checked_layer(const AttentionArgs& args) {
   if (args.chunk) check_bounds("attention: chunk", *args.chunk, 1, kMaxLength);
   if (args.ahead) check_bounds("attention: ahead", *args.ahead, 0, kMaxLength);
 
+  // A query and its value query are joined in float32, each times its own scale.
+  const DType queries = args.value_query ? DType::f32 : args.query.dtype;
   CheckedLayer layer({.kv_heads = args.key_pages.shape[2],
                       .head_dim = scored,
                       .value_dim = value_dim,
-                      .storage = {cpu::storage_for(args.key_pages.dtype, args.query.dtype),
-                                  cpu::storage_for(args.value_pages.dtype, args.query.dtype)}});
+                      .storage = {cpu::storage_for(args.key_pages.dtype, queries),
+                                  cpu::storage_for(args.value_pages.dtype, queries)}});
   layer.rule = Rule(args.sink_tokens, args.window, args.chunk, args.ahead);
   return layer;
 }
