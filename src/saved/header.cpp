@@ -178,7 +178,9 @@ void find_tensors(Header& header, std::map<std::string, TensorEntry> tensors) {
 }  // namespace
 
 Header make_header(SavedInfo info, Index oldest_query) {
+  Index text_bytes = 0;
   for (const auto& [key, value] : info.metadata) {
+    check_header_bytes(text_bytes += std::ssize(key) + std::ssize(value));
     if (!is_utf8(key) || !is_utf8(value)) {
       refuse("save: the metadata under ", shown(key), " is not UTF-8. Encode other bytes as text.");
     }

@@ -61,6 +61,13 @@ TensorEntry read_tensor(JsonReader& json) {
 
 }  // namespace
 
+void check_header_bytes(Index bytes) {
+  if (bytes > kMaxHeaderBytes) {
+    refuse("save: the header would have ", bytes, " bytes or more, but safetensors allows ",
+           kMaxHeaderBytes, ". Give less metadata.");
+  }
+}
+
 std::string print_front(const Contents& contents) {
   require_little_endian();
   JsonList metadata('{');
@@ -76,10 +83,7 @@ std::string print_front(const Contents& contents) {
   }
   std::string json = all.text();
   json.resize(static_cast<std::size_t>(round_up(std::ssize(json), kSizeBytes)), ' ');
-  if (std::ssize(json) > kMaxHeaderBytes) {
-    refuse("save: the header would have ", json.size(), " bytes, but safetensors allows ",
-           kMaxHeaderBytes, ". Give less metadata.");
-  }
+  check_header_bytes(std::ssize(json));
   const auto size = std::bit_cast<std::array<char, kSizeBytes>>(std::uint64_t{json.size()});
   return std::string(size.begin(), size.end()) + json;
 }
@@ -96,8 +100,12 @@ std::string read_front(const Source& source) {
   std::array<char, kSizeBytes> first{};
   std::copy_n(front.begin(), kSizeBytes, first.begin());
   const auto size = std::bit_cast<std::uint64_t>(first);
-  if (front.back() != '{' || std::cmp_greater(size, kMaxHeaderBytes)) {
+  if (front.back() != '{') {
     refuse<FormatError>("is not a safetensors file: it starts with ", shown(front), ".");
+  }
+  if (std::cmp_greater(size, kMaxHeaderBytes)) {
+    refuse<FormatError>("is not a safetensors file: its header would have ", size,
+                        " bytes, and the format allows ", kMaxHeaderBytes, ".");
   }
   if (std::cmp_greater(size, source.size() - kSizeBytes)) {
     refuse<FormatError>("is cut short: it has ", source.size(),

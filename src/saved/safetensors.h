@@ -26,6 +26,9 @@ struct Contents {
   std::map<std::string, TensorEntry> tensors;
 };
 
+/// Throws ArgumentError if a header of at least `bytes` cannot be saved.
+void check_header_bytes(Index bytes);
+
 /// Everything before the data, which then starts at a multiple of 8.
 std::string print_front(const Contents& contents);
 
