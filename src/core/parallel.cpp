@@ -1,8 +1,10 @@
 #include "core/parallel.h"
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <thread>
 
 #include "core/float_mode.h"
 #include "core/process.h"
@@ -27,7 +29,9 @@ bool use_openmp() {
 
 void run_team(int threads, FunctionRef<void(int)> work) {
 #ifdef _OPENMP
-  if (use_openmp()) {
+  // OpenMP ends the process if it cannot start a thread, which is likely only beyond these.
+  static const auto kProcessors = static_cast<int>(std::thread::hardware_concurrency());
+  if (use_openmp() && threads <= std::max(kProcessors, omp_get_max_threads())) {
 #pragma omp parallel num_threads(threads)
     work(omp_get_thread_num());
     return;

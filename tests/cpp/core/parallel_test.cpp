@@ -47,6 +47,7 @@ TEST(ParallelFor, PassesAnExceptionToTheCaller) {
 }
 
 TEST(ParallelFor, UsesEveryThreadInAForkedChildToo) {
+  meet(2);
   meet(3);
   const pid_t child = fork();
   if (child == 0) {
