@@ -1,13 +1,42 @@
 #include "arguments.h"
 
 #include "sinkwell/error.h"
+#include "within_memory.h"
 
 namespace sinkwell::python {
 
-void refuse_object(std::string_view name, nb::handle given, std::string_view expected) {
+namespace {
+
+/// Ctrl-C and sys.exit are no fault of an argument's, and go on their way.
+void clear_error() {
+  if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0) {
+    throw nb::python_error();
+  }
   PyErr_Clear();
-  const auto shown = nb::str(nb::module_::import_("reprlib").attr("repr")(given));
-  throw ArgumentError(std::string(name) + " is " + shown.c_str() + ", but must be " +
+}
+
+void check_count(std::string_view name, std::int64_t count, std::int64_t most) {
+  if (count > most) {
+    throw ArgumentError(std::string(name) + " has more than " + std::to_string(most) +
+                        " items, which is the most that it may have.");
+  }
+}
+
+/// An array's or a tensor's.
+nb::tuple shape_of(nb::handle object) {
+  const nb::object shape = nb::getattr(object, "shape", nb::none());
+  return nb::isinstance<nb::tuple>(shape) ? nb::borrow<nb::tuple>(shape) : nb::tuple();
+}
+
+}  // namespace
+
+std::string shown(nb::handle object) {
+  return std::string(text_of(nb::module_::import_("sinkwell._errors").attr("shown")(object)));
+}
+
+void refuse_object(std::string_view name, nb::handle given, std::string_view expected) {
+  clear_error();
+  throw ArgumentError(std::string(name) + " is " + shown(given) + ", but must be " +
                       std::string(expected) + ".");
 }
 
@@ -41,8 +70,55 @@ std::string to_text(std::string_view name, nb::handle object) {
   return {text, static_cast<std::size_t>(size)};
 }
 
-nb::object to_plain(nb::handle object) {
-  return nb::hasattr(object, "tolist") ? object.attr("tolist")() : nb::borrow(object);
+bool has_axes(nb::handle object) {
+  return PyLong_Check(object.ptr()) == 0 && !shape_of(object).empty();
+}
+
+void for_each_item(std::string_view name, nb::handle object, std::string_view expected,
+                   std::int64_t most, const VisitItem& visit) {
+  nb::object items = nb::borrow(object);
+  if (nb::hasattr(object, "shape") && nb::hasattr(object, "tolist")) {
+    // A broadcast view takes no memory until it is a list.
+    const nb::tuple shape = shape_of(object);
+    if (shape.size() != 1) refuse_object(name, object, expected);
+    check_count(name, to_integer(name, shape[0]), most);
+    items = object.attr("tolist")();
+  }
+  // A dict or a set would iterate too, but not in an order that the caller chose.
+  if (nb::isinstance<nb::dict>(items) || PyAnySet_Check(items.ptr())) {
+    refuse_object(name, object, expected);
+  }
+  const Py_ssize_t size = PyObject_Size(items.ptr());  // -1 for an iterator
+  const bool overflows = size < 0 && PyErr_ExceptionMatches(PyExc_OverflowError) != 0;
+  clear_error();
+  check_count(name, overflows ? most + 1 : size, most);
+  const nb::object iterator = nb::steal(PyObject_GetIter(items.ptr()));
+  if (!iterator.is_valid()) refuse_object(name, object, expected);
+  std::int64_t count = 0;
+  while (const nb::object item = nb::steal(PyIter_Next(iterator.ptr()))) {
+    check_count(name, ++count, most);
+    within_memory(name, [&] { visit(item); });
+  }
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+}
+
+Pairs to_pairs(std::string_view name, nb::handle object, std::string_view expected) {
+  Pairs pairs;
+  if (PyDict_CheckExact(object.ptr())) {
+    check_count(name, PyDict_Size(object.ptr()), kMaxPairs);
+    for (const auto [key, value] : nb::borrow<nb::dict>(object)) {
+      pairs.emplace_back(nb::borrow(key), nb::borrow(value));
+    }
+    return pairs;
+  }
+  if (!nb::hasattr(object, "items")) refuse_object(name, object, expected);
+  for_each_item(name, object.attr("items")(), expected, kMaxPairs, [&](nb::handle pair) {
+    if (!nb::isinstance<nb::tuple>(pair) || nb::len(pair) != 2) {
+      refuse_object(name, object, expected);
+    }
+    pairs.emplace_back(pair[0], pair[1]);
+  });
+  return pairs;
 }
 
 std::string_view text_of(nb::handle object) {

@@ -3,9 +3,11 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // Python objects to C++ values. Arguments arrive as plain objects so that a wrong one gets an
@@ -14,6 +16,8 @@ namespace sinkwell::python {
 
 namespace nb = nanobind;
 
+/// A short repr.
+std::string shown(nb::handle object);
 /// "`name` is <the object>, but must be `expected`."
 [[noreturn]] void refuse_object(std::string_view name, nb::handle given, std::string_view expected);
 
@@ -21,8 +25,6 @@ std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);
 std::string to_text(std::string_view name, nb::handle object);
-/// An array or a tensor as Python's own numbers and lists, and anything else as it is.
-nb::object to_plain(nb::handle object);
 /// Empty unless the object is a string.
 std::string_view text_of(nb::handle object);
 
@@ -32,20 +34,34 @@ auto unless_none(Convert convert, std::string_view name, nb::handle object) {
   return object.is_none() ? std::nullopt : std::optional(convert(name, object));
 }
 
-/// What `convert` makes of each item of a list, an array or a tensor.
+/// The most items of a list that has no limit of its own. An iterator may be endless.
+inline constexpr std::int64_t kMaxItems = std::int64_t{1} << 24;
+inline constexpr std::int64_t kMaxLayers = 65536;
+inline constexpr std::int64_t kMaxPairs = std::int64_t{1} << 20;
+
+using VisitItem = std::function<void(nb::handle)>;
+/// Visits each item of an iterable, an array or a tensor, of which there may be `most`.
+void for_each_item(std::string_view name, nb::handle object, std::string_view expected,
+                   std::int64_t most, const VisitItem& visit);
+
+/// What `convert` makes of each of those items.
 template <class Convert>
-auto to_list(Convert convert, std::string_view name, nb::handle object, std::string_view expected) {
-  const nb::object items = to_plain(object);
-  // A dict or a set would iterate too, but not in an order that the caller chose.
-  if (!nb::isinstance<nb::iterable>(items) || nb::isinstance<nb::dict>(items) ||
-      PyAnySet_Check(items.ptr())) {
-    refuse_object(name, object, expected);
-  }
+auto to_list(Convert convert, std::string_view name, nb::handle object, std::string_view expected,
+             std::int64_t most = kMaxItems) {
   const std::string item_name = std::string(name) + ": an item";
   std::vector<decltype(convert(name, object))> list;
-  for (const nb::handle item : items) list.push_back(convert(item_name, item));
+  for_each_item(name, object, expected, most,
+                [&](nb::handle item) { list.push_back(convert(item_name, item)); });
   return list;
 }
+
+/// The keys and values of a mapping, which stay alive whatever becomes of it.
+using Pairs = std::vector<std::pair<nb::object, nb::object>>;
+Pairs to_pairs(std::string_view name, nb::handle object, std::string_view expected);
+
+/// Whether it is an array or a tensor with an axis. One of a single element also passes for a
+/// number.
+bool has_axes(nb::handle object);
 
 /// An instance of a bound class.
 template <class Bound>

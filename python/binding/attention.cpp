@@ -21,6 +21,12 @@ std::int64_t value_dim(nb::handle step, nb::handle index) {
 void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key, nb::handle value,
             nb::handle out, nb::handle lse, nb::handle scale, nb::handle softcap, nb::handle sinks,
             nb::handle alibi_slopes, nb::handle stream) {
+  AttentionArgs args{.step = to_step(step),
+                     .layer = to_integer("attention: layer", layer),
+                     .scale = unless_none(to_number, "attention: scale", scale),
+                     .softcap = unless_none(to_number, "attention: softcap", softcap),
+                     .poll = SignalPoll(),
+                     .stream = stream.is_none() ? std::nullopt : std::optional(to_address(stream))};
   const HeldTensor queries("attention: query", query);
   const HeldTensor keys("attention: key", key);
   const HeldTensor values("attention: value", value);
@@ -28,20 +34,13 @@ void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key,
   const HeldTensor sums("attention: lse", lse, HeldTensor::Use::write);
   const HeldTensor logits("attention: sinks", sinks);
   const HeldTensor slopes("attention: alibi_slopes", alibi_slopes);
-  const AttentionArgs args{
-      .step = to_step(step),
-      .layer = to_integer("attention: layer", layer),
-      .query = queries.view(),
-      .key = keys.view_if_given(),
-      .value = values.view_if_given(),
-      .out = output.view(),
-      .lse = sums.floats_if_given(),
-      .scale = unless_none(to_number, "attention: scale", scale),
-      .softcap = unless_none(to_number, "attention: softcap", softcap),
-      .sinks = logits.floats_if_given(),
-      .alibi_slopes = slopes.floats_if_given(),
-      .poll = SignalPoll(),
-      .stream = stream.is_none() ? std::nullopt : std::optional(to_address(stream))};
+  args.query = queries.view();
+  args.key = keys.view_if_given();
+  args.value = values.view_if_given();
+  args.out = output.view();
+  args.lse = sums.floats_if_given();
+  args.sinks = logits.floats_if_given();
+  args.alibi_slopes = slopes.floats_if_given();
   const WithoutGil unlocked;
   attention(args);
 }

@@ -42,24 +42,23 @@ class Holdings {
   std::tuple<std::deque<std::vector<std::int32_t>>, std::deque<std::vector<std::int64_t>>> indices_;
 };
 
-borrowed::Entry to_entry(nb::handle fields, Holdings& held) {
-  const nb::object mask = fields[7];
-  return {
-      .queries = to_integer("Entry: queries", fields[0]),
-      .keys = to_integer("Entry: keys", fields[1]),
-      .first_query = unless_none(to_integer, "Entry: first_query", fields[2]),
-      .first_key = to_integer("Entry: first_key", fields[3]),
-      .page_table = held.indices<std::int32_t>(fields[4]),
-      .slots = held.indices<std::int64_t>(fields[5]),
-      .query_offset = unless_none(to_integer, "Entry: query_offset", fields[6]),
-      .mask =
-          mask.is_none()
-              ? std::nullopt
-              : held.hold("Entry: mask", mask, Use::read, "[queries, heads, keys]").view_if_given(),
-      .key_scales = held.floats("Entry: key_scales", fields[8]),
-      .value_scales = held.floats("Entry: value_scales", fields[9]),
-      .alibi_slopes = held.floats("Entry: alibi_slopes", fields[10]),
-  };
+borrowed::Entry numbers_of_entry(nb::handle fields) {
+  return {.queries = to_integer("Entry: queries", fields[0]),
+          .keys = to_integer("Entry: keys", fields[1]),
+          .first_query = unless_none(to_integer, "Entry: first_query", fields[2]),
+          .first_key = to_integer("Entry: first_key", fields[3]),
+          .query_offset = unless_none(to_integer, "Entry: query_offset", fields[6])};
+}
+
+void add_tensors(borrowed::Entry& entry, nb::handle fields, Holdings& held) {
+  entry.page_table = held.indices<std::int32_t>(fields[4]);
+  entry.slots = held.indices<std::int64_t>(fields[5]);
+  if (const nb::object mask = fields[7]; !mask.is_none()) {
+    entry.mask = held.hold("Entry: mask", mask, Use::read, "[queries, heads, keys]").view();
+  }
+  entry.key_scales = held.floats("Entry: key_scales", fields[8]);
+  entry.value_scales = held.floats("Entry: value_scales", fields[9]);
+  entry.alibi_slopes = held.floats("Entry: alibi_slopes", fields[10]);
 }
 
 std::vector<borrowed::NewTokens> to_new_tokens(const nb::list& items, Holdings& held) {
@@ -90,31 +89,31 @@ void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages
             nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
             nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
             nb::handle softcap, nb::handle sinks) {
-  Holdings held;
   std::vector<borrowed::Entry> entries;
-  for (const nb::handle fields : entry_fields) entries.push_back(to_entry(fields, held));
+  for (const nb::handle fields : entry_fields) entries.push_back(numbers_of_entry(fields));
+  borrowed::AttentionArgs args{.entries = entries,
+                               .window = unless_none(to_integer, "attention: window", rule[0]),
+                               .sink_tokens = to_integer("attention: sink_tokens", rule[1]),
+                               .chunk = unless_none(to_integer, "attention: chunk", rule[2]),
+                               .ahead = unless_none(to_integer, "attention: ahead", rule[3]),
+                               .scale = unless_none(to_number, "attention: scale", scale),
+                               .softcap = unless_none(to_number, "attention: softcap", softcap),
+                               .poll = SignalPoll()};
+
+  Holdings held;
+  for (std::size_t i = 0; i < entries.size(); ++i) add_tensors(entries[i], entry_fields[i], held);
   const std::vector<borrowed::NewTokens> tokens = to_new_tokens(new_tokens, held);
   const Use use = tokens.empty() ? Use::read : Use::write;
   const auto keys = held.hold("attention: key_pages", key_pages, use, kPageAxes).view<4>();
   const auto values = held.hold("attention: value_pages", value_pages, use, kPageAxes).view<4>();
-  const borrowed::AttentionArgs args{
-      .entries = entries,
-      .query = held.hold("attention: query", query).view(),
-      .key_pages = keys,
-      .value_pages = values,
-      .out = held.hold("attention: out", out, Use::write).view(),
-      .lse = held.hold("attention: lse", lse, Use::write).floats_if_given(),
-      .store =
-          tokens.empty() ? std::nullopt : std::optional(borrowed::StoreArgs{keys, values, tokens}),
-      .window = unless_none(to_integer, "attention: window", rule[0]),
-      .sink_tokens = to_integer("attention: sink_tokens", rule[1]),
-      .chunk = unless_none(to_integer, "attention: chunk", rule[2]),
-      .ahead = unless_none(to_integer, "attention: ahead", rule[3]),
-      .value_query = held.hold("attention: value_query", value_query).view_if_given(),
-      .scale = unless_none(to_number, "attention: scale", scale),
-      .softcap = unless_none(to_number, "attention: softcap", softcap),
-      .sinks = held.floats("attention: sinks", sinks),
-      .poll = SignalPoll()};
+  args.query = held.hold("attention: query", query).view();
+  args.key_pages = keys;
+  args.value_pages = values;
+  args.out = held.hold("attention: out", out, Use::write).view();
+  args.lse = held.hold("attention: lse", lse, Use::write).floats_if_given();
+  if (!tokens.empty()) args.store = borrowed::StoreArgs{keys, values, tokens};
+  args.value_query = held.hold("attention: value_query", value_query).view_if_given();
+  args.sinks = held.floats("attention: sinks", sinks);
   const WithoutGil unlocked;
   borrowed::attention(args);
 }

@@ -10,34 +10,32 @@
 
 #include "arguments.h"
 #include "bindings.h"
+#include "classes.h"
 #include "sinkwell/error.h"
+#include "within_memory.h"
 
 namespace sinkwell::python {
 namespace {
 
-void make_cache(Cache* self, nb::handle layers, nb::handle max_forward, nb::handle rewind,
-                nb::handle max_bytes, nb::handle device) {
+void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handle max_forward,
+                nb::handle rewind, nb::handle max_bytes, nb::handle device) {
   const NamedDevice named = to_device(device);
-  new (self) Cache(to_layers(layers),
-                   {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
-                    .rewind = to_integer("Cache: rewind", rewind),
-                    .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
-                    .device = named.kind,
-                    .device_index = named.index});
+  initialise(self, Cache(to_layers(layers),
+                         {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
+                          .rewind = to_integer("Cache: rewind", rewind),
+                          .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
+                          .device = named.kind,
+                          .device_index = named.index}));
 }
 
 /// The items of a mapping from sequences to token counts or trees.
 class Entries {
  public:
-  explicit Entries(nb::handle tokens) {
-    if (!nb::isinstance<nb::dict>(tokens) && !nb::hasattr(tokens, "items")) {
-      refuse_object("tokens", tokens, "a dict from sequences to token counts, such as {a: 1}");
-    }
-    items_ = nb::steal(PyMapping_Items(tokens.ptr()));
-    if (!items_.is_valid()) throw nb::python_error();
-    for (const nb::handle item : items_) {
-      auto& sequence = to_instance<Sequence>("A key of tokens", item[0], "a Sequence");
-      const nb::object brought = item[1];
+  explicit Entries(nb::handle tokens)
+      : pairs_(
+            to_pairs("tokens", tokens, "a dict from sequences to token counts, such as {a: 1}")) {
+    for (const auto& [key, brought] : pairs_) {
+      auto& sequence = to_instance<Sequence>("A key of tokens", key, "a Sequence");
       if (PyIndex_Check(brought.ptr()) != 0) {
         entries_.push_back({sequence, to_integer("A token count", brought)});
       } else {
@@ -50,24 +48,24 @@ class Entries {
   [[nodiscard]] std::span<const StepEntry> span() const { return entries_; }
 
  private:
-  nb::object items_;  // keeps the sequences alive
+  Pairs pairs_;  // keeps the sequences alive
   std::vector<StepEntry> entries_;
 };
 
 nb::object positions(const Step& step) {
-  const std::vector<std::int64_t> values = step.positions();
-  const nb::ndarray<nb::numpy, const std::int64_t> view(values.data(), {values.size()});
-  return nb::module_::import_("numpy").attr("array")(nb::cast(view, nb::rv_policy::reference));
+  return within_memory("positions", [&] {
+    const std::vector<std::int64_t> values = step.positions();
+    const nb::ndarray<nb::numpy, const std::int64_t> view(values.data(), {values.size()});
+    return nb::module_::import_("numpy").attr("array")(nb::cast(view, nb::rv_policy::reference));
+  });
 }
 
 void accept(Step& step, nb::handle sequence, nb::handle tokens) {
   const auto& own = to_instance<Sequence>("accept: sequence", sequence, "a Sequence");
-  // A tensor with one element would pass for an integer, but with an axis it is a path.
-  const nb::object plain = to_plain(tokens);
-  if (PyIndex_Check(plain.ptr()) != 0) {
-    step.accept(own, to_integer("accept: tokens", plain));
+  if (PyIndex_Check(tokens.ptr()) != 0 && !has_axes(tokens)) {
+    step.accept(own, to_integer("accept: tokens", tokens));
   } else {
-    step.accept(own, to_list(to_integer, "accept: tokens", plain, "a count or a list of nodes"));
+    step.accept(own, to_list(to_integer, "accept: tokens", tokens, "a count or a list of nodes"));
   }
 }
 
@@ -98,11 +96,13 @@ nb::tuple to_tuple(std::span<const std::int64_t> values) {
 
 void bind_tree(nb::module_& module) {
   const auto parents = [](const Tree& self) { return to_tuple(self.parents()); };
-  nb::class_<Tree>(module, "Tree", "Drafts that branch: each node's parent, or -1 for a root.")
+  nb::class_<Tree>(module, "Tree", "Drafts that branch: each node's parent, or -1 for a root.",
+                   nb::is_final())
       .def(
           "__init__",
-          [](Tree* self, nb::handle given) {
-            new (self) Tree(to_list(to_integer, "Tree: parents", given, "a list of integers"));
+          [](nb::pointer_and_handle<Tree> self, nb::handle given) {
+            initialise(self, Tree(to_list(to_integer, "Tree: parents", given, "a list of integers",
+                                          kMaxTreeNodes)));
           },
           nb::arg("parents").none())
       .def("__len__", &Tree::size)
@@ -119,8 +119,9 @@ void bind_tree(nb::module_& module) {
 }
 
 void bind_sequence(nb::module_& module) {
-  nb::class_<Sequence>(module, "Sequence", nb::is_weak_referenceable(),
-                       "One stream of tokens, from Cache.new_sequence or Sequence.fork.")
+  bind_handle<Sequence>(module, "Sequence",
+                        "One stream of tokens, from Cache.new_sequence or Sequence.fork.",
+                        "Use its fork, or its to_bytes and Cache.load.")
       .def_prop_ro("length", &Sequence::length, "Tokens committed so far.")
       .def_prop_ro("rewindable", &Sequence::rewindable, "The most that rewind accepts now.")
       .def(
@@ -134,7 +135,8 @@ void bind_sequence(nb::module_& module) {
 }
 
 void bind_step(nb::module_& module) {
-  nb::class_<Step>(module, "Step", "One forward pass, from Cache.step.")
+  bind_handle<Step>(module, "Step", "One forward pass, from Cache.step.",
+                    "End it, and fork or save its sequences.")
       .def_prop_ro("positions", positions, "The position of each token, as int64.")
       .def("accept", accept, nb::arg("sequence").none(), nb::arg("tokens").none(),
            "Have commit keep only a sequence's first tokens, or a path through its tree.")
@@ -147,7 +149,8 @@ void bind_step(nb::module_& module) {
 }  // namespace
 
 NamedDevice to_device(nb::handle device) {
-  const nb::str text(device);  // also reads a torch.device
+  const bool is_of_torch = nb::hasattr(device, "type");
+  const nb::object text = is_of_torch ? nb::str(device) : nb::borrow(device);
   const std::string_view name = text_of(text);
   if (name == "cpu") return {};
   if (name == "cuda") return {Device::cuda};
@@ -157,16 +160,16 @@ NamedDevice to_device(nb::handle device) {
     const auto [end, error] = std::from_chars(name.data() + kStart.size(), last, index);
     if (error == std::errc() && end == last) return {Device::cuda, index};
   }
-  throw DeviceError(std::string("device is ") + nb::repr(device).c_str() +
-                    ", but must be 'cpu', 'cuda' or 'cuda:N'.");
+  throw DeviceError("device is " + shown(device) + ", but must be 'cpu', 'cuda' or 'cuda:N'.");
 }
 
 void bind_cache(nb::module_& module) {
   bind_tree(module);
   bind_sequence(module);
   bind_step(module);
-  nb::class_<Cache>(module, "Cache", nb::is_weak_referenceable(),
-                    "The layers of one model, and a pool of pages for its sequences.")
+  bind_handle<Cache>(module, "Cache",
+                     "The layers of one model, and a pool of pages for its sequences.",
+                     "Make another of the same layers, and load saved sequences into it.")
       .def("__init__", make_cache, nb::arg("layers").none(), nb::kw_only(),
            nb::arg("max_forward") = nb::none(), nb::arg("rewind").none() = 0,
            nb::arg("max_bytes") = nb::none(), nb::arg("device").none() = "cpu")

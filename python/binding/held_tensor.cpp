@@ -12,8 +12,8 @@ HeldTensor::HeldTensor(const char* name, nb::handle object, Use use, const char*
     : name_(name), axes_(axes), given_(!object.is_none()) {
   if (!given_) return;
   if (PyTuple_Check(object.ptr())) {
-    hold_capsule(object[0]);
     dtype_ = nb::cast<DType>(object[1]);
+    hold_capsule(object[2](object[0]));
   } else {
     hold_buffer(object, use);
   }
@@ -51,6 +51,10 @@ void HeldTensor::hold_buffer(nb::handle array, Use use) {
 
 void HeldTensor::hold_capsule(nb::handle capsule) {
   capsule_ = nb::cast<nb::ndarray<nb::ro>>(capsule, false);
+  const bool is_half = dtype_ == DType::f16 || dtype_ == DType::bf16;
+  if (capsule_.itemsize() != (dtype_ == DType::f32 ? 4U : (is_half ? 2U : 1U))) {
+    throw ArgumentError(std::string(name_) + " has changed its dtype during the call.");
+  }
   data_ = const_cast<void*>(capsule_.data());
   rank_ = capsule_.ndim();
   for (std::size_t axis = 0; axis < std::min(rank_, kMostAxes); ++axis) {

@@ -17,6 +17,9 @@ namespace nb = nanobind;
 
 /// A caller's tensor, held for the length of a call and never copied. It takes what
 /// `sinkwell._frameworks.export` returns, and None for a tensor that is not given.
+///
+/// Holding does not keep a tensor from being resized. So convert a call's numbers first: their
+/// `__index__` and `__float__` are the caller's code.
 class HeldTensor {
  public:
   enum class Use : std::uint8_t { read, write };

@@ -35,7 +35,7 @@ StoragePair to_storage_pair(nb::handle object) {
 }
 
 std::vector<double> to_numbers(std::string_view name, nb::handle object) {
-  return to_list(to_number, name, object, "a list of numbers");
+  return to_list(to_number, name, object, "a list of numbers", kMaxHeadDim);
 }
 
 Rope to_rope(std::string_view name, nb::handle rope) {
@@ -101,7 +101,8 @@ std::vector<std::optional<Layer>> to_layers(nb::handle layers) {
   const auto convert = [](std::string_view /*name*/, nb::handle layer) {
     return layer.is_none() ? std::nullopt : std::optional(to_layer(layer));
   };
-  return to_list(convert, "layers", layers, "a list with a Layer or None for each layer");
+  return to_list(convert, "layers", layers, "a list with a Layer or None for each layer",
+                 kMaxLayers);
 }
 
 void bind_layer(nb::module_& module) {

@@ -5,17 +5,19 @@
 
 #include "arguments.h"
 #include "bindings.h"
+#include "classes.h"
 #include "held_bytes.h"
 
 namespace sinkwell::python {
 namespace {
 
-void make_index(PrefixIndex* self, nb::handle cache, nb::handle interval, nb::handle max_bytes,
-                nb::handle stateful) {
-  new (self) PrefixIndex(to_instance<Cache>("PrefixIndex: cache", cache, "a Cache"),
+void make_index(nb::pointer_and_handle<PrefixIndex> self, nb::handle cache, nb::handle interval,
+                nb::handle max_bytes, nb::handle stateful) {
+  initialise(self,
+             PrefixIndex(to_instance<Cache>("PrefixIndex: cache", cache, "a Cache"),
                          {.interval = unless_none(to_integer, "PrefixIndex: interval", interval),
                           .max_bytes = unless_none(to_integer, "PrefixIndex: max_bytes", max_bytes),
-                          .stateful = to_flag("PrefixIndex: stateful", stateful)});
+                          .stateful = to_flag("PrefixIndex: stateful", stateful)}));
 }
 
 std::vector<std::int64_t> to_tokens(nb::handle tokens) {
@@ -62,8 +64,9 @@ nb::dict stats(const PrefixIndex& self) {
 }  // namespace
 
 void bind_prefix(nb::module_& module) {
-  nb::class_<PrefixIndex>(module, "PrefixIndex", nb::is_weak_referenceable(),
-                          "Finds the longest prefix of a text that a cache has computed before.")
+  bind_handle<PrefixIndex>(module, "PrefixIndex",
+                           "Finds the longest prefix of a text that a cache has computed before.",
+                           "Share this one, and save the sequences that it finds.")
       .def("__init__", make_index, nb::arg("cache").none(), nb::kw_only(),
            nb::arg("interval").none() = PrefixOptions{}.interval.value_or(0),
            nb::arg("max_bytes") = nb::none(), nb::arg("stateful").none() = false)

@@ -11,6 +11,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "held_bytes.h"
+#include "within_memory.h"
 
 namespace sinkwell::python {
 namespace {
@@ -18,10 +19,8 @@ namespace {
 Metadata to_metadata(nb::handle given) {
   Metadata metadata;
   if (given.is_none()) return metadata;
-  if (!nb::hasattr(given, "items")) refuse_object("metadata", given, "a dict of strings");
-  for (const nb::handle item : given.attr("items")()) {
-    const std::string key = to_text("A key of metadata", item[0]);
-    metadata[key] = to_text("A value of metadata", item[1]);
+  for (const auto& [key, value] : to_pairs("metadata", given, "a dict of strings")) {
+    metadata[to_text("A key of metadata", key)] = to_text("A value of metadata", value);
   }
   return metadata;
 }
@@ -65,11 +64,16 @@ void save(const Sequence& self, nb::handle path, nb::handle given) {
 
 nb::bytes to_bytes(const Sequence& self, nb::handle given) {
   const Metadata metadata = to_metadata(given);
-  const std::vector<std::byte> file = [&] {
-    const WithoutGil unlocked;
-    return self.to_bytes(metadata);
-  }();
-  return nb::bytes(file.data(), file.size());
+  return within_memory("to_bytes", [&] {
+    const std::vector<std::byte> file = [&] {
+      const WithoutGil unlocked;
+      return self.to_bytes(metadata);
+    }();
+    const nb::object bytes = nb::steal(
+        PyBytes_FromStringAndSize(reinterpret_cast<const char*>(file.data()), std::ssize(file)));
+    if (!bytes.is_valid()) throw nb::python_error();
+    return nb::borrow<nb::bytes>(bytes);
+  });
 }
 
 nb::object load(Cache& self, nb::handle source, nb::handle return_metadata) {

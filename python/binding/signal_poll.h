@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <pthread.h>
 
 #include <chrono>
 
@@ -13,6 +14,8 @@ class SignalPoll {
   static void find_main_thread() {
     const nanobind::object main = nanobind::module_::import_("threading").attr("main_thread")();
     main_thread = nanobind::cast<unsigned long>(main.attr("ident"));
+    // Whichever thread forks is the child's main one.
+    pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
   }
 
   void operator()() {

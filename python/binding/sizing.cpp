@@ -26,7 +26,8 @@ std::int64_t longest(nb::handle layers, nb::handle max_bytes, nb::handle context
 }
 
 nb::list split(nb::handle layers, nb::handle weights) {
-  const auto numbers = to_list(to_number, "split_layers: weights", weights, "a list of numbers");
+  const auto numbers =
+      to_list(to_number, "split_layers: weights", weights, "a list of numbers", kMaxLayers);
   nb::list ranges;
   for (const auto [begin, end] : split_layers(to_layers(layers), numbers)) {
     ranges.append(nb::module_::import_("builtins").attr("range")(begin, end));

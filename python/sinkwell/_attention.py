@@ -4,15 +4,8 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
-from . import _core, _cuda
-from ._frameworks import (
-    empty_like,
-    export,
-    export_written,
-    guard_gradients,
-    optional_export,
-    to_numpy,
-)
+from . import _core, _cuda, _frameworks
+from ._frameworks import empty_like, guard_gradients
 
 Tensor = TypeVar("Tensor")
 
@@ -78,14 +71,11 @@ def attention(  # type: ignore[misc]
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads].
     """
-    if type(query) is not np.ndarray and _cuda.holds(query):
-        tensors = (query, key, value, sinks, alibi_slopes)
-        return _attend_on_cuda(step, layer, tensors, scale, softcap, out, return_lse)
-    logits = None if sinks is None else to_numpy("attention: sinks", sinks, np.float32)
+    device = _cuda if type(query) is not np.ndarray and _cuda.holds(query) else _frameworks
+    export_floats = device.export_floats
+    logits = None if sinks is None else export_floats("attention: sinks", sinks)
     slopes = (
-        None
-        if alibi_slopes is None
-        else to_numpy("attention: alibi_slopes", alibi_slopes, np.float32)
+        None if alibi_slopes is None else export_floats("attention: alibi_slopes", alibi_slopes)
     )
     # Plain arrays need no export. Skipping it is worth a tenth of a decode step on a small window.
     if type(query) is type(key) is type(value) is type(out) is np.ndarray and not return_lse:
@@ -94,61 +84,27 @@ def attention(  # type: ignore[misc]
         )
         return out
 
+    export = device.export
     queries = export("attention: query", query)
     if out is None:
         out = empty_like(query, (*query.shape[:2], _core.value_dim(step, layer)))
         results = export("attention: out", out)
     else:
-        results = export_written("attention: out", out)
+        results = device.export_written("attention: out", out)
     lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
     _core.attend(
         step,
         layer,
         queries,
-        optional_export("attention: key", key),
-        optional_export("attention: value", value),
+        None if key is None else export("attention: key", key),
+        None if value is None else export("attention: value", value),
         results,
-        optional_export("attention: lse", lse),
+        None if lse is None else export("attention: lse", lse),
         scale,
         softcap,
         logits,
         slopes,
-        None,
+        device.stream_of(query),
     )
     guard_gradients(out, lse, (query, key, value, sinks, alibi_slopes))
-    return (out, lse) if return_lse else out
-
-
-def _attend_on_cuda(
-    step: _core.Step,
-    layer: int,
-    tensors: tuple[Any, ...],
-    scale: float | None,
-    softcap: float | None,
-    out: Any,
-    return_lse: bool,
-) -> Any:
-    from ._autograd import note_overwrite
-
-    query, key, value, sinks, alibi_slopes = tensors
-    if out is None:
-        out = empty_like(query, query.shape)
-    results = _cuda.export("attention: out", out)
-    note_overwrite("attention: out", out)
-    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
-    _core.attend(
-        step,
-        layer,
-        _cuda.export("attention: query", query),
-        _cuda.export("attention: key", key),
-        _cuda.export("attention: value", value),
-        results,
-        _cuda.export("attention: lse", lse),
-        scale,
-        softcap,
-        _cuda.export_floats("attention: sinks", sinks),
-        _cuda.export_floats("attention: alibi_slopes", alibi_slopes),
-        _cuda.stream_of(query),
-    )
-    guard_gradients(out, lse, tensors)
     return (out, lse) if return_lse else out

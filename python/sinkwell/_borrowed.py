@@ -1,6 +1,5 @@
 """What `sinkwell.borrowed` exports."""
 
-import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _core
-from ._errors import ArgumentError
+from ._errors import ArgumentError, shown
 from ._frameworks import (
     as_array,
     empty_like,
@@ -19,6 +18,7 @@ from ._frameworks import (
     optional_numpy,
     to_numpy,
 )
+from ._limits import ALLOCATION_ERRORS, check_count, reraise
 
 _Item = TypeVar("_Item")
 
@@ -196,7 +196,7 @@ def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, An
 def _items(name: str, items: Any, kind: type[_Item]) -> Sequence[_Item]:
     if not isinstance(items, list | tuple) or not all(isinstance(item, kind) for item in items):
         what = "" if kind is object else f" of {kind.__name__}"
-        raise ArgumentError(f"{name} is {reprlib.repr(items)}, but must be a list{what}.")
+        raise ArgumentError(f"{name} is {shown(items)}, but must be a list{what}.")
     return items
 
 
@@ -214,6 +214,7 @@ def _rows_of_no_entry(entries: Sequence[Entry], rows: int) -> Iterator[slice]:
 def _scales(name: str, scales: Any) -> object:
     if scales is None:
         return None
+    check_count(name, scales)
     array = as_array(scales)
     return to_numpy(name, array[None] if array.ndim == 0 else array, np.float32)
 
@@ -249,12 +250,16 @@ def _new_tokens(new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
 
 def _part_fields(part: Any) -> tuple[object, object]:
     if not isinstance(part, list | tuple) or len(part) != 2:
-        raise ArgumentError(f"merge: a part is {reprlib.repr(part)}, but must be (output, lse).")
+        raise ArgumentError(f"merge: a part is {shown(part)}, but must be (output, lse).")
     output = export("merge: a part's output", part[0])
-    lse = as_array(part[1])
-    if lse.shape != tuple(part[0].shape[:2]):
+    lse = part[1] if hasattr(part[1], "shape") else as_array(part[1])
+    if tuple(lse.shape) != tuple(part[0].shape[:2]):
         raise ArgumentError(
             f"merge: a part's lse has shape {list(lse.shape)}, but its output needs "
             f"{list(part[0].shape[:2])}: [tokens, heads]."
         )
-    return output, to_numpy("merge: a part's lse", lse.reshape(-1), np.float32)
+    try:
+        flat = lse.reshape(-1)
+        return output, to_numpy("merge: a part's lse", flat, np.float32, len(flat))
+    except ALLOCATION_ERRORS as error:
+        reraise(f"an lse of shape {list(lse.shape)}", error)

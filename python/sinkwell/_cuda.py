@@ -1,4 +1,7 @@
-"""Hands CUDA tensors to the binding. Nothing here reads one, since that would wait for the GPU."""
+"""Hands CUDA tensors to the binding, as the functions of the same names in `_frameworks` do others.
+
+Nothing here reads one, since that would wait for the GPU.
+"""
 
 import sys
 from typing import Any
@@ -27,6 +30,13 @@ def launch_fields(tensor: Any) -> dict[str, object]:
 
 def export(name: str, tensor: Any) -> object:
     return None if tensor is None else capsule(name, _checked(name, tensor))
+
+
+def export_written(name: str, tensor: Any) -> object:
+    from ._autograd import note_overwrite
+
+    note_overwrite(name, _checked(name, tensor))
+    return capsule(name, tensor)
 
 
 def export_floats(name: str, tensor: Any) -> object:

@@ -1,5 +1,8 @@
 """The refusals. The binding raises these for the C++ classes of the same names."""
 
+import reprlib
+from contextlib import suppress
+
 
 class Error(Exception):
     """Every refusal. The call that raises one leaves every sequence as it was."""
@@ -27,3 +30,10 @@ class FormatError(Error):
 
 class DeviceError(Error):
     """A device or an instruction set that this build or this machine does not have."""
+
+
+def shown(value: object) -> str:
+    """A short repr for a message, even of an integer that is too long to print."""
+    with suppress(Exception):
+        return reprlib.repr(value)
+    return f"an unprintable {type(value).__name__}"

@@ -1,7 +1,6 @@
 """Takes NumPy arrays and PyTorch tensors alike, without ever being the one to import PyTorch."""
 
 import functools
-import reprlib
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._core import DType
-from ._errors import ArgumentError, DeviceError
+from ._errors import ArgumentError, DeviceError, shown
+from ._limits import ALLOCATION_ERRORS, MOST_ITEMS, check_count, reraise
 
 
 def is_torch(value: object) -> bool:
@@ -20,26 +20,31 @@ def is_torch(value: object) -> bool:
 
 def as_array(values: Any) -> NDArray[Any]:
     """A list, array or tensor as an array, which holds objects if there is no better way."""
-    if is_torch(values):
-        values = values.detach()
-        values = (values.double() if values.is_floating_point() else values).numpy(force=True)
     try:
+        if is_torch(values):
+            values = values.detach()
+            values = (values.double() if values.is_floating_point() else values).numpy(force=True)
         return np.asarray(values)
-    except ValueError:  # ragged
+    except (MemoryError, NotImplementedError, TypeError, ValueError):  # ragged, sparse or huge
         return np.asarray(None)
 
 
-def to_numpy(name: str, values: Any, dtype: type[np.generic]) -> NDArray[Any]:
+def to_numpy(
+    name: str, values: Any, dtype: type[np.generic], most: int = MOST_ITEMS
+) -> NDArray[Any]:
     """A list, array or tensor of numbers as a contiguous array with one axis."""
-    array = values if type(values) is np.ndarray else as_array(values)
+    is_ready = type(values) is np.ndarray and values.dtype == dtype and values.ndim == 1
+    if is_ready and values.size <= most:
+        return np.ascontiguousarray(values)
+    check_count(name, values, most)
+    array, integers = as_array(values), issubclass(dtype, np.integer)
     if array.dtype == dtype and array.ndim == 1:
         return np.ascontiguousarray(array)
-    integers = issubclass(dtype, np.integer)
     if array.ndim != 1 or (
         array.size > 0 and array.dtype.kind not in ("iu" if integers else "fiu")
     ):
-        wanted = "integers" if integers else "numbers"
-        raise ArgumentError(f"{name} is {reprlib.repr(values)}, but must be a list of {wanted}.")
+        wanted = "integers of at most 64 bits" if integers else "numbers"
+        raise ArgumentError(f"{name} is {shown(values)}, but must be a list of {wanted}.")
     converted = np.ascontiguousarray(array, dtype)
     if integers and not np.array_equal(converted, array):
         raise ArgumentError(
@@ -58,7 +63,7 @@ def _torch_dtypes() -> dict[Any, DType]:
 
 
 def export(name: str, tensor: Any) -> object:
-    """What the binding reads a tensor from: the array, or a DLPack capsule and its dtype."""
+    """What the binding reads a tensor from: the array, or the tensor, its dtype and its DLPack."""
     if isinstance(tensor, np.ndarray):
         return tensor
     if not is_torch(tensor):
@@ -80,7 +85,7 @@ def capsule(name: str, tensor: Any) -> object:
         raise ArgumentError(f"{name} is sparse or lazily negated. Pass a plain copy.")
     if tensor.itemsize == 1:  # Older releases have no DLPack for fp8.
         tensor = tensor.detach().view(torch.uint8)
-    return torch.utils.dlpack.to_dlpack(tensor), dtype  # far quicker than Tensor.__dlpack__
+    return tensor, dtype, torch.utils.dlpack.to_dlpack  # far quicker than Tensor.__dlpack__
 
 
 def optional_export(name: str, tensor: Any) -> object:
@@ -98,6 +103,14 @@ def export_written(name: str, tensor: Any) -> object:
     return exported
 
 
+def export_floats(name: str, values: Any) -> object:
+    return to_numpy(name, values, np.float32)
+
+
+def stream_of(tensor: Any) -> None:
+    """The CPU has none."""
+
+
 def guard_gradients(out: Any, lse: Any, sources: Iterable[object]) -> None:
     """If autograd is following any of `sources`, a backward pass through a result will raise."""
     if isinstance(out, np.ndarray) or not sys.modules["torch"].is_grad_enabled():
@@ -111,6 +124,10 @@ def guard_gradients(out: Any, lse: Any, sources: Iterable[object]) -> None:
 
 def empty_like(model: Any, shape: tuple[int, ...], *, float32: bool = False) -> Any:
     """A new tensor of the same kind as `model`, and of its dtype unless `float32`."""
-    if isinstance(model, np.ndarray):
-        return np.empty(shape, np.float32 if float32 else model.dtype)
-    return model.new_empty(shape, dtype=sys.modules["torch"].float32 if float32 else model.dtype)
+    try:
+        if isinstance(model, np.ndarray):
+            return np.empty(shape, np.float32 if float32 else model.dtype)
+        dtype = sys.modules["torch"].float32 if float32 else model.dtype
+        return model.new_empty(shape, dtype=dtype)
+    except ALLOCATION_ERRORS as error:
+        reraise(f"a result of shape {list(shape)}", error)

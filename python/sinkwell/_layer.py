@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _core
-from ._frameworks import is_torch, to_numpy
+from ._frameworks import empty_like, is_torch, to_numpy
 
 StorageName: TypeAlias = Literal["f32", "f16", "bf16", "fp8", "int8", "int4"]
 Storage: TypeAlias = StorageName | tuple[StorageName, StorageName]
@@ -86,7 +86,7 @@ def mask(layer: Layer, query_positions: Any, key_positions: Any) -> Any:
     """
     queries = to_numpy("mask: query_positions", query_positions, np.int64)
     keys = to_numpy("mask: key_positions", key_positions, np.int64)
-    visible = np.empty((len(queries), len(keys)), np.bool_)
+    visible = empty_like(np.empty(0, np.bool_), (len(queries), len(keys)))
     _core.fill_mask(layer, queries, keys, visible)
     for positions in (query_positions, key_positions):
         if is_torch(positions):

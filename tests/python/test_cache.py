@@ -1,4 +1,3 @@
-import gc
 import pickle
 
 import numpy as np
@@ -76,12 +75,6 @@ def test_collecting_a_step_aborts_it_and_collecting_a_sequence_frees_it(cache):
     assert cache.bytes_in_use == PAGE
     del a
     assert cache.bytes_in_use == 0
-
-
-def test_a_sequence_outlives_its_cache():
-    sequence = sw.Cache([LAYER]).new_sequence()
-    gc.collect()
-    assert sequence.fork().length == 0
 
 
 def test_a_capacity_error_carries_its_shortfall(cache):

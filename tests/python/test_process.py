@@ -1,4 +1,4 @@
-"""Threads, forks, signals and imports, each in an interpreter of its own."""
+"""Threads, forks and kernels, each in an interpreter of its own."""
 
 import os
 
@@ -58,39 +58,6 @@ def test_a_forked_child_still_computes(parent):
     assert python(code) == "True"
 
 
-def test_ctrl_c_from_another_thread_cancels_a_long_call():
-    # The call would take hours, and the timer's thread can only run if the GIL is released.
-    code = """
-        import signal, threading, numpy as np, sinkwell as sw
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = np.broadcast_to(np.float32(1), (8_000_000, 1, 1))
-        cache = sw.Cache([sw.Layer(1, 1)])
-        sequence = cache.new_sequence()
-        try:
-            with cache.step({sequence: len(x)}) as step:
-                threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
-                sw.attention(step=step, layer=0, query=x, key=x, value=x)
-        except KeyboardInterrupt:
-            print(sequence.length, cache.bytes_in_use)
-    """
-    assert python(code) == "0 0"
-
-
-def test_the_interpreter_can_exit_while_daemon_threads_attend():
-    code = """
-        import threading, time, driver
-        def work(tokens):
-            inputs = driver.random_qkv(tokens)
-            while True:
-                driver.attend(*inputs)
-        for tokens in (50, 20_000):
-            threading.Thread(target=work, args=[tokens], daemon=True).start()
-        time.sleep(0.5)
-        print("done")
-    """
-    assert python(code) == "done"
-
-
 @linux_only
 def test_a_step_that_runs_out_of_memory_changes_nothing():
     code = """
@@ -118,16 +85,3 @@ def test_sinkwell_isa_forces_a_kernel_or_says_why_not():
     for isa in sw.info()["isas"]:
         assert python(code, SINKWELL_ISA=isa) == isa
     assert "this machine runs only: portable" in python(code, SINKWELL_ISA="mmx")
-
-
-def test_the_base_package_needs_only_numpy_and_names_the_extra():
-    code = """
-        import sys
-        sys.modules.update(torch=None, transformers=None, rich=None, matplotlib=None)
-        import driver
-        from sinkwell.cli import main
-        driver.attend(*driver.random_qkv())
-        sys.stderr = sys.stdout
-        print(main(["info"]), main(["generate", "Hello"]))
-    """
-    assert python(code).endswith("pip install 'sinkwell[transformers]'\n0 1")

@@ -11,7 +11,7 @@ import torch
 from transformers import AutoConfig
 
 from .._core import info, split_layers
-from .._errors import ArgumentError, StateError
+from .._errors import ArgumentError, StateError, shown
 from ..transformers._config import own_layers
 from ..transformers._layout import STORAGE_OF
 from ..transformers._pool import use_pools
@@ -70,7 +70,7 @@ class Shard:
     ) -> None:
         if not (isinstance(timeout, Real) and 1 <= timeout <= LONGEST_TIMEOUT):
             raise ArgumentError(
-                f"Shard: timeout is {timeout!r}, but must be from 1 to {LONGEST_TIMEOUT} seconds."
+                f"Shard: timeout is {shown(timeout)}, but must be 1 to {LONGEST_TIMEOUT} seconds."
             )
         self._ring = ring = Ring(float(timeout))
         self.rank = ring.rank
@@ -121,7 +121,7 @@ def _limit(name: str, value: object) -> int | None:
     if value is None:
         return None
     if not (isinstance(value, Integral) and int(value) >= 1):
-        raise ArgumentError(f"Shard: {name} is {value!r}, but must be a whole number above 0.")
+        raise ArgumentError(f"Shard: {name} is {shown(value)}, but must be a whole number above 0.")
     return int(value)
 
 

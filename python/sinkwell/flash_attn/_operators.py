@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _cuda
 from .._errors import ArgumentError, DeviceError, Error, StateError
+from .._limits import ALLOCATION_ERRORS, reraise
 from ._call import Call, reword
 from ._forward import forward
 from ._forward_on_cuda import forward_on_cuda
@@ -40,6 +41,8 @@ def _kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     except Error as error:
         reword(call, error)
         raise
+    except ALLOCATION_ERRORS as error:
+        reraise(f"{call.function} with q of shape {list(call.q.shape)}", error)
 
 
 def _fake_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, shown
 
 _HUGE = 2**62
 
@@ -95,7 +95,7 @@ def as_window(function: str, window_size: Any) -> Tensor | None:
         if all(isinstance(side, Integral | Tensor | torch.SymInt) for side in sides):
             return torch.tensor(sides, device="cpu")
     raise ArgumentError(
-        f"{function}: window_size is {window_size!r}, but must be two integers, (left, right)."
+        f"{function}: window_size is {shown(window_size)}, but must be two integers, (left, right)."
     )
 
 

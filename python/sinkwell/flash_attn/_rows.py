@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, shown
 from ._call import Call
 from ._lengths import INTEGERS
 from ._shapes import FP8, lse_shape, output_dtype, output_shape
@@ -37,7 +37,7 @@ def _read_window(call: Call) -> tuple[int, int]:
     if (window := call.window_size) is not None:
         if window.shape != (2,) or window.dtype not in INTEGERS:
             raise ArgumentError(
-                f"window_size is {window.tolist()}, but must be two integers, (left, right)."
+                f"window_size is {shown(window)}, but must be two integers, (left, right)."
             )
         left, right = window.tolist()
     return left, 0 if call.causal else right

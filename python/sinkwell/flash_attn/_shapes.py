@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._errors import ArgumentError
+from .._limits import MOST_SEQUENCES
 from ._call import Call
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -35,6 +36,9 @@ def check_tensors(call: Call) -> None:
             f"k_cache has shape {list(keys.shape)}, but with page_table must be "
             "[pages, page_size, kv_heads, dim]."
         )
+    sequences = len(q) if call.cu_seqlens_q is None else call.cu_seqlens_q.numel() - 1
+    if sequences > MOST_SEQUENCES:
+        raise ArgumentError(f"q has {sequences} sequences, but may have at most {MOST_SEQUENCES}.")
     kv_heads, head_dim = keys.shape[-2:]
     _check_shape("v_cache", values, (*keys.shape[:-1], *values.shape[-1:]), "k_cache")
     _check_shape("q", q, (*q.shape[:-1], head_dim), "k_cache")

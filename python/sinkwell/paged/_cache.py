@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .. import _core, _cuda, borrowed
-from .._autograd import note_overwrite
-from .._errors import ArgumentError, DeviceError
+from .._errors import ArgumentError, DeviceError, shown
 from .._layer import Layer
+from .._limits import ALLOCATION_ERRORS, reraise
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -68,7 +68,7 @@ class KVCache:
             ("block_size", block_size, 2**31 - 1),
         ):
             if not (hasattr(size, "__index__") and 1 <= size <= most):
-                raise ArgumentError(f"KVCache: {name} is {size!r}, but must be 1 to {most:,}.")
+                raise ArgumentError(f"KVCache: {name} is {shown(size)}, but must be 1 to {most:,}.")
         if dtype not in _FLOATS + _FP8:
             raise ArgumentError(f"KVCache: dtype is {dtype}, but must be one of {_FLOATS + _FP8}.")
         if torch.device(device).type not in ("cpu", "cuda"):
@@ -83,8 +83,11 @@ class KVCache:
         self.block_size = block_size
         self.layout = layout
         block = (num_heads, block_size) if layout == "HND" else (block_size, num_heads)
-        key = torch.zeros(num_blocks, *block, head_size, dtype=dtype, device=device)
-        self._blocks = (key, torch.zeros_like(key))
+        try:
+            key = torch.zeros(num_blocks, *block, head_size, dtype=dtype, device=device)
+            self._blocks = (key, torch.zeros_like(key))
+        except ALLOCATION_ERRORS as error:
+            reraise(f"a KVCache of {num_blocks:,} blocks of {block_size:,} tokens", error)
 
     @property
     def key(self) -> Tensor:
@@ -108,12 +111,10 @@ class KVCache:
         key_pages, value_pages = pages(self)
         key_scale, value_scale = scales(self, kv_scales)
         if _cuda.holds(key_pages):
-            note_overwrite("store: key_pages", key_pages)
-            note_overwrite("store: value_pages", value_pages)
             _core.store_on_cuda(
                 {
-                    "key_pages": _cuda.export("store: key_pages", key_pages),
-                    "value_pages": _cuda.export("store: value_pages", value_pages),
+                    "key_pages": _cuda.export_written("store: key_pages", key_pages),
+                    "value_pages": _cuda.export_written("store: value_pages", value_pages),
                     "key": _cuda.export("store: key", key),
                     "value": _cuda.export("store: value", value),
                     "slots": _cuda.export_integers("store: slots", slots),

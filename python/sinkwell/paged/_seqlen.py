@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .. import _cuda
-from .._errors import ArgumentError
+from .._errors import ArgumentError, shown
+from .._limits import MOST_SEQUENCES, check_count
 
 
 class Seqlen:
@@ -57,6 +58,7 @@ class Seqlen:
 
 
 def _check_lengths(name: str, lengths: Tensor) -> None:
+    check_count(f"Seqlen: {name}", lengths, MOST_SEQUENCES + 1)
     if not (
         isinstance(lengths, Tensor)
         and lengths.ndim == 1
@@ -64,6 +66,6 @@ def _check_lengths(name: str, lengths: Tensor) -> None:
         and (_cuda.holds(lengths) or not (lengths < 0).any())  # a GPU checks them in each call
     ):
         raise ArgumentError(
-            f"Seqlen: {name} is {lengths!r}, but must be an int32 or int64 tensor with one axis "
-            "and no negative number."
+            f"Seqlen: {name} is {shown(lengths)}, but must be an int32 or int64 tensor with one "
+            "axis and no negative number."
         )
