@@ -1,43 +1,62 @@
 """A model reads far past its context length, with and without sink tokens, and writes on."""
 
 from pydoc_data.topics import topics
+from typing import Any
 
-from sinkwell.cli.arguments import DEFAULT_MODEL
-from sinkwell.cli.generate import write_on
-from sinkwell.cli.model import Policy, load_model
-from sinkwell.cli.perplexity import print_table
-from sinkwell.cli.reading import score
-from sinkwell.cli.tokens import tokenise
+import torch
 
+from sinkwell.transformers import SinkwellCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 10_000
+KEPT = 1024
+PIECE = 512
 
 
+def read(model: Any, cache: SinkwellCache, ids: torch.Tensor, piece: slice) -> torch.Tensor:
+    """Feeds a piece of the text, and gives the loss of the token after each of its own."""
+    logits = model(ids[None, :-1][:, piece], cache=cache).logits[0]
+    return torch.nn.functional.cross_entropy(logits, ids[1:][piece], reduction="none")
+
+
+def print_row(heading: str, cells: list[str]) -> None:
+    print(f"{heading:>12}", *(f"{cell:>32}" for cell in cells), flush=True)
+
+
+@torch.inference_mode()
 def main() -> None:
-    model = load_model(DEFAULT_MODEL)
-    ids = tokenise(model.tokenizer, "\n".join(topics.values()), TOKENS)
-    print(f"{DEFAULT_MODEL} has a context of {model.context_length:,} tokens.")
-    print(f"It now reads {len(ids):,} tokens of Python's documentation, keeping 1,024 of them.\n")
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    text = "\n".join(topics.values())
+    ids = tokenizer(text, truncation=True, max_length=TOKENS, return_tensors="pt").input_ids[0]
+    print(f"{MODEL} has a context of {model.config.max_position_embeddings:,} tokens.")
+    print(f"It now reads {len(ids):,} tokens of Python's documentation, keeping {KEPT:,}.\n")
 
-    policies = [Policy(4, 1020, streaming=True), Policy(0, 1024, streaming=True)]
-    caches = {str(policy): model.new_cache(policy) for policy in policies}
-    readings = [score(model, cache, ids, label) for label, cache in caches.items()]
-    print()
-    print_table(readings)
+    caches = {
+        f"{sink_tokens} sink tokens + window {KEPT - sink_tokens:,}": SinkwellCache(
+            model, sink_tokens=sink_tokens, window=KEPT - sink_tokens
+        )
+        for sink_tokens in (4, 0)
+    }
+    losses = torch.empty(len(caches), len(ids) - 1)
+    print_row("tokens read", list(caches))
+    for start in range(0, len(ids) - 1, PIECE):
+        piece, cells = slice(start, min(start + PIECE, len(ids) - 1)), []
+        for own, cache in zip(losses, caches.values(), strict=True):
+            own[piece] = read(model, cache, ids, piece)
+            cells.append(f"loss {own[piece].mean():5.2f}, {cache.bytes_in_use / 2**20:.1f} MiB")
+        print_row(f"{piece.stop:,}", cells)
+    print_row("perplexity", [f"{own.mean().exp():.2f}" for own in losses])
 
-    print(f"\n{'tokens read':>12}", *(f"{reading.label:>32}" for reading in readings))
-    for chunk in range(1, len(readings[0].memory), 2):
-        end = readings[0].memory[chunk][0]
-        cells = [
-            f"loss {reading.losses[end - 1024 : end].mean():5.2f}, "
-            f"{reading.memory[chunk][1] / 2**20:.1f} MiB"
-            for reading in readings
-        ]
-        print(f"{end:>12,}", *(f"{cell:>32}" for cell in cells))
-
-    print(f"\nThe text ends:\n...{model.tokenizer.decode(ids[-40:])}")
+    print(f"\nThe text ends:\n...{tokenizer.decode(ids[-40:])}")
+    options = {"max_new_tokens": 60, "min_new_tokens": 60, "do_sample": False}
     for label, cache in caches.items():
         print(f"\nWith {label}, the model writes on:")
-        write_on(model, cache, ids, max_new_tokens=60, min_new_tokens=60, do_sample=False)
+        whole = model.generate(
+            ids[None], attention_mask=torch.ones_like(ids[None]), cache=cache, **options
+        )
+        print(tokenizer.decode(whole[0, len(ids) :]))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,33 @@
 """Small random models, and the real one."""
 
+import functools
+
 import torch
 
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoTokenizer,
     ContinuousBatchingConfig,
     GenerationConfig,
 )
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLAMA_SIZES = {"num_key_value_heads": 2, "intermediate_size": 64, "head_dim": 16}
+# Texts of more than 64 tokens turn three times as slowly.
+LONG_ROPE = {
+    "rope_parameters": {
+        **{"rope_type": "longrope", "rope_theta": 1e4, "factor": 4.0},
+        **{"short_factor": [1.0] * 8, "long_factor": [3.0] * 8},
+        "original_max_position_embeddings": 64,
+    }
+}
+
+
+@functools.cache
+def tokenizer_of(name=REAL_MODEL):
+    """Shared, so not to be changed."""
+    return AutoTokenizer.from_pretrained(name)
 
 
 def small_model(model_type="llama", **settings):

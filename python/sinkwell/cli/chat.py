@@ -195,7 +195,8 @@ def run(args: argparse.Namespace) -> None:
     conversation = Conversation(
         model,
         template,
-        model.new_cache(policy),
+        # A conversation cannot be read again when it outgrows a RoPE for short texts.
+        model.new_cache(policy, length=model.context_length),
         sampling=sampling,
         max_new_tokens=args.max_new_tokens,
         undo=args.undo,

@@ -23,7 +23,7 @@ from .tokens import tokenise
 SAVED_REWIND = 512
 
 
-def write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
+def _write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
     """Prints a continuation of `ids`, of which the cache has seen all but the last.
 
     Returns how many tokens it wrote.
@@ -100,13 +100,13 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
         draft.check_length(length - 1, "Lower --max-new-tokens", "the draft model")
         options["assistant_model"] = assistant = new_assistant(draft, policy, drafts)
         read_all(draft, assistant.cache, ids[:-1], "reading for drafts")
-    cache = model.new_cache(policy, drafts)
+    cache = model.new_cache(policy, drafts, length=len(ids))
     kept = _read_prompt(model, cache, ids, file)
     if args.ignore_eos:
         options["min_new_tokens"] = args.max_new_tokens
     start = time.perf_counter()
     with tallied(model) as tally:
-        written = write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
+        written = _write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
     speed = written / (time.perf_counter() - start)
     reused = "" if file is None else f" after {kept:,} from the prompt cache"
     facts = [

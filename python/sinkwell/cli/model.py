@@ -26,6 +26,7 @@ from ..transformers._planning import (
     check_config,
     check_length,
     check_room,
+    expect_length,
     own_layers,
     text_config,
     why_not_streaming,
@@ -79,8 +80,11 @@ class Model:
             "max_bytes": self.max_bytes,
         }
 
-    def new_cache(self, policy: Policy, drafts: int = 0) -> SinkwellCache:
-        return SinkwellCache(self.network, **self.cache_options(policy, drafts))
+    def new_cache(self, policy: Policy, drafts: int = 0, *, length: int = 0) -> SinkwellCache:
+        """`length` is that of a text which it will be fed in pieces."""
+        cache = SinkwellCache(self.network, **self.cache_options(policy, drafts))
+        expect_length(cache, length)
+        return cache
 
     def check_room(self, policy: Policy, tokens: int, drafts: int = 0, sequences: int = 1) -> None:
         """A text is fed in pieces, so a cache would otherwise refuse it only part of the way."""

@@ -16,7 +16,7 @@ from .tokens import tokenise
 LONGEST_COMPARISON = 16384
 
 
-def print_table(readings: list[Reading]) -> None:
+def _print_table(readings: list[Reading]) -> None:
     def row(reading: Reading) -> list[str]:
         count = len(reading.losses)
         return [
@@ -54,10 +54,10 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     for each, tokens in runs.items():
         model.check_room(each, tokens - 1)
     readings = [
-        score(model, model.new_cache(each), ids[:tokens], str(each))
+        score(model, model.new_cache(each, length=tokens), ids[:tokens], str(each))
         for each, tokens in runs.items()
     ]
-    print_table(readings)
+    _print_table(readings)
     if args.plot:
         from .plot import draw
 

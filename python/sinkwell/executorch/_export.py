@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from executorch.extension.llm.export.export_passes import RemoveRedundantTransposes
+from transformers.integrations.executorch import TorchExportableModuleForDecoderOnlyLM
 
 from .._errors import ArgumentError
 from .._layer import Storage
@@ -35,6 +36,8 @@ def export(
     Attention and the cache are sinkwell's, and the rest goes to XNNPACK where it can. `model` is a
     causal language model of transformers, and stays as it was. The options are `replace_cache`'s.
     """
+    if isinstance(model, TorchExportableModuleForDecoderOnlyLM):
+        raise ArgumentError("export takes the model itself, not an exportable module around it.")
     path = Path(path)
     check_writable(path)
     if path.exists() and not path.is_file():
@@ -47,8 +50,6 @@ def export(
         storage=storage,
         streaming=streaming,
     )
-    if not isinstance(rings, RingModel):
-        raise ArgumentError("export takes the model itself, not an exportable module around it.")
     write(lower(trace(rings, rings.max_forward), metadata(rings)), path)
 
 
@@ -88,6 +89,8 @@ def write(program: Any, path: Path) -> None:
     try:
         with partial.open("xb") as file:
             program.write_to_file(file)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from .._layer import Layer, Storage
 from ..transformers._config import text_config
 from ..transformers._families import family_of
 from ..transformers._layout import check_length, decoder_of, learned_positions, plan_layers
+from ..transformers._pool import is_split
 from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
 from ._op import describe
 
@@ -126,6 +127,22 @@ def _leave_rotation_to_the_ring(module: object, args: object, angles: Any) -> An
     return no_rotation(angles)
 
 
+def _check_model(model: Any) -> None:
+    if not isinstance(model, PreTrainedModel) or not model.can_generate():
+        raise ArgumentError(
+            f"model is a {type(model).__name__}, but must come from AutoModelForCausalLM."
+        )
+    config = text_config(model.config)
+    if config._attn_implementation == NAME:
+        raise ArgumentError(
+            "This model's cache has been replaced already. Start from the original."
+        )
+    if is_split(decoder_of(model)):
+        raise ArgumentError("This is one rank's part of a split model. Load the model whole.")
+    if not getattr(config, "is_causal", True):
+        raise ArgumentError("A model whose config has is_causal=False has no use for a cache.")
+
+
 def _checked_layers(model: Any, layers: list[Layer | None]) -> list[Layer]:
     plain = [layer for layer in layers if layer and not (layer.values_in_keys or layer.chunk)]
     name = model.config.model_type
@@ -178,10 +195,7 @@ def replace_cache(
     """
     wrapper = model if isinstance(model, TorchExportableModuleForDecoderOnlyLM) else None
     inner = model if wrapper is None else wrapper.model.model
-    if not isinstance(inner, PreTrainedModel) or not inner.can_generate():
-        raise ArgumentError(
-            f"model is a {type(inner).__name__}, but must come from AutoModelForCausalLM."
-        )
+    _check_model(inner)
     if attention_sink is None and streaming:
         raise ArgumentError("streaming needs an attention_sink. Give one too.")
     if attention_sink is not None and streaming is not False and (why := why_not_streaming(inner)):

@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 from .. import _extras, _surface
 
-_extras.require_extra("sinkwell.mlx", "mlx", ("mlx", "mlx_lm"))
+_extras.require_extra("sinkwell.mlx", "mlx", ("mlx", "mlx_lm", "safetensors"))
 
 from ._cache import KVCache, RotatingKVCache
 from ._files import load_prompt_cache, save_prompt_cache

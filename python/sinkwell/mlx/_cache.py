@@ -3,16 +3,15 @@
 import copy
 import operator
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self, cast
+from typing import Any, Self
 
 import mlx.core as mx
 from mlx_lm.models import cache as stock
 
-from .._attention import attention
-from .._core import Cache, Sequence, peak_bytes
+from .._core import Cache, peak_bytes
 from .._errors import ArgumentError, StateError
 from .._layer import Layer, Storage, StorageName
-from ._rows import FLOATS, as_numpy, rows_of, sequence_of
+from ._contents import Contents
 from ._state import Tokens, plain_tokens, rotating_tokens
 from ._takeover import Keys, Mask, Values, take_over
 
@@ -28,27 +27,6 @@ class _Floor:
     length: int = 0
 
 
-@dataclass
-class _Contents:
-    """What is known only once the first keys have come."""
-
-    layer: Layer
-    dtype: mx.Dtype
-    pool: Cache
-    # One for each row of the batch.
-    sequences: list[Sequence]
-
-
-@mx.custom_function
-def _without_backward(out: mx.array, *_: mx.array) -> mx.array:
-    return out
-
-
-@_without_backward.vjp
-def _(*_: object) -> NoReturn:
-    raise StateError("sinkwell's attention has no backward pass. Train without its caches.")
-
-
 class LayerCache:
     """It must never have an attribute `bits`, by which mlx-lm knows its own quantised cache."""
 
@@ -58,7 +36,7 @@ class LayerCache:
         self._storage = None if storage is None else self._rule.storage
         self._rewind = rewind
         self._group_size = DEFAULT_GROUP_SIZE
-        self._contents: _Contents | None = None
+        self._contents: Contents | None = None
         self._floor = _Floor()
         # From `update_and_fetch` until attention, which stores them.
         self._pending: Keys | None = None
@@ -135,8 +113,7 @@ class LayerCache:
             return self
         twin = copy.copy(self)
         twin._storage, twin._group_size = STORAGE_OF_BITS[bits], group_size
-        twin._floor = self._floor
-        twin._restore(self._tokens())
+        twin._restore(self._tokens(), self._floor)
         return twin
 
     def __copy__(self) -> Self:
@@ -144,7 +121,7 @@ class LayerCache:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, _pending=None, _floor=replace(self._floor))
         if held := self._contents:
-            twin._contents = replace(held, sequences=[each.fork() for each in held.sequences])
+            twin._contents = held.fork()
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
@@ -156,44 +133,24 @@ class LayerCache:
     def _length(self) -> int:
         return self._contents.sequences[0].length if self._contents else 0
 
-    def _new_contents(self, keys: mx.array, values: mx.array) -> _Contents:
-        names: dict[mx.Dtype, Any] = {dtype: name for name, dtype in FLOATS.items()}
-        if keys.dtype not in names:
-            raise ArgumentError(f"keys are {keys.dtype}, but must be float32, float16 or bfloat16.")
-        batch, heads, _, dim = keys.shape
-        layer = replace(
-            self._rule,
-            kv_heads=heads,
-            head_dim=dim,
-            value_dim=values.shape[3],
-            storage=self._storage or names[keys.dtype],
-        )
-        pool = Cache([layer], rewind=self._rewind)
-        return _Contents(layer, keys.dtype, pool, [pool.new_sequence() for _ in range(batch)])
+    def _new_contents(self, keys: mx.array, values: mx.array) -> Contents:
+        return Contents.empty(self._rule, self._storage, self._rewind, keys, values)
 
-    def _hold(self, contents: _Contents) -> None:
+    def _hold(self, contents: Contents) -> None:
         self._contents, sequence = contents, contents.sequences[0]
         self._floor.length = max(self._floor.length, sequence.length - sequence.rewindable)
 
     def _tokens(self) -> Tokens | None:
-        if (held := self._contents) is None or not self._length:
-            return None
-        rows = zip(*(rows_of(held.layer, each) for each in held.sequences), strict=True)
-        keys, values = (mx.stack(list(each)).swapaxes(1, 2).astype(held.dtype) for each in rows)
-        return Tokens(keys, values, self._length)
+        return self._contents.tokens() if self._contents and self._length else None
 
-    def _restore(self, tokens: Tokens | None) -> None:
-        if tokens is None:
-            self._contents = None
-            return
-        held = self._new_contents(tokens.keys, tokens.values)
-        held.sequences = [
-            sequence_of(held.pool, held.layer, keys, values, tokens.length)
-            for keys, values in zip(
-                tokens.keys.swapaxes(1, 2), tokens.values.swapaxes(1, 2), strict=True
-            )
-        ]
-        self._hold(held)
+    def _restore(self, tokens: Tokens | None, floor: _Floor) -> None:
+        held = None
+        if tokens is not None:
+            held = self._new_contents(tokens.keys, tokens.values)
+            held.restore(tokens)
+        self._contents, self._floor, self._pending = None, floor, None
+        if held is not None:
+            self._hold(held)
 
     def _attend(
         self,
@@ -214,25 +171,11 @@ class LayerCache:
         self._pending = None
         if others:
             raise ArgumentError(f"sinkwell's caches cannot honour {', '.join(others)}.")
-        inputs = (queries, keys.new, keys.values.new)
-        batch, _, count, _ = keys.new.shape
-        self._check_mask(mask, count)
-        held = self._contents or self._new_contents(*inputs[1:])
-        if len(held.sequences) != batch or queries.shape[::2] != (batch, count):
-            raise ArgumentError(
-                f"queries are {list(queries.shape)} and keys {list(keys.new.shape)}, but both must "
-                f"be [{len(held.sequences)}, heads, tokens, dim] for this cache."
-            )
-        flat = [x.swapaxes(1, 2).flatten(0, 1) for x in inputs]
-        query, key, value = (as_numpy(x) for x in flat)
-        logits = None if sinks is None else as_numpy(sinks)
-        with held.pool.step(dict.fromkeys(held.sequences, count)) as step:
-            out = attention(
-                step=step, layer=0, query=query, key=key, value=value, scale=scale, sinks=logits
-            )
+        self._check_mask(mask, keys.new.shape[2])
+        held = self._contents or self._new_contents(keys.new, keys.values.new)
+        out = held.attend(queries, keys.new, keys.values.new, scale, sinks)
         self._hold(held)
-        result = mx.unflatten(mx.array(out), 0, (batch, count)).swapaxes(1, 2)
-        return cast(mx.array, _without_backward(result.astype(queries.dtype), *inputs))
+        return out
 
     def _check_mask(self, mask: object, count: int) -> None:
         if not isinstance(mask, Mask):
@@ -284,7 +227,7 @@ class KVCache(LayerCache):
 
     @state.setter
     def state(self, state: tuple[Any, ...]) -> None:
-        self._restore(plain_tokens(stock.KVCache.from_state(state)))
+        self._restore(plain_tokens(stock.KVCache.from_state(state)), _Floor())
 
 
 class RotatingKVCache(LayerCache):
@@ -333,5 +276,5 @@ class RotatingKVCache(LayerCache):
         fresh = RotatingKVCache(
             theirs.max_size, theirs.keep, storage=self._storage, rewind=self._rewind
         )
-        fresh._restore(rotating_tokens(theirs))
+        fresh._restore(rotating_tokens(theirs), _Floor())
         self.__dict__.update(fresh.__dict__)

@@ -109,7 +109,7 @@ def attend(
         _require_same(module, key, value, pending[1:])
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value
-        if query.dtype is not torch.bfloat16 and query.is_cpu:
+        if query.is_cpu and torch.bfloat16 not in (query.dtype, key.dtype, value.dtype):
             return _attend_as_arrays(query, key, value, layer=layer, **call), None
         out = attention(
             layer=layer, query=by_token(query), key=by_token(key), value=by_token(value), **call

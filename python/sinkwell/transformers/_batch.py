@@ -11,7 +11,8 @@ from typing import SupportsIndex, cast
 import torch
 
 from .._core import Sequence, Step, Tree
-from .._errors import ArgumentError, StateError
+from .._errors import ArgumentError, StateError, shown
+from .._limits import listed
 from ._history import History
 from ._pool import Pool
 from ._views import State
@@ -80,9 +81,12 @@ class Drafts:
     def accept(self, path: Iterable[SupportsIndex]) -> None:
         """Keep these nodes: a root, one of its children, and so on. None of them, if empty."""
         try:
-            nodes = [operator.index(node) for node in path]
+            given = listed("accept: the path", path, self._positions.shape[1])
+            nodes = [operator.index(node) for node in given]
         except TypeError:
-            raise ArgumentError(f"accept: the path is {path!r}, but must list nodes.") from None
+            raise ArgumentError(
+                f"accept: the path is {shown(path)}, but must list nodes."
+            ) from None
         if self._open is None:
             raise StateError("accept: the `with` block of these drafts has ended.")
         step, sequence = self._open
@@ -208,8 +212,6 @@ class Batch:
 
     def align(self, marks: torch.Tensor, is_token: torch.Tensor) -> int:
         """Keeps the first columns that [rows, columns] has too, or changes nothing."""
-        self.require_no_tree("align")
-        self.lengths(len(marks))  # for its check
         shared = list(map(Row.shared_columns, self.rows, marks, is_token))
         advice = "Call reset() to read the text afresh, or make the cache with a larger rewind."
         if None in shared:

@@ -24,6 +24,7 @@ from ._pool import new_pool
 from ._reminder import streamed
 from ._repeats import without_repeats
 from ._resume import without_held_tokens
+from ._rotary import have_same_rope
 from ._takeover import Guest, attach
 from ._views import layer_views
 
@@ -73,6 +74,8 @@ class SinkwellCache(HostCache, Guest):
         self._runner = Runner(self._decoder, layers)
         self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
         self._speculates = False
+        # The least length for which a RoPE that depends on the length picks its frequencies.
+        self._expected_length = 0
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
         pool = new_pool(self._decoder, layers, **limits)
         family = family_of(model)
@@ -119,6 +122,10 @@ class SinkwellCache(HostCache, Guest):
         marks, is_token = checked_text(
             input_ids, attention_mask, token_type_ids, self._decoder.config
         )
+        self._batch.require_no_tree("align")
+        lengths = (self._batch.lengths(len(marks)), is_token.sum(1))
+        if not have_same_rope(self._decoder, *(max(each.tolist(), default=0) for each in lengths)):
+            self._batch.clear()
         return self._batch.align(marks[:, :-1], is_token[:, :-1])
 
     def save(
@@ -241,6 +248,7 @@ class SinkwellCache(HostCache, Guest):
         batch = self._batch
         arguments, repeats = without_repeats(arguments, batch)
         inputs = checked_inputs(arguments, decoder.config, batch)
+        inputs.last_position = max(inputs.last_position, self._expected_length - 1)
         before = batch.columns
         try:
             output = self._runner.run(forward, inputs, batch, repeats)

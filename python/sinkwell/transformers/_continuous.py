@@ -20,6 +20,7 @@ from ._attention import NAME
 from ._config import own_layers
 from ._families import family_of
 from ._layout import decoder_of
+from ._pool import is_split
 
 
 @dataclass
@@ -59,7 +60,7 @@ def _accept_sinkwell(stock: Any, manager: Any, model: Any, *args: Any, **kwargs:
     # Now, because an error in the manager's thread is only logged.
     decoder = decoder_of(model)
     shares = any(layer and layer.shares is not None for layer in own_layers(decoder.config))
-    if shares or not family_of(model).packs or hasattr(decoder, "_sinkwell_pools"):
+    if shares or not family_of(model).packs or is_split(decoder):
         raise ArgumentError(
             f"Continuous batching on sinkwell's attention does not handle this "
             f"{model.config.model_type}. Use generate with a SinkwellCache."

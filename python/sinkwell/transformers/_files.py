@@ -98,7 +98,15 @@ def _fill(row: Row, metadata: dict[str, str], decoder: Any) -> str | None:
         row.padding = array("q", record["padding"]).tolist()
         row.state = safetensors.torch.load(base64.b64decode(record["state"]))
         is_whole = _is_consistent(row, decoder)
-    except (AttributeError, KeyError, OverflowError, SafetensorError, TypeError, ValueError):
+    except (
+        AttributeError,
+        KeyError,
+        OverflowError,
+        RecursionError,
+        SafetensorError,
+        TypeError,
+        ValueError,
+    ):
         is_whole = False
     return None if is_whole else "has a damaged record of its tokens"
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .._errors import ArgumentError
+from .._limits import ALLOCATION_ERRORS, reraise
 from ._batch import Batch
 from ._history import marks_of
 from ._layout import check_length
@@ -49,8 +50,11 @@ def checked_inputs(arguments: dict[str, Any], config: Any, batch: Batch) -> Inpu
     per_token = per_token_of(given, config)
     shape = _shape(per_token)
     lengths = batch.lengths(shape[0])
-    is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
-    positions = _positions(batch, lengths, is_token)
+    try:
+        is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
+        positions = _positions(batch, lengths, is_token)
+    except ALLOCATION_ERRORS as error:
+        reraise(f"an input of shape {list(shape)}", error)
     if "position_ids" in given:
         _check_positions(given["position_ids"], positions, is_token)
     last_position = int(positions.max())
@@ -82,8 +86,11 @@ def checked_text(ids: Any, mask: Any, types: Any, config: Any) -> tuple[torch.Te
                 f"align: {name} is {found}, but must be a tensor of [batch, tokens] that covers "
                 "the whole text."
             )
-    marks = marks_of(per_token_of(given, config))
-    return marks, torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
+    try:
+        marks = marks_of(per_token_of(given, config))
+        return marks, torch.ones_like(ids, dtype=torch.bool) if mask is None else mask != 0
+    except ALLOCATION_ERRORS as error:
+        reraise(f"a text of shape {list(ids.shape)}", error)
 
 
 def _check_options(given: dict[str, Any], config: Any) -> None:

@@ -108,6 +108,7 @@ def plan_layers(
             if value:
                 raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
         return layers
+    Layer(1, 1, window=window, streaming=streaming is None or streaming)  # for its refusals
     if streaming is None or streaming:
         ropes = zip(layers, own_ropes(decoder), strict=True)
         layers = [layer and replace(layer, rope=rope) for layer, rope in ropes]

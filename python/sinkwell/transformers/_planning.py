@@ -24,6 +24,7 @@ __all__ = [
     "check_config",
     "check_length",
     "check_room",
+    "expect_length",
     "impose_window",
     "own_layers",
     "text_config",
@@ -31,6 +32,11 @@ __all__ = [
     "widest_window",
     "without_head",
 ]
+
+
+def expect_length(cache: SinkwellCache, tokens: int) -> None:
+    """Has a RoPE that depends on the text's length treat each piece as part of so many tokens."""
+    cache._expected_length = tokens
 
 
 def check_room(cache: SinkwellCache, tokens: list[int]) -> None:

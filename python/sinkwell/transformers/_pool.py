@@ -94,6 +94,10 @@ def use_pools(decoder: Any, make: Callable[..., Pool]) -> None:
     decoder._sinkwell_pools = make
 
 
+def is_split(decoder: Any) -> bool:
+    return hasattr(decoder, "_sinkwell_pools")
+
+
 def new_pool(decoder: Any, layers: list[Layer | None], **limits: Any) -> Pool:
     make: Callable[..., Pool] = getattr(decoder, "_sinkwell_pools", Pool)
     return make(layers, **limits)

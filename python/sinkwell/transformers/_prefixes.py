@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 from .._errors import ArgumentError
+from .._limits import MOST_ITEMS, check_count, listed
 from ._batch import Row
 from ._cache import SinkwellCache
 from ._config import recurrent_layers
@@ -55,7 +56,10 @@ class SinkwellPrefixes:
             marks: Lengths at which to keep a checkpoint, such as that of the system prompt.
             namespace: Only what was inserted under the same one is found.
         """
-        tokens, marks = _one_text("lookup", input_ids).tolist(), list(marks)
+        tokens, marks = (
+            _one_text("lookup", input_ids).tolist(),
+            listed("lookup: marks", marks, MOST_ITEMS),
+        )
         if self._recurrent and marks:
             raise ArgumentError(
                 "lookup: this model's recurrent state is known only between forwards. "
@@ -116,6 +120,7 @@ def _require_cache(call: str, cache: object) -> None:
 
 def _one_text(call: str, ids: object) -> torch.Tensor:
     if isinstance(ids, torch.Tensor) and ids.ndim and ids.shape[:-1] in ((), (1,)):
+        check_count(f"{call}: input_ids", ids)
         return ids.flatten().cpu()
     found = list(ids.shape) if isinstance(ids, torch.Tensor) else f"a {type(ids).__name__}"
     raise ArgumentError(f"{call}: input_ids is {found}, but must be a tensor of [1, tokens].")

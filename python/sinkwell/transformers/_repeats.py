@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from .._errors import ArgumentError
+from .._limits import MOST_SEQUENCES
 from ._batch import Batch
 from ._inputs import PER_TOKEN
 
@@ -20,7 +22,8 @@ def without_repeats(arguments: dict[str, Any], batch: Batch) -> tuple[dict[str, 
     # Malformed inputs are for the checks that follow.
     if tokens is None or tokens.ndim < 2 or tokens.shape[0] <= max(held, 1) or batch.drafts:
         return arguments, 1
-    rows = tokens.shape[0]
+    if (rows := tokens.shape[0]) > MOST_SEQUENCES:
+        raise ArgumentError(f"SinkwellCache: the input has more than {MOST_SEQUENCES} rows.")
     by_row = {
         name: tensor
         for name in (*PER_TOKEN, "attention_mask", "position_ids")

@@ -26,6 +26,21 @@ def changing_rope_type(rotary: Any) -> str | None:
     return next((kind for kind in kinds if kind not in FIXED_ROPE_TYPES), None)
 
 
+def have_same_rope(model: Any, cached: int, text: int) -> bool:
+    """Whether the keys that were made for so many tokens serve a text of this length."""
+    rotary = rotary_of(model)
+    kind = changing_rope_type(rotary)
+    if kind is None:
+        return True
+    config = rotary.config
+    is_long = kind == "longrope"
+    border = config.max_position_embeddings
+    if is_long:
+        border = config.rope_parameters.get("original_max_position_embeddings", border)
+    # Exactly so many cached tokens may be all but the last of a longer text.
+    return bool((cached < border and text <= border) or (is_long and min(cached, text) > border))
+
+
 def why_not_streaming(model: Any) -> str | None:
     if reason := family_of(model).cannot_stream:
         return f"{model.config.model_type} {reason}"

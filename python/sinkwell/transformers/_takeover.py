@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from .._errors import StateError
 from ._attention import NAME
 from ._families import without_head
 from ._phi3 import CacheKeeper
@@ -65,7 +66,8 @@ class Takeover:
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder
         self._guests = 0
-        self._running = 0
+        # The thread of each call that is running.
+        self._running: list[int] = []
         self._chosen: str | None = None
         self._own_attention = None
         self._was_patched = "forward" in decoder.__dict__
@@ -115,19 +117,24 @@ class Takeover:
         The choice lives in the config, which threads share. So calls that need the same attention
         run together, and the others wait.
         """
-        config = self._config
+        config, thread = self._config, threading.get_ident()
         with _lock:
-            _lock.wait_for(lambda: self._running == 0 or self._chosen == name)
-            if self._running == 0:
+            if thread in self._running and self._chosen != name:
+                raise StateError(
+                    "A call of this model is made inside another, and only one of them has a "
+                    "SinkwellCache. Make the calls one after the other."
+                )
+            _lock.wait_for(lambda: not self._running or self._chosen == name)
+            if not self._running:
                 self._own_attention, self._chosen = config._attn_implementation, name
-            self._running += 1
+            self._running.append(thread)
         try:
             if name:
                 config._attn_implementation = name
             yield
         finally:
             with _lock:
-                self._running -= 1
-                if self._running == 0 and name:
+                self._running.remove(thread)
+                if not self._running and name:
                     config._attn_implementation = self._own_attention
                 _lock.notify_all()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from driver import python
+from models import LONG_ROPE, small_model
 from sinkwell._layer import StorageName
 from sinkwell.cli import tokens
 from sinkwell.cli.terminal import printable
@@ -155,3 +156,22 @@ def test_python_dash_m_runs_the_command_line():
         "import runpy, sys; sys.argv[1:] = ['info']; runpy.run_module('sinkwell', {}, '__main__')"
     )
     assert re.search(r"^kernel +\w+ \(this machine runs portable", python(code), re.MULTILINE)
+
+
+def test_a_text_that_is_read_in_pieces_gets_the_frequencies_of_its_whole_length(
+    sinkwell, tokenizer
+):
+    rope = LONG_ROPE["rope_parameters"] | {"original_max_position_embeddings": 600}
+    model = small_model(
+        vocab_size=len(tokenizer), max_position_embeddings=2400, rope_parameters=rope
+    )
+    model.save_pretrained("long")
+    tokenizer.save_pretrained("long")
+    ids = tokenizer(TEXT, return_tensors="pt").input_ids
+    expected = model.generate(ids, max_new_tokens=8, do_sample=False)[0, -8:]
+    out = sinkwell("generate --file text --model long --dtype f32 --max-new-tokens 8")[1]
+    assert out == printable(tokenizer.decode(expected)) + "\n"
+    with torch.no_grad():
+        expected = model(ids, labels=ids).loss.exp()
+    out = sinkwell("perplexity text --model long --dtype f32")[1]
+    assert float(out.replace(",", "").split()[-3]) == pytest.approx(float(expected), rel=1e-4)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from transformers.integrations.executorch import TorchExportableModuleForDecoderOnlyLM
 
 import sinkwell as sw
 from models import assert_close, family_model, random_ids, small_model, window_mask
@@ -11,6 +12,7 @@ from programs import MAX_FORWARD, logits_of, transformers_logits
 from sinkwell.executorch import export, replace_cache
 from sinkwell.executorch._export import trace
 from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._pool import Pool, use_pools
 
 STREAMING = (
     *("llama", "mistral", "ministral", "mixtral", "phi3", "smollm3", "gpt_oss"),
@@ -106,3 +108,28 @@ def test_a_rope_that_changes_with_the_length_is_refused():
     rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
     with pytest.raises(sw.ArgumentError, match="'dynamic' depends on the text's length"):
         replace_cache(small_model(rope_parameters=rope))
+
+
+def test_a_model_that_is_not_causal_is_refused():
+    with pytest.raises(sw.ArgumentError, match="is_causal"):
+        replace_cache(small_model(is_causal=False))
+
+
+def test_a_wrapper_is_left_alone_by_export_and_has_its_cache_replaced_only_once(tmp_path):
+    model = small_model()
+    model.generation_config.cache_implementation = "static"
+    wrapper = TorchExportableModuleForDecoderOnlyLM(model, batch_size=1, max_cache_len=4)
+    with pytest.raises(sw.ArgumentError, match="the model itself"):
+        export(wrapper, tmp_path / "model.pte")
+    assert wrapper.model.model is model
+    replace_cache(wrapper, attention_sink=(4, 9))
+    # Its copy of the model no longer rotates.
+    with pytest.raises(sw.ArgumentError, match="replaced already"):
+        replace_cache(wrapper)
+
+
+def test_one_ranks_part_of_a_split_model_is_refused():
+    model = small_model()
+    use_pools(model.model, Pool)  # as a Shard does
+    with pytest.raises(sw.ArgumentError, match="split"):
+        replace_cache(model)

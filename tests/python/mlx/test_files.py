@@ -1,3 +1,6 @@
+import copy
+import random
+from contextlib import suppress
 from pathlib import Path
 
 import mlx.core as mx
@@ -184,3 +187,25 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, tmp_path, monk
     with pytest.raises(OSError, match="Unable to write"):
         save_prompt_cache(path, [cache])
     assert (load_prompt_cache(path)[0].offset, len(list(tmp_path.iterdir()))) == (3, 1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_trims_forks_and_files_in_any_order_leave_the_rule_as_it_is(path, seed):
+    dice, cache, length = random.Random(seed), RotatingKVCache(8, 2, rewind=3), 0
+    for _ in range(60):
+        count, move = dice.choice([1, 1, 2, 3, 7, 70]), dice.randrange(5)
+        if move == 0:
+            expected = [mean_visible(length + i) for i in range(count)]
+            assert probe(cache, count) == pytest.approx(expected)
+            length += count
+        elif move == 1:
+            with suppress(sw.ArgumentError):
+                length -= cache.trim(count)
+        elif move == 2:
+            cache = copy.deepcopy(cache)
+        else:
+            save_prompt_cache(path, [cache])
+            (theirs,) = stock.load_prompt_cache(path)
+            assert probe(theirs, 1) == pytest.approx([mean_visible(length)])
+            (cache,) = load_prompt_cache(path, rewind=3) if move == 3 else [cache]
+        assert cache.offset == length

@@ -151,3 +151,15 @@ def test_the_real_model_in_chunks_matches_stock_fed_one_token_at_a_time(
     expected = logits(model, theirs, ids[-1:], 1)
     for loaded in (stock.load_prompt_cache("ours.safetensors"), load_prompt_cache("theirs")):
         np.testing.assert_allclose(logits(model, loaded, ids[-1:], 1), expected, atol=1e-3)
+
+
+def test_layers_that_are_given_an_earlier_state_can_be_trimmed_from_there():
+    model = small_model(layer_types=["full_attention", "sliding_attention"], sliding_window=8)
+    ids, caches = random_ids(100), make_prompt_cache(model, rewind=4)
+    expected = logits(model, caches, ids[:20], 20)[18:]
+    states = [cache.state for cache in caches]
+    logits(model, caches, ids[20:], 80)
+    for cache, state in zip(caches, states, strict=True):
+        cache.state = state
+    assert stock.trim_prompt_cache(caches, 2) == 2
+    np.testing.assert_allclose(logits(model, caches, ids[18:20], 2), expected, atol=1e-5)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import sinkwell as sw
-from models import assert_close, random_ids, small_model
+from models import LONG_ROPE, assert_close, random_ids, small_model
 from sinkwell.transformers import SinkwellCache, _history
 
 
@@ -83,3 +83,15 @@ def test_a_malformed_text_is_refused(text, words):
     with pytest.raises(sw.ArgumentError, match=words):
         cache.align(*text)
     assert cache.get_seq_length() == 9
+
+
+@pytest.mark.parametrize(
+    ("cached", "text", "kept"), [(90, 50, 0), (50, 90, 0), (50, 60, 50), (80, 90, 80)]
+)
+def test_keys_are_not_kept_for_a_text_whose_length_gives_it_other_frequencies(cached, text, kept):
+    model, ids = small_model(**LONG_ROPE), random_ids(90)
+    cache = warm(model, ids[:, :cached])
+    assert cache.align(ids[:, :text]) == kept
+    assert_close(
+        model(ids[:, kept:text], cache=cache).logits, model(ids[:, :text]).logits[:, kept:]
+    )

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sinkwell as sw
-from models import assert_close, random_ids, small_model, window_mask
+from models import LONG_ROPE, assert_close, random_ids, small_model, window_mask
 from sinkwell.transformers import SinkwellCache
 
 SLIDING_QWEN = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}
@@ -15,8 +15,6 @@ ROPES = [
     {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED},
 ]
 DYNAMIC = {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}}
-FACTORS = {"short_factor": [1.0] * 8, "long_factor": [3.0] * 8}
-LONG = {"rope_parameters": {"rope_type": "longrope", **FACTORS, **SCALED}}
 
 
 def logits_in_pieces(model, cache, ids, piece):
@@ -38,7 +36,7 @@ def test_without_a_window_the_models_own_layers_are_followed(model_type, setting
     assert_close(found, model(ids, use_cache=False).logits)
 
 
-@pytest.mark.parametrize("settings", [DYNAMIC, LONG])
+@pytest.mark.parametrize("settings", [DYNAMIC, LONG_ROPE])
 def test_chunks_do_not_change_a_rope_that_depends_on_the_length(settings):
     model, ids = small_model(**settings), random_ids(400)
     found = model(ids, cache=SinkwellCache(model, max_forward=50)).logits

@@ -121,3 +121,22 @@ def test_a_call_that_cannot_be_honoured_is_refused_before_anything_is_stored(cal
     with pytest.raises(sw.ArgumentError, match=words):
         model(**{"input_ids": random_ids(3), **call}, cache=cache)
     assert cache.get_seq_length() == 5
+
+
+def test_a_hook_that_calls_its_model_without_the_cache_is_refused_and_does_not_wait_for_itself():
+    model, ids = small_model(), random_ids(5)
+    cache = SinkwellCache(model)
+    with (
+        model.model.norm.register_forward_hook(lambda *_: model(ids)),
+        pytest.raises(sw.StateError, match="inside another"),
+    ):
+        model(ids, cache=cache)
+    assert_close(model(ids, cache=cache).logits, model(ids).logits)
+
+
+def test_autocast_gives_values_another_dtype_than_rotated_keys():
+    model, ids = small_model(), random_ids(20)
+    exact = model(ids).logits
+    with torch.autocast("cpu"):
+        stock, found = model(ids).logits, model(ids, cache=SinkwellCache(model)).logits
+    assert (found - exact).norm() <= 1.5 * (stock - exact).norm()
