@@ -1,8 +1,17 @@
+import atexit
+import gc
 import signal
 
 import pytest
 
 import sinkwell as sw
+import thrift  # noqa: F401
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so a test that collects need not look at it."""
+    gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
 
 
 @pytest.fixture(autouse=True, scope="session")

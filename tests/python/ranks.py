@@ -9,16 +9,24 @@ import os
 import runpy
 import time
 import traceback
+from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
+# The server is not given sys.path.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("pytest", "sinkwell.cli.generate", "sinkwell.cli.split"),
-        *(f"transformers.models.{name}.modeling_{name}" for name in ("llama", "gpt2", "qwen2")),
+        *("thrift", "pytest", "models", "sinkwell.cli.generate", "sinkwell.cli.split"),
+        *(
+            f"transformers.models.{name}.modeling_{name}"
+            for name in ("llama", "gpt2", "mistral", "qwen2", "qwen3")
+        ),
     ]
 )
 PATIENCE = 300

@@ -5,7 +5,7 @@ from pydoc_data.topics import topics
 
 import pytest
 
-from models import REAL_MODEL, small_model
+from models import REAL_MODEL, small_model, tokenizer_of
 from sinkwell.cli import main
 from transformers import AutoTokenizer
 
@@ -14,7 +14,7 @@ TEXT = topics["types"][:5000]
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    return AutoTokenizer.from_pretrained(REAL_MODEL)
+    return tokenizer_of()
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 import pytest
 
-from models import REAL_MODEL, small_model
-from transformers import AutoTokenizer
+from models import small_model, tokenizer_of
 
 # Only the last two of its six layers have a window, so the ranks can rewind unequally far.
 MIXED = {"use_sliding_window": True, "sliding_window": 12, "max_window_layers": 4}
@@ -26,7 +25,7 @@ def folder(tmp_path_factory):
     llama.model.layers[3].mlp.up_proj.weight.data *= 1.01
     llama.save_pretrained(folder / "tuned")
 
-    tokenizer = AutoTokenizer.from_pretrained(REAL_MODEL)
+    tokenizer = tokenizer_of()
     save("worded", "llama", vocab_size=len(tokenizer))
     tokenizer.save_pretrained(folder / "worded")
     return folder

@@ -40,6 +40,12 @@ def model():
 
 
 @pytest.fixture(scope="module")
+def plain_model():
+    """The same two kinds of layer, in a graph that takes half as long to export."""
+    return family_model("ministral")
+
+
+@pytest.fixture(scope="module")
 def with_sink(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     model.save_pretrained(folder / "gemma")
@@ -51,9 +57,9 @@ def with_sink(model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def without_sink(model, tmp_path_factory):
+def without_sink(plain_model, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "model.pte"
-    export(model, path, max_forward=MAX_FORWARD, max_length=150)
+    export(plain_model, path, max_forward=MAX_FORWARD, max_length=150)
     return path
 
 
@@ -92,20 +98,22 @@ def test_twenty_windows_match_from_cpp(runner, with_sink, streamed, tmp_path):
     assert_close(found.view(streamed.shape), streamed)
 
 
-def test_the_runner_continues_a_long_line_until_the_cache_is_full(runner, without_sink, model):
+def test_the_runner_continues_a_long_line_until_the_cache_is_full(
+    runner, without_sink, plain_model
+):
     done = run(runner, without_sink, "20", ids=[IDS[0, :140].tolist()])
     written = [int(word) for word in done.stdout.split()]
     text = torch.cat([IDS[:, :140], torch.tensor([written[:10]])], 1)
-    assert written == model(text).logits[0, 139:].argmax(-1).tolist()
+    assert written == plain_model(text).logits[0, 139:].argmax(-1).tolist()
     assert done.returncode == 1
     assert "max_length is 150" in done.stderr
 
 
-def test_without_attention_sink_each_layer_follows_its_own_rule(without_sink, model):
-    assert_close(logits_of(Program(without_sink), IDS[:, :150]), model(IDS[:, :150]).logits)
+def test_without_attention_sink_each_layer_follows_its_own_rule(without_sink, plain_model):
+    assert_close(logits_of(Program(without_sink), IDS[:, :150]), plain_model(IDS[:, :150]).logits)
 
 
-def test_a_refused_call_is_an_error_that_changes_nothing(without_sink, model, capfd):
+def test_a_refused_call_is_an_error_that_changes_nothing(without_sink, plain_model, capfd):
     program = Program(without_sink)
     with pytest.raises(RuntimeError):
         program(IDS[:, :1], torch.tensor([1]))
@@ -125,7 +133,7 @@ def test_a_refused_call_is_an_error_that_changes_nothing(without_sink, model, ca
             program(IDS[:, :tokens], torch.tensor(positions))
         assert words in capfd.readouterr().err
     found = program(IDS[:, 140:150], torch.arange(140, 150))
-    assert_close(found, model(IDS[:, :150]).logits[:, 140:])
+    assert_close(found, plain_model(IDS[:, :150]).logits[:, 140:])
 
 
 def test_a_program_states_its_limits_and_copies_no_ring(with_sink, without_sink):

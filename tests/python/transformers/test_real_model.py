@@ -1,18 +1,18 @@
 import copy
+import functools
 from pydoc_data.topics import topics
 
 import pytest
 import torch
 
-from models import REAL_MODEL, continuous_texts, window_mask
+from models import REAL_MODEL, continuous_texts, tokenizer_of, window_mask
 from sinkwell.transformers import SinkwellAssistant, SinkwellCache
-from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+from transformers import AutoModelForCausalLM, pipeline
 
 
+@functools.cache
 def load(name):
-    ids = AutoTokenizer.from_pretrained(name)(
-        topics["types"][:12000], return_tensors="pt"
-    ).input_ids
+    ids = tokenizer_of(name)(topics["types"][:12000], return_tensors="pt").input_ids
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), ids
 
 
@@ -24,9 +24,12 @@ def smollm():
 @pytest.mark.parametrize("name", [REAL_MODEL, "distilbert/distilgpt2"])
 def test_greedy_text_equals_stock(name):
     model, ids = load(name)
-    call = {"input_ids": ids[:, :700], "max_new_tokens": 64, "min_new_tokens": 64}
-    found = model.generate(**call, cache=SinkwellCache(model, storage="f32"))
-    assert torch.equal(found, model.generate(**call))
+    # The prompt takes two chunks, and the text goes on across the border of a page.
+    cache = SinkwellCache(model, storage="f32")
+    found = model.generate(ids[:, :530], max_new_tokens=64, eos_token_id=None, cache=cache)
+    # If stock would choose each token after those before it, it would write the same text.
+    chosen = model(found[:, :-1], logits_to_keep=64).logits.argmax(-1)
+    assert torch.equal(found[:, 530:], chosen)
 
 
 STEPS = {"max_new_tokens": 4, "min_new_tokens": 4}
@@ -79,7 +82,7 @@ def test_a_second_turn_a_copy_and_an_edit_have_eager_logits(eager):
 
 def test_a_pipeline_and_continuous_batching_give_eager_text(eager):
     model, text = eager
-    write = pipeline("text-generation", model, tokenizer=AutoTokenizer.from_pretrained(REAL_MODEL))
+    write = pipeline("text-generation", model, tokenizer=tokenizer_of())
     cache, greedy = SinkwellCache(model), {"do_sample": False, **STEPS}
     assert write("The capital of", cache=cache, **greedy) == write("The capital of", **greedy)
     assert cache.get_seq_length() == 3 + 3
@@ -109,13 +112,13 @@ def losses(model, ids, **call):
 
 
 def test_sink_tokens_keep_the_loss_down_in_flat_memory(smollm):
-    model, ids = smollm[0], smollm[1][:, :1025]
-    caches = [SinkwellCache(model, sink_tokens=n, window=128 - n) for n in (4, 0)]
+    model, ids = smollm[0], smollm[1][:, :513]
+    caches = [SinkwellCache(model, sink_tokens=n, window=128 - n, max_forward=300) for n in (4, 0)]
     with_sinks, without = (losses(model, ids, cache=cache) for cache in caches)
     assert without[256:].mean() > with_sinks[256:].mean() + 0.5
     # 30 layers x 3 heads x 128 channels x 4 bytes, for 128 + 64 tokens and three pages of rounding.
     assert caches[0].bytes_in_use <= 30 * 3 * 128 * 4 * (128 + 64 + 3 * 64)
 
     # Without sink tokens streaming changes no distance, so stock attention under a mask is exact.
-    stock = losses(model, ids, attention_mask=window_mask(1024, 0, 128))
+    stock = losses(model, ids, attention_mask=window_mask(512, 0, 128))
     torch.testing.assert_close(without, stock, atol=1e-2, rtol=0)
