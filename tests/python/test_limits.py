@@ -160,8 +160,11 @@ def accept_drafts(model, path):
 
 
 def set_threads(count):
+    """On a prefill with work for them all, whose stacks would not fit under the cap."""
     sw.set_threads(count)
-    attend()
+    cache, x = sw.Cache([sw.Layer(8, 64)]), spread(4096, 8, 64)
+    with cache.step({cache.new_sequence(): len(x)}) as step:
+        sw.attention(step=step, layer=0, query=x, key=x, value=x)
 
 
 def rule(name, least=1):
@@ -226,7 +229,7 @@ LIMITS = {
     "header of a file to save": Limit(
         lambda n: save_and_load([LAYER], {"a": "b" * n}), "header", beyond=(10**8,)),
     "header of a file to load": Limit(
-        lambda n: sw.inspect_saved(n.to_bytes(8, "little") + b"{}" * 99), "not a safetensors file",
+        lambda n: sw.inspect_saved(n.to_bytes(8, "little") + b"{}" * 99), "allows 100000000",
         beyond=(10**8 + 1, 2**31, 2**63, 2**64 - 1)),
     "layers": Limit(sw.Cache, "layers has more than", ([None] * 65536,), beyond=ENDLESS_LAYERS),
     "weights": numbers(65536, lambda x: sw.split_layers([LAYER], x), "weights"),
@@ -327,7 +330,8 @@ def run_under_caps(report):
     resource.setrlimit(resource.RLIMIT_AS, (mapped + SPARE_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS,) * 2)
     torch.set_num_threads(1)
-    for name, limit in LIMITS.items():
+    # The stacks of many threads may leave no room for anything after them.
+    for name, limit in sorted(LIMITS.items(), key=lambda item: item[0] == "threads"):
         values = (*limit.edge, *limit.beyond)
         report.send((name, [outcome(limit.call, value) for value in values]))
 
