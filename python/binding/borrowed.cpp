@@ -9,7 +9,7 @@
 #include "held_tensor.h"
 #include "signal_poll.h"
 
-// Entries, new tokens and parts arrive as tuples that sinkwell/borrowed.py has put together.
+// Entries, new tokens and parts arrive as tuples that sinkwell/_borrowed.py has put together.
 namespace sinkwell::python {
 namespace {
 

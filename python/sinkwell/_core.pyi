@@ -2,7 +2,16 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from os import PathLike
 from types import TracebackType
-from typing import Literal, Self, SupportsIndex, TypeAlias, TypedDict, overload, type_check_only
+from typing import (
+    Literal,
+    Self,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    final,
+    overload,
+    type_check_only,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +29,7 @@ class DType(Enum):
     float8_e5m2 = 4
     bool = 5
 
+@final
 class Tree:
     """Drafts that branch: each node's parent, or -1 for a root."""
 
@@ -32,6 +42,7 @@ class Tree:
     def depths(self) -> tuple[int, ...]:
         """Each node's depth, 0 for a root."""
 
+@final
 class Sequence:
     """One stream of tokens, from Cache.new_sequence or Sequence.fork."""
 
@@ -52,6 +63,7 @@ class Sequence:
     def to_bytes(self, *, metadata: Mapping[str, str] | None = None) -> bytes:
         """What save would write."""
 
+@final
 class Step:
     """One forward pass, from Cache.step."""
 
@@ -73,6 +85,7 @@ class Step:
         /,
     ) -> None: ...
 
+@final
 class Cache:
     """The layers of one model, and a pool of pages for its sequences."""
 
@@ -117,6 +130,7 @@ class PrefixStats(TypedDict):
     bytes: int
     idle_bytes: int
 
+@final
 class PrefixIndex:
     """Finds the longest prefix of a text that a cache has computed before."""
 

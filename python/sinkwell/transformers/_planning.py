@@ -3,35 +3,19 @@
 A command feeds its text in pieces, so it has to ask beforehand what one whole call would be told.
 """
 
-from ._cache import DEFAULT_MAX_FORWARD, DEFAULT_REWIND, SinkwellCache
-from ._config import own_layers, text_config
-from ._families import without_head
-from ._layout import (
-    DEFAULT_SINK_TOKENS,
-    STORAGE_OF,
-    check_config,
-    check_length,
-    impose_window,
-    widest_window,
-)
-from ._rotary import why_not_streaming
-
-__all__ = [
-    "DEFAULT_MAX_FORWARD",
-    "DEFAULT_REWIND",
-    "DEFAULT_SINK_TOKENS",
-    "STORAGE_OF",
-    "check_config",
-    "check_length",
-    "check_room",
-    "expect_length",
-    "impose_window",
-    "own_layers",
-    "text_config",
-    "why_not_streaming",
-    "widest_window",
-    "without_head",
-]
+from ._cache import DEFAULT_MAX_FORWARD as DEFAULT_MAX_FORWARD
+from ._cache import DEFAULT_REWIND as DEFAULT_REWIND
+from ._cache import SinkwellCache
+from ._config import own_layers as own_layers
+from ._config import text_config as text_config
+from ._families import without_head as without_head
+from ._layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
+from ._layout import STORAGE_OF as STORAGE_OF
+from ._layout import check_config as check_config
+from ._layout import check_length as check_length
+from ._layout import impose_window as impose_window
+from ._layout import widest_window as widest_window
+from ._rotary import why_not_streaming as why_not_streaming
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:
