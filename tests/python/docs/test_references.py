@@ -60,7 +60,6 @@ def test_every_public_python_name_is_in_the_reference():
     names = {
         name
         for path in Path(sinkwell.__file__).parent.rglob("*.py")
-        if not re.match("_[a-z]", path.name)
         for found in re.findall(r"^__all__ = (\[.*?\])", path.read_text(), re.MULTILINE | re.DOTALL)
         for name in ast.literal_eval(found)
     }
