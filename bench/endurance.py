@@ -32,7 +32,9 @@ def seconds(call: Callable[[], object]) -> float:
 def feed(cache: sw.Cache, counts: dict[sw.Sequence, int], tokens: Floats) -> Floats:
     """`tokens` is [queries keys values, tokens, heads, dim]."""
     with cache.step(counts) as step:
-        return sw.attention(step=step, layer=0, query=tokens[0], key=tokens[1], value=tokens[2])
+        query, key, value = tokens
+        out: Floats = sw.attention(step=step, layer=0, query=query, key=key, value=value)
+    return out
 
 
 def streaming_llm(tokens: Floats) -> NDArray[np.float64]:
