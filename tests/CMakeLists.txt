@@ -66,10 +66,13 @@ add_executable(sinkwell_allocation_test
 target_include_directories(sinkwell_allocation_test PRIVATE cpp)
 target_link_libraries(sinkwell_allocation_test PRIVATE sinkwell::sinkwell GTest::gtest_main)
 add_test(NAME allocations COMMAND sinkwell_allocation_test --gtest_brief=1)
+set_tests_properties(allocations PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-foreach(target IN ITEMS sinkwell_cases sinkwell_fuzz_targets sinkwell_tests sinkwell_allocation_test)
-  target_precompile_headers(${target} REUSE_FROM sinkwell_driver)
-endforeach()
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  foreach(target IN ITEMS cases fuzz_targets tests allocation_test)
+    target_precompile_headers(sinkwell_${target} REUSE_FROM sinkwell_driver)
+  endforeach()
+endif()
 
 # Every test on every instruction set. Those that the processor lacks report themselves skipped.
 set(isas portable)

@@ -28,20 +28,34 @@ std::vector<std::optional<Layer>> layers() {
   return {ring, Layer{.kv_heads = 2, .head_dim = kDim, .storage = Storage::int8}, sharing};
 }
 
+const std::vector<float>& inputs() {
+  static const std::vector<float> kInputs = [] {
+    std::vector<float> in(kMostTokens * kHeads * kDim);
+    for (std::size_t i = 0; i < in.size(); ++i) in[i] = static_cast<float>(i * i % 31) / 16 - 1;
+    return in;
+  }();
+  return kInputs;
+}
+
 /// A wrapped sequence and its fork, which share a page that is partly full.
 struct World {
-  World() {
-    for (std::size_t i = 0; i < in.size(); ++i) in[i] = static_cast<float>(i * i % 31) / 16 - 1;
+  /// There are thousands, so only the first computes its history. The others load it.
+  explicit World(Bytes history = {}) : saved(std::move(history)) {
     std::iota(text.begin(), text.end(), 0);
-    Step step = cache.step({{a, 150}});
-    attend_all(step, 150);
-    step.commit();
+    if (saved.empty()) {
+      Step step = cache.step({{a, 150}});
+      attend_all(step, 150);
+      step.commit();
+      saved = a.to_bytes(notes);
+    }
+    a = cache.load(saved);
     index.insert(a, std::span(text).first(150));
     b = a.fork();
-    saved = a.to_bytes(notes);
   }
 
   void attend_all(Step& step, Index tokens) {
+    const std::vector<float>& in = inputs();
+    out.resize(in.size());
     for (Index layer = 0; layer < 3; ++layer) {
       const auto stored = ConstTensor::dense(in.data(), DType::f32, {tokens, 2, kDim});
       attention({.step = step,
@@ -62,8 +76,7 @@ struct World {
   PrefixIndex index{cache, {.interval = 64}};
   Sequence a = cache.new_sequence();
   Sequence b = cache.new_sequence();
-  std::vector<float> in = std::vector<float>(kMostTokens * kHeads * kDim);
-  std::vector<float> out = in;
+  std::vector<float> out;
   std::vector<Index> text = std::vector<Index>(kMostTokens);
   Metadata notes{{"a note that is too long for a short string", std::string(100, '"')}};
   Bytes saved;
@@ -96,24 +109,26 @@ Outcome run(const std::function<void()>& call, Index first, Index failures) {
 
 /// A call that fails must change nothing, and work when it is made again. One that does not fail
 /// must do what it does with enough memory. Neither may leak.
-void fail_each_allocation(const std::function<void(World&)>& call) {
-  set_threads(2);
-  World expected;
+void fail_each_allocation(const std::function<void(World&)>& call, Index threads = 1) {
+  set_threads(threads);
+  const Bytes history = World().saved;
+  World expected(history);
+  const auto before = expected.state();
   call(expected);
+  const auto after = expected.state();
   Index first = 0;
   for (bool met_failure = true; met_failure && !testing::Test::HasFailure(); ++first) {
     for (const Index failures : {Index{1}, kMaxLength}) {
       const Index live = Allocator::live;
       {
-        World world;
-        const auto before = world.state();
+        World world(history);
         const Outcome outcome = run([&] { call(world); }, first, failures);
         met_failure = outcome.met_failure;
         if (outcome.threw) {
           EXPECT_TRUE(world.state() == before) << "allocation " << first;
           call(world);
         }
-        EXPECT_TRUE(world.state() == expected.state()) << "allocation " << first;
+        EXPECT_TRUE(world.state() == after) << "allocation " << first;
         EXPECT_TRUE(world.out == expected.out) << "allocation " << first;
         world.a.free();
         world.b.free();
@@ -129,12 +144,13 @@ void fail_each_allocation(const std::function<void(World&)>& call) {
 }
 
 TEST(OutOfMemory, InAStep) {
-  fail_each_allocation([](World& world) {
+  const auto call = [](World& world) {
     Step step = world.cache.step({{world.a, 130}, {world.b, Tree({-1, 0, 0, 2})}});
     world.attend_all(step, 134);
     step.accept(world.b, {0, 2, 3});
     step.commit();
-  });
+  };
+  fail_each_allocation(call, 2);
 }
 
 TEST(OutOfMemory, InAFork) {
