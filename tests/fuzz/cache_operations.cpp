@@ -6,6 +6,7 @@
 #include <memory>
 #include <numeric>
 #include <set>
+#include <stdexcept>
 
 #include "model.h"
 #include "targets.h"
@@ -40,6 +41,12 @@ struct KnownStep {
   std::vector<Part> parts;
   std::set<Index> attended;
 };
+
+template <class Optional>
+auto& held(Optional& optional) {
+  if (!optional) throw std::logic_error("the player has lost track");
+  return *optional;
+}
 
 std::vector<Index> count_from(Index first, Index count) {
   std::vector<Index> numbers(count);
@@ -77,7 +84,7 @@ class Player {
   }
 
   [[nodiscard]] Known& known() const { return **sequence_; }
-  [[nodiscard]] Sequence& sequence() const { return known().handle.value(); }
+  [[nodiscard]] Sequence& sequence() const { return held(known().handle); }
 
   /// Mostly up to `most`, and sometimes anything.
   Index number(Index most) {
@@ -107,7 +114,7 @@ class Player {
   void check_lengths() const {
     require(cache_.bytes_available().value_or(0) >= 0, "the budget is exceeded");
     for (const auto& own : sequences_) {
-      require(own->is_freed || own->handle.value().length() == std::ssize(own->text),
+      require(own->is_freed || held(own->handle).length() == std::ssize(own->text),
               "a sequence has the wrong length");
     }
   }
@@ -213,7 +220,7 @@ class Player {
         std::ranges::all_of(step_->parts, [](const Part& part) { return part.kept.has_value(); });
     if (!attempt(is_legal, [&] { step_->handle->commit(); })) return;
     for (const Part& part : step_->parts) {
-      for (const Index node : part.kept.value()) part.known->text.push_back(part.tokens[node]);
+      for (const Index node : held(part.kept)) part.known->text.push_back(part.tokens[node]);
     }
     note_end();
   }
@@ -286,7 +293,7 @@ class Player {
     }
     if (kind > 1 && kind < 6) attempt(known().is_idle(), [&] { index_->insert(sequence(), text); });
     if (kind < 6) return;
-    Sequence hit = index_->lookup(text);
+    Sequence hit = held(index_).lookup(text);
     require(hit.length() < std::max<Index>(1, std::ssize(text)), "a hit left nothing to compute");
     text.resize(hit.length());
     put({std::move(hit), text});

@@ -12,8 +12,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const std::map<std::string, decltype(&fuzz_cache)> targets{
         {"cache", fuzz_cache}, {"borrowed", fuzz_borrowed}, {"saved", fuzz_saved}};
     const char* name = std::getenv("SINKWELL_FUZZ");
-    require(name != nullptr && targets.contains(name), "Set SINKWELL_FUZZ to a target's name.");
-    return targets.at(name);
+    const auto found = targets.find(name == nullptr ? "" : name);
+    require(found != targets.end(), "Set SINKWELL_FUZZ to a target's name.");
+    return found->second;
   }();
   kTarget({data, size});
   return 0;

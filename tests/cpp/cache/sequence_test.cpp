@@ -84,6 +84,7 @@ TEST(Sequence, TenThousandLiveOnesShareAStep) {
     std::ranges::move(probe_tokens(layer, 2 * i, 2), std::back_inserter(tokens));
   }
   std::vector<StepEntry> entries;
+  entries.reserve(kCount);
   for (Sequence& sequence : sequences) entries.push_back({sequence, 2});
   Step step = cache.step(entries);
   const Results results = attend(step, 0, tokens);
