@@ -22,15 +22,15 @@ TIDY = $(BIN)/clang-tidy --quiet '--extra-arg=-D__malloc__(...)=__malloc__' \
 # Tracking scopes would put each of the kernels' vectors in memory, at several times the cost.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
   -fno-sanitize-address-use-after-scope
-# One kernel for each width of vector that this processor runs.
-SANITIZED_KERNELS := avx2;neon$(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),;avx512)
+# The widest that this processor runs. Each kernel takes minutes to compile and test like that.
+SANITIZED_KERNELS := $(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),avx512,avx2;neon)
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 LLAMA_CPP := .venv/llama.cpp
 DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
-.PHONY: demo test test-cpp test-python test-sanitized test-arm lint format bench clean
+.PHONY: demo test test-cpp test-python test-sanitized test-arm lint analyse format bench clean
 .PHONY: build-sanitized build-arm test-ggml bench-ggml
 .NOTPARALLEL:
 
@@ -87,6 +87,11 @@ lint: .venv/installed .venv/ggml
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dsinkwell_ROOT="$(SITE)/sinkwell/native" \
 	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
 	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
+
+analyse: TIDY += '--config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
+analyse: .venv/tools
+	$(CONFIGURE) -B build/analyse -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+	@$(call tidy,analyse,$(filter src/%,$(CPP_FILES)))
 
 format: .venv/tools
 	@$(BIN)/clang-format -i $(CPP_FILES)

@@ -3,8 +3,6 @@
 
 FUZZ_SECONDS := 1200
 FUZZ_CXX := clang++
-# Only the best kernel runs, and each costs minutes to compile with coverage.
-FUZZ_KERNELS := $(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),avx512,avx2;neon)
 FUZZ_cache := -max_len=1500 -len_control=0
 FUZZ_borrowed := -max_len=300 -len_control=0
 FUZZ_saved := -max_len=16384 -malloc_limit_mb=64 tests/fuzz/seeds tests/fixtures/format1
@@ -14,7 +12,7 @@ fuzz: fuzz-cache fuzz-borrowed fuzz-saved
 # A callback for each comparison in the kernels' loops would take most of the time.
 build-fuzzer: .venv/tools
 	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_BUILD_TYPE=None \
-	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(FUZZ_KERNELS)' -DSINKWELL_PRECOMPILE=ON \
+	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' -DSINKWELL_PRECOMPILE=ON \
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp'
 	$(BIN)/cmake --build build/fuzz --target sinkwell_fuzzer
 
