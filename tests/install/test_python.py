@@ -109,6 +109,15 @@ def test_the_metadata_describes_the_release(source, package):
     assert set(metadata.get_all("Provides-Extra")) == extras
 
 
+@pytest.mark.parametrize(
+    ("name", "clause"),
+    [("nanobind", "Redistributions in binary form"), ("robin-map", "this permission notice")],
+)
+def test_the_wheel_carries_the_licences_of_what_is_compiled_in(package, name, clause):
+    (path,) = package.parent.glob(f"sinkwell-*.dist-info/licenses/{name}")
+    assert clause in path.read_text()
+
+
 def test_the_source_package_holds_the_sources_and_no_products(machine, source, source_package):
     with tarfile.open(source_package) as archive:
         names = {member.name.split("/", 1)[1] for member in archive if member.isfile()}
