@@ -1,6 +1,7 @@
 """The wheel, the source package and a git address, each in a clean environment."""
 
 import json
+import signal
 import tarfile
 import zipfile
 from email import message_from_bytes
@@ -40,7 +41,11 @@ def test_the_wheel_runs_with_numpy_alone(machine, python):
     ("processor", "isas"), [("Haswell", ["portable", "avx2"]), ("Nehalem", ["portable"])]
 )
 def test_the_wheel_runs_on_an_older_processor(machine, python, processor, isas):
-    info = run_job(machine, "qemu-x86_64", "-cpu", processor, python)
+    emulated = ("qemu-x86_64", "-cpu", processor, python)
+    forced = machine.variables.get("OPENBLAS_CORETYPE")
+    if forced and machine.attempt(*emulated, "-c", "import numpy").returncode == -signal.SIGILL:
+        pytest.skip(f"with OPENBLAS_CORETYPE={forced}, NumPy itself cannot start on a {processor}")
+    info = run_job(machine, *emulated)
     assert (info["isa"], info["isas"]) == (isas[-1], isas)
 
 
