@@ -47,8 +47,13 @@ void check_slots(const StoreArgs& args) {
 
 void check_pages(std::string_view call, const ConstPages& keys, const ConstPages& values,
                  Elements elements) {
-  check_readable(message(call, ": key_pages"), keys, elements);
-  check_readable(message(call, ": value_pages"), values, elements);
+  // Making the names beforehand would take a fifth of a short call.
+  try {
+    check_readable("key_pages", keys, elements);
+    check_readable("value_pages", values, elements);
+  } catch (const ArgumentError& error) {
+    refuse(call, ": ", error.what());
+  }
   if (!std::equal(keys.shape.begin(), keys.shape.end() - 1, values.shape.begin())) {
     refuse(call, ": key_pages has shape ", to_text(keys.shape), " and value_pages ",
            to_text(values.shape),
