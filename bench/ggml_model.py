@@ -42,8 +42,8 @@ def main() -> None:
         "stock, -fa off": ("off", None),
     }
     samples: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(args.rounds):
-        for name, (flash, back_end) in settings.items():
+    for round_ in range(args.rounds):
+        for name, (flash, back_end) in list(settings.items())[:: -1 if round_ % 2 else 1]:
             for test, own in speeds([*command, "-fa", flash], back_end).items():
                 samples[test][name] += own
     print(f"| test | depth | {' | '.join(settings)} | over the best stock |")
