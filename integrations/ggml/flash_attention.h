@@ -8,7 +8,8 @@
 // ggml's FLASH_ATTN_EXT as a call of borrowed::attention.
 namespace sinkwell::ggml {
 
-/// Whether `node` is one that sinkwell computes in full, and faster than ggml.
+/// Whether `node` is one that sinkwell computes in full. A short context is no reason to decline:
+/// a token's bits would then depend on how it arrived.
 bool claims(const ggml_tensor& node);
 
 /// Throws sinkwell's errors.
