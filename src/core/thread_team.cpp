@@ -37,9 +37,11 @@ class ThreadTeam {
   }
 
  private:
+  // A thread counts as working until it first sleeps, so `run` waits for it. While it starts it can
+  // hold one of the allocator's locks, which a fork would leave locked in the child.
   void hire(int helpers) noexcept {
     try {
-      for (; helpers_ < helpers; ++helpers_) std::thread([this] { serve(); }).detach();
+      for (; helpers_ < helpers; ++helpers_, ++working_) std::thread([this] { serve(); }).detach();
     } catch (const std::exception&) {
       return;  // Out of threads or memory: the others do the work.
     }
@@ -48,6 +50,7 @@ class ThreadTeam {
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
+      if (--working_ == 0) finished_.notify_one();
       posted_.wait(lock, [this] { return vacancies_ > 0; });
       const int worker = vacancies_--;
       const FunctionRef<void(int)> work = *work_;
@@ -55,7 +58,6 @@ class ThreadTeam {
       lock.unlock();
       work(worker);
       lock.lock();
-      if (--working_ == 0) finished_.notify_one();
     }
   }
 

@@ -1,12 +1,17 @@
 #include "core/parallel.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <functional>
+#include <set>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -22,6 +27,17 @@ void meet(int threads) {
     present |= 1U << static_cast<unsigned>(worker);
     while (present + 1 != 1U << static_cast<unsigned>(threads)) std::this_thread::yield();
   });
+}
+
+testing::AssertionResult holds_in_a_forked_child(const std::function<bool()>& fact) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(fact() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return testing::AssertionResult(status == 0) << "the child's wait status is " << status;
 }
 
 TEST(ParallelFor, RunsEachTaskOnce) {
@@ -49,17 +65,40 @@ TEST(ParallelFor, PassesAnExceptionToTheCaller) {
 TEST(ParallelFor, UsesEveryThreadInAForkedChildToo) {
   meet(2);
   meet(3);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
+  EXPECT_TRUE(holds_in_a_forked_child([] {
     meet(3);
     meet(2);
-    _exit(threading_name() == "threads" ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+    return threading_name() == "threads";
+  }));
 }
+
+#ifdef __linux__
+/// libc blocks a new thread's signals until that thread begins to run.
+bool every_thread_has_started() {
+  std::set<std::string> masks;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::ifstream status(thread.path() / "status");
+    for (std::string line; std::getline(status, line);) {
+      if (line.starts_with("SigBlk:")) masks.insert(line);
+    }
+  }
+  return masks.size() <= 1;  // Some sandboxes show no masks.
+}
+
+// The child has a new team. On one processor, a new thread seldom runs before its maker waits.
+TEST(ThreadTeam, ReturnsWithNoThreadStillStartingInAForkedChild) {
+  EXPECT_TRUE(holds_in_a_forked_child([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    for (int threads = 2; threads <= 16; ++threads) {
+      run_on_thread_team(threads, [](int) {});
+      if (!every_thread_has_started()) return false;
+    }
+    return true;
+  }));
+}
+#endif
 
 TEST(ThreadTeam, ServesSeveralCallersAtOnceWithDistinctWorkers) {
   const auto call = [] {
