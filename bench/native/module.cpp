@@ -24,12 +24,9 @@ template <class Element, int Axes>
 using Array = nb::ndarray<Element, nb::ndim<Axes>, nb::c_contig, nb::device::cpu>;
 using Tokens = Array<float, 3>;
 
-std::uint64_t read_words(const Array<const std::uint64_t, 1>& words, Index streams, Index ahead,
-                         int threads) {
-  if (streams < 1 || kMostStreams % streams != 0) {
-    refuse("read: streams is ", streams, ", but must divide ", kMostStreams, ".");
-  }
-  return read_chunks({words.data(), words.size()}, streams, ahead, threads);
+std::uint64_t read_words(const ReadLoop& loop, const Array<const std::uint64_t, 1>& words,
+                         Index distance, int threads) {
+  return read_chunks(loop, {words.data(), words.size()}, distance, threads);
 }
 
 nb::bytes run_peak(const Peak& peak, const nb::bytes& given, Index rounds, Index tasks,
@@ -80,11 +77,18 @@ void bind(nb::module_& module) {
   nb::class_<Peak>(module, "Peak")
       .def_ro("name", &Peak::name)
       .def_ro("factors", &Peak::factors)
+      .def_ro("on_tiles", &Peak::on_tiles)
       .def_ro("operations", &Peak::operations)
       .def("run", run_peak);
   module.def("peaks", available_peaks);
+  module.attr("FACTOR_BYTES") = sizeof(Factors);
   module.attr("CHUNK_WORDS") = kChunkWords;
-  module.def("read", read_words);
+  nb::class_<ReadLoop>(module, "ReadLoop")
+      .def_ro("streams", &ReadLoop::streams)
+      .def_ro("lines", &ReadLoop::lines)
+      .def_ro("hint", &ReadLoop::hint)
+      .def("run", read_words);
+  module.def("read_loops", read_loops);
   module.def("copy_history", copy_history);
   module.def("set_threads", set_threads);
   module.def("run_steps", run_steps, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),

@@ -4,6 +4,10 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -64,14 +68,74 @@ SINKWELL_SEQUENCE(avx2_sequence, "ymm")
 SINKWELL_SEQUENCE(avx512_sequence, "zmm")
 // clang-format on
 
-/// Clang 14 cannot ask for this by name.
-bool has_avx_vnni() {
-  constexpr unsigned kAvxVnni = 1U << 4;
+/// What `ldtilecfg` reads: all eight tiles, at their full size.
+struct alignas(64) TileShapes {
+  std::uint8_t palette = 1;
+  std::array<std::uint8_t, 15> unused{};
+  std::array<std::uint16_t, 16> row_bytes{64, 64, 64, 64, 64, 64, 64, 64};
+  std::array<std::uint8_t, 16> rows{16, 16, 16, 16, 16, 16, 16, 16};
+};
+static_assert(sizeof(TileShapes) == 64);
+constexpr TileShapes kTileShapes;
+
+// Tiles 0 to 3 gather the products of tiles 4 and 5 with tiles 6 and 7. Other libraries use the
+// same threads' tiles, so each call configures them and releases them.
+// These loops have never run: they were checked only by their disassembly.
+// clang-format off
+#define SINKWELL_TILES(name, instruction)                                                  \
+  void name(const Factors& factors, std::int64_t rounds, Sums& sums) {                     \
+    asm volatile(                                                                          \
+        "ldtilecfg %[shapes]\n"                                                            \
+        SINKWELL_EACH("0,1,2,3", "tilezero %%tmm\\r")                                      \
+        SINKWELL_EACH("4,5,6,7", "tileloadd 1024*(\\r-4)(%[factors],%[row],1), %%tmm\\r")  \
+        ".p2align 6\n1:\n"                                                                 \
+        instruction " %%tmm6, %%tmm4, %%tmm0\n"                                            \
+        instruction " %%tmm7, %%tmm4, %%tmm1\n"                                            \
+        instruction " %%tmm6, %%tmm5, %%tmm2\n"                                            \
+        instruction " %%tmm7, %%tmm5, %%tmm3\n"                                            \
+        "dec %[rounds]\njnz 1b\n"                                                          \
+        SINKWELL_EACH("0,1,2,3", "tilestored %%tmm\\r, 1024*\\r(%[sums],%[row],1)")        \
+        "tilerelease"                                                                      \
+        : [rounds] "+&r"(rounds)                                                           \
+        : [shapes] "m"(kTileShapes), [factors] "r"(factors.data()),                        \
+          [sums] "r"(sums.data()), [row] "r"(std::int64_t{64})                             \
+        : "cc", "memory");                                                                 \
+  }
+
+SINKWELL_TILES(amx_bf16, "tdpbf16ps")
+SINKWELL_TILES(amx_int8, "tdpbssd")
+// clang-format on
+
+struct Features {
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
-  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnni) != 0;
+};
+
+/// A part of CPUID's leaf 7, or zeros, for the extensions that Clang 14 cannot ask for by name.
+Features features(unsigned subleaf) {
+  Features found;
+  __get_cpuid_count(7, subleaf, &found.eax, &found.ebx, &found.ecx, &found.edx);
+  return found;
+}
+
+bool has_avx_vnni() {
+  constexpr unsigned kAvxVnni = 1U << 4;
+  return (features(1).eax & kAvxVnni) != 0;
+}
+
+/// The processor has tiles with both products, and Linux lets this process use them.
+bool may_use_tiles() {
+#ifdef __linux__
+  constexpr unsigned kAmx = 1U << 22 | 1U << 24 | 1U << 25;  // AMX-BF16, AMX-TILE and AMX-INT8
+  constexpr long kRequestPermission = 0x1023;                // ARCH_REQ_XCOMP_PERM
+  constexpr long kTileData = 18;                             // XFEATURE_XTILEDATA
+  return (features(0).edx & kAmx) == kAmx &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 #elif defined(__aarch64__)
@@ -142,6 +206,12 @@ std::vector<Peak> available_peaks() {
   add(avx512, "AVX-512 vpmaddubsw sequence", "int8", 12, 64, avx512_sequence);
   add(avx2 && has_avx_vnni(), "AVX-VNNI int8 dot", "int8", 14, 32, avx_vnni);
   add(vnni, "AVX-512 VNNI int8 dot", "int8", 14, 64, avx512_vnni);
+  if (may_use_tiles()) {
+    // Four tiles of 16 x 16 sums, each of which gains the products of two rows of 64 bytes.
+    constexpr std::int64_t kSums = std::int64_t{4} * 16 * 16;
+    peaks.push_back({"AMX bf16 tiles", "bf16", 2 * kSums * 32, amx_bf16, true});
+    peaks.push_back({"AMX int8 tiles", "int8", 2 * kSums * 64, amx_int8, true});
+  }
 #elif defined(__aarch64__)
   const ArmExtensions extensions = arm_extensions();
   add(true, "NEON FMA", "f32", 24, 4, neon_fmla);

@@ -8,13 +8,13 @@
 
 namespace sinkwell::bench {
 
-inline constexpr std::size_t kWidestVector = 64;
-inline constexpr std::size_t kMostChains = 24;
+/// An AMX tile: 16 rows of 64 bytes.
+inline constexpr std::size_t kTileBytes = 1024;
 
-/// Two vectors of factors, each padded to the widest.
-using Factors = std::array<std::byte, 2 * kWidestVector>;
-/// Each chain's accumulator, one after another: float32 lanes, or int32 for int8 factors.
-using Sums = std::array<std::byte, kMostChains * kWidestVector>;
+/// Four tiles of factors. A loop over vectors takes its two from the first two rows.
+using Factors = std::array<std::byte, 4 * kTileBytes>;
+/// Each chain's accumulator, as a row or as a tile: float32 lanes, or int32 for int8 factors.
+using Sums = std::array<std::byte, 4 * kTileBytes>;
 
 /// A loop of nothing but one multiply-add, in enough independent chains to cover its latency.
 struct Peak {
@@ -25,6 +25,8 @@ struct Peak {
   std::int64_t operations = 0;
   /// `rounds` is at least 1.
   void (*loop)(const Factors& factors, std::int64_t rounds, Sums& sums) = nullptr;
+  /// It multiplies tiles and not vectors.
+  bool on_tiles = false;
 };
 
 /// Those that this processor can run.

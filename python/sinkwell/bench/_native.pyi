@@ -4,6 +4,7 @@ from numpy.typing import NDArray
 from .._core import Cache, Sequence
 
 CHUNK_WORDS: int
+FACTOR_BYTES: int
 
 class Peak:
     """A loop of one multiply-add instruction."""
@@ -14,16 +15,33 @@ class Peak:
     def factors(self) -> str:
         """Their type: f32, bf16 or int8."""
     @property
+    def on_tiles(self) -> bool:
+        """It multiplies tiles and not vectors."""
+    @property
     def operations(self) -> int:
         """Two for each product in one round."""
     def run(self, factors: bytes, rounds: int, tasks: int, threads: int, /) -> bytes:
-        """Multiply two vectors of 64 bytes. Returns the first task's accumulators."""
+        """Multiply FACTOR_BYTES of factors. Returns the first task's accumulators."""
 
 def peaks() -> list[Peak]:
     """Those that this processor can run."""
 
-def read(words: NDArray[np.uint64], streams: int, ahead: int, threads: int, /) -> int:
-    """The wrapping sum of all whole chunks."""
+class ReadLoop:
+    """One way to read memory."""
+
+    @property
+    def streams(self) -> int: ...
+    @property
+    def lines(self) -> int:
+        """The cache lines that a stream reads in its turn."""
+    @property
+    def hint(self) -> str:
+        """Its prefetch: T0, T1, NTA, or empty for none."""
+    def run(self, words: NDArray[np.uint64], distance: int, threads: int, /) -> int:
+        """The wrapping sum of all whole chunks, prefetched `distance` bytes ahead."""
+
+def read_loops() -> list[ReadLoop]:
+    """Each uses the widest loads that this processor has."""
 
 def copy_history(source: Sequence, sequence: Sequence, tokens: int, /) -> None:
     """Lengthen a sequence with copies of the source's pages, without attending."""

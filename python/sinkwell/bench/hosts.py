@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import flash_attn, paged
 from .inputs import Inputs
+from .memory import mapped
 from .runner import Runner, UnsupportedError
 from .storage import Storage
 
@@ -48,6 +49,11 @@ class _Pages:
         return [pages[self.contents % len(pages)] for pages in self._history]
 
 
+def in_small_pages(tensor: Tensor) -> Tensor:
+    memory = mapped(tensor.nbytes, "small")
+    return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+
+
 def _runner(inputs: Inputs, attend: Callable[[], Tensor]) -> Runner:
     latest: list[Tensor] = []
 
@@ -57,16 +63,16 @@ def _runner(inputs: Inputs, attend: Callable[[], Tensor]) -> Runner:
     return Runner(call, lambda: latest[0].float().numpy().reshape(inputs.query.shape))
 
 
-def through_flash_attn(inputs: Inputs, storage: Storage) -> Runner:
+def through_flash_attn(inputs: Inputs, storage: Storage, *, small_pages: bool = False) -> Runner:
     """One sequence has a dense cache, and a batch has a page table."""
     pages, batch = _Pages(inputs, storage), len(inputs.work.keys)
     table = pages.table if batch > 1 else None
-    turns = itertools.cycle(
-        [
-            [cache if batch > 1 else cache.flatten(0, 1)[None] for cache in pages.fresh()]
-            for _ in range(pages.copies)
-        ]
-    )
+
+    def placed(cache: Tensor) -> Tensor:
+        cache = in_small_pages(cache) if small_pages else cache
+        return cache if batch > 1 else cache.flatten(0, 1)[None]
+
+    turns = itertools.cycle([[*map(placed, pages.fresh())] for _ in range(pages.copies)])
     q, k, v = (tensor.unflatten(0, (batch, -1)) for tensor in (pages.query, pages.key, pages.value))
 
     def attend() -> Tensor:

@@ -1,8 +1,7 @@
 """The machine's read bandwidth and arithmetic peaks, and the limit that they set."""
 
-import mmap
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,20 +12,25 @@ from numpy.typing import NDArray
 from .._core import info
 from .._errors import DeviceError
 from . import _native
+from .bandwidth import READ, read_probe
+from .probe import Probe
 from .storage import Storage
 from .timing import Timer
 from .workloads import Workload
 
-READ = "read"
-# Interleaved streams, and words to prefetch ahead: which reads fastest depends on the machine.
-READ_PATTERNS = [(streams, ahead) for streams in (1, 2, 4, 8) for ahead in (0, 256)]
 PEAK_ROUNDS = 50_000
 PEAK_TASKS_PER_THREAD = 32
 TRIES = 2
 
-# The factors that hold a storage type exactly, beside f32.
-EXACT_FACTORS = {"bf16": {"bf16"}, "fp8": {"bf16"}, "int8": {"bf16", "int8"}}
-EXACT_FACTORS["int4"] = EXACT_FACTORS["int8"]
+# Beside f32, the factors that hold a storage type exactly, and the products that stand for one.
+# An f16 is the sum of two bf16. Of the four products of two such sums, the least is left out.
+PRODUCTS = {
+    "f16": {"bf16": 3},
+    "bf16": {"bf16": 1},
+    "fp8": {"bf16": 1},
+    "int8": {"bf16": 1, "int8": 1},
+    "int4": {"bf16": 1, "int8": 1},
+}
 
 # For each kernel, the one that it builds on and the instructions that it adds.
 KERNELS: dict[str, tuple[str | None, set[str]]] = {
@@ -36,6 +40,7 @@ KERNELS: dict[str, tuple[str | None, set[str]]] = {
     "avx512": ("avx2", {"AVX-512 FMA", "AVX-512 vpmaddubsw sequence"}),
     "avx512vnni": ("avx512", {"AVX-512 VNNI int8 dot"}),
     "avx512bf16": ("avx512vnni", {"AVX-512 bf16 dot"}),
+    "amx": ("avx512bf16", {"AMX bf16 tiles", "AMX int8 tiles"}),
     "neon": ("portable", set()),
     "neondot": ("neon", {"NEON int8 dot"}),
     "neonbf16": ("neondot", {"NEON bf16 dot"}),
@@ -67,20 +72,14 @@ def cold_bytes() -> int:
 
 
 def factor_bytes(values: NDArray[np.float32], kind: str) -> bytes:
-    """The first of `values` that fill two vectors of 64 bytes."""
+    """The first of `values` that fill a peak's factors."""
     if kind == "int8":
-        return values[:128].astype(np.int8).tobytes()
-    if kind == "bf16":
-        return (values[:64].view(np.uint32) >> 16).astype(np.uint16).tobytes()
-    return values[:32].tobytes()
-
-
-@dataclass(frozen=True)
-class Probe:
-    name: str
-    call: Callable[[], object]
-    # The bytes or operations of one call.
-    amount: int
+        stored = values.astype(np.int8).tobytes()
+    elif kind == "bf16":
+        stored = (values.view(np.uint32) >> 16).astype(np.uint16).tobytes()
+    else:
+        stored = values.tobytes()
+    return stored[: _native.FACTOR_BYTES]
 
 
 @dataclass(frozen=True)
@@ -121,43 +120,44 @@ class Machine:
         if not peaks:
             raise DeviceError("bench: peaks can be measured only on x86-64 and aarch64.")
         self.has_int8_dot = any(peak.name.endswith("int8 dot") for peak in peaks)
-        self._peaks = [(peak.factors, self._peak_probe(peak)) for peak in peaks]
+        self.has_bf16_dot = any(peak.name.endswith("bf16 dot") for peak in peaks)
+        self.has_tiles = any(peak.on_tiles for peak in peaks)
+        self._factors = {self._peak_probe(peak): peak.factors for peak in peaks}
         # Per second, from the trials that choose among the probes.
-        self.trials = {probe.name: _rate(probe) for _, probe in self._peaks}
+        self.trials = {
+            probe.name: probe.amount / Timer(probe.calls[probe.name]).best_of(TRIES)
+            for probe in self._factors
+        }
 
     def probes(self, work: Workload, storage: Storage) -> dict[str, Probe]:
         """Those whose rates `limit` needs."""
         peaks: dict[str, Probe] = {name: self._fastest_peak(name) for name in storage}
-        return peaks | {READ: self._fastest_read} if work.cold else peaks
+        return peaks | {READ: self._read} if work.cold else peaks
+
+    def limit(self, work: Workload, storage: Storage, measured: Mapping[Probe, float]) -> Limit:
+        """`measured` has the rate of each of the workload's probes."""
+        rates = {
+            name: measured[probe] / (1 if name == READ else self._products(name)[probe])
+            for name, probe in self.probes(work, storage).items()
+        }
+        return limit(work, storage, rates)
+
+    def _products(self, storage: str) -> dict[Probe, int]:
+        """For each instruction that can multiply `storage`, how many of its products that takes."""
+        counts = {"f32": 1, **PRODUCTS.get(storage, {})}
+        return {probe: counts[kind] for probe, kind in self._factors.items() if kind in counts}
 
     def _fastest_peak(self, storage: str) -> Probe:
-        exact = {"f32", *EXACT_FACTORS.get(storage, ())}
-        probes = [probe for factors, probe in self._peaks if factors in exact]
-        return max(probes, key=lambda probe: self.trials[probe.name])
+        products = self._products(storage)
+        return max(products, key=lambda probe: self.trials[probe.name] / products[probe])
 
     def _peak_probe(self, peak: _native.Peak) -> Probe:
-        values = np.random.default_rng(0).uniform(-100, 100, 128).astype(np.float32)
+        random = np.random.default_rng(0)
+        values = random.uniform(-100, 100, _native.FACTOR_BYTES).astype(np.float32)
         factors, tasks = factor_bytes(values, peak.factors), PEAK_TASKS_PER_THREAD * self._threads
         call = partial(peak.run, factors, PEAK_ROUNDS, tasks, self._threads)
-        return Probe(peak.name, call, peak.operations * PEAK_ROUNDS * tasks)
+        return Probe(peak.name, {peak.name: call}, peak.operations * PEAK_ROUNDS * tasks)
 
     @cached_property
-    def _fastest_read(self) -> Probe:
-        chunks = -(-self._cold // (8 * _native.CHUNK_WORDS))
-        memory = mmap.mmap(-1, 8 * chunks * _native.CHUNK_WORDS, flags=mmap.MAP_PRIVATE)
-        if hasattr(mmap, "MADV_HUGEPAGE"):
-            memory.madvise(mmap.MADV_HUGEPAGE)  # as the cache does for its pages
-        words = np.frombuffer(memory, np.uint64)
-        np.random.default_rng(0).random(out=words.view(np.float64))
-        total = int(words.sum())
-
-        def read(streams: int, ahead: int) -> None:
-            if _native.read(words, streams, ahead, self._threads) != total:
-                raise DeviceError("bench: the bandwidth probe did not read what was written.")
-
-        probes = [Probe(READ, partial(read, *pattern), words.nbytes) for pattern in READ_PATTERNS]
-        return max(probes, key=_rate)
-
-
-def _rate(probe: Probe) -> float:
-    return probe.amount / Timer(probe.call).best_of(TRIES)
+    def _read(self) -> Probe:
+        return read_probe(self._cold, self._threads)

@@ -38,6 +38,15 @@ class Result:
         """Of the limit."""
         return self.limit.seconds / self.median if self.limit else None
 
+    @property
+    def bytes_per_second(self) -> float | None:
+        """Of the visible keys and values, where they come from memory."""
+        return self.limit.bytes / self.median if self.limit and self.limit.bandwidth else None
+
+    @property
+    def operations_per_second(self) -> float | None:
+        return self.limit.operations / self.median if self.limit else None
+
 
 @dataclass(frozen=True)
 class Omission:
@@ -57,6 +66,9 @@ class Setup:
     # SINKWELL_ISA chose the kernel, and the peaks are those of its instruction set.
     forced: bool
     has_int8_dot: bool
+    has_bf16_dot: bool
+    # The peaks include AMX's.
+    has_tiles: bool
     threads: int
     repeats: int
     cold_bytes: int
@@ -73,7 +85,7 @@ class Report:
     omissions: list[Omission] = field(default_factory=list)
     # Each instruction's operations per second, from the trial that picks the fastest.
     trials: dict[str, float] = field(default_factory=dict)
-    # Each chosen probe's bytes or operations per second, in every repeat.
+    # Bytes or operations per second in every repeat, for each chosen probe and read pattern.
     rates: dict[str, list[float]] = field(default_factory=dict)
     # Idle threads went on spinning into another contender's turn.
     disturbed: bool = False

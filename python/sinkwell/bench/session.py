@@ -4,6 +4,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,12 +14,13 @@ from .._core import info, set_threads
 from .._errors import ArgumentError, Error
 from . import _native, own_cache, peers
 from .inputs import Floats, Inputs
-from .machine import Machine, limit
+from .machine import Machine
+from .probe import Gauge
 from .results import Omission, Report, Result, Setup
 from .runner import Peer, Runner, UnsupportedError
 from .storage import NAMES, Storage, Width
 from .timing import Timer, interleave
-from .workloads import HOSTS, WITH_SINKS, Study, Workload
+from .workloads import HOST_CALLS, HOSTS, SMALL_PAGES, WITH_SINKS, Study, Workload
 
 # The relative L2 distance at which an output counts as wrong, by the bits of its storage. These
 # allow for the coarsest arithmetic among the peers, such as sums that are kept in f16.
@@ -75,6 +77,8 @@ class Session:
             kernel=info()["isa"],
             forced=self._machine.forced,
             has_int8_dot=self._machine.has_int8_dot,
+            has_bf16_dot=self._machine.has_bf16_dot,
+            has_tiles=self._machine.has_tiles,
             threads=plan.threads,
             repeats=plan.repeats,
             cold_bytes=plan.cold_bytes,
@@ -127,7 +131,7 @@ class Session:
             if name not in HOSTS:
                 names.append(name)
             elif self._plan.storages or storage == USUAL:
-                names += [name, name + WITH_SINKS]
+                names += HOST_CALLS[name]
         return names
 
     def _entrants(self, study: Study, storages: list[Storage]) -> Iterator[_Entrant]:
@@ -213,19 +217,22 @@ class Session:
         self._say("choosing the probes")
         needs = [self._machine.probes(e.work, e.storage) if e.storage else {} for e in entrants]
         distinct = dict.fromkeys(probe for need in needs for probe in need.values())
-        probes = {probe: Timer(probe.call) for probe in distinct}
-        timers, repeats = [*probes.values(), *(e.timer for e in entrants)], self._plan.repeats
+        gauges = {probe: Gauge(probe) for probe in distinct}
+        timers = [timer for gauge in gauges.values() for timer in gauge.timers]
+        timers += [entrant.timer for entrant in entrants]
+        repeats = self._plan.repeats
         interleave(timers, repeats, lambda index: self._say(f"repeat {index + 1} of {repeats}"))
         self.report.disturbed |= any(timer.disturbed for timer in timers)
 
-        rates = {probe: [probe.amount / s for s in t.samples] for probe, t in probes.items()}
-        for probe, samples in rates.items():
-            self.report.rates.setdefault(probe.name, []).extend(samples)
-        for entrant, need in zip(entrants, needs, strict=True):
+        for probe, gauge in gauges.items():
+            for name, rates in ({probe.name: gauge.rates()} | gauge.rates_of_calls()).items():
+                self.report.rates.setdefault(name, []).extend(rates)
+        medians = {probe: statistics.median(gauge.rates()) for probe, gauge in gauges.items()}
+        for entrant in entrants:
             # Again, in case repeating a call has spoilt its cache.
             if (difference := self._check(entrant)) is None:
                 continue
-            medians = {name: statistics.median(rates[probe]) for name, probe in need.items()}
+            storage = entrant.storage
             result = Result(
                 workload=entrant.work.name,
                 contender=entrant.contender,
@@ -233,19 +240,22 @@ class Session:
                 width=str(entrant.width),
                 samples=[seconds / entrant.runner.attentions for seconds in entrant.timer.samples],
                 difference=difference,
-                limit=limit(entrant.work, entrant.storage, medians) if entrant.storage else None,
+                limit=self._machine.limit(entrant.work, storage, medians) if storage else None,
             )
             self.report.results.append(result)
 
 
 def _interface(name: str) -> Callable[[Inputs, Storage], Runner]:
-    if name not in HOSTS:
-        return {"cache": own_cache.from_python, "c++": own_cache.from_cpp}[name]
+    own = {"cache": own_cache.from_python, "c++": own_cache.from_cpp}
+    if name in own:
+        return own[name]
     if find_spec("torch") is None:
         raise UnsupportedError("needs PyTorch (pip install torch)")
     from . import hosts
 
-    return hosts.through_paged if name == "paged" else hosts.through_flash_attn
+    if name == "paged":
+        return hosts.through_paged
+    return partial(hosts.through_flash_attn, small_pages=name.endswith(SMALL_PAGES))
 
 
 def _load_peers(plan: Plan) -> tuple[dict[str, Peer], list[Omission]]:

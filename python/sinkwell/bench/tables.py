@@ -6,11 +6,14 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from .machine import READ
+from .bandwidth import READ
+from .figures import figure, gigabytes, gigaoperations
 from .results import Report, Result
 from .targets import verdicts
 
 REASON_LENGTH = 110
+# The bandwidth counts as steady if its quartiles are within this much of its median.
+STEADY = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ def summary(report: Report) -> list[str]:
         lines.append(f"Set: {', '.join('='.join(pair) for pair in setup.environment.items())}.")
     if not setup.has_int8_dot:
         lines.append("There is no int8 dot, so the target for prefill in int8 does not apply.")
+    if READ in report.rates:
+        low, median, high = np.quantile(report.rates[READ], (0.25, 0.5, 0.75))
+        if (drift := max(median - low, high - median) / median) > STEADY:
+            lines.append(f"The bandwidth moved by {drift:.0%}, so shares of it are uncertain.")
     if report.disturbed:
         lines.append("Idle threads kept spinning, and may have slowed other contenders.")
     lines.append(f"Times are medians, with their quartiles. Repeats: {setup.repeats}.")
@@ -62,19 +69,17 @@ def to_json(report: Report) -> str:
     document = asdict(report)
     for entry, result in zip(document["results"], report.results, strict=True):
         entry.update(median=result.median, quartiles=result.quartiles, share=result.share)
+        entry["bytes_per_second"] = result.bytes_per_second
+        entry["operations_per_second"] = result.operations_per_second
         entry["speedups"] = report.speedups(result) if result.limit else None
     document["geometric_means"] = report.mean_leads()
     document["targets"] = [asdict(verdict) for verdict in verdicts(report)]
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def _figure(value: float) -> str:
-    return np.format_float_positional(value, 3, unique=False, fractional=False, trim="-")
-
-
 def _times(result: Result) -> list[str]:
-    low, high = (_figure(1e3 * seconds) for seconds in result.quartiles)
-    return [_figure(1e3 * result.median), f"{low} to {high}"]
+    low, high = (figure(1e3 * seconds) for seconds in result.quartiles)
+    return [figure(1e3 * result.median), f"{low} to {high}"]
 
 
 def _in_order(results: list[Result]) -> list[Result]:
@@ -87,8 +92,8 @@ def _machine(report: Report) -> Table:
     rows = []
     trials = {name: [rate] for name, rate in report.trials.items()}
     for name, rates in (trials | report.rates).items():
-        low, median, high = map(_figure, np.quantile(rates, (0.25, 0.5, 0.75)) / 1e9)
-        unit = "GB/s" if name == READ else "Gop/s"
+        low, median, high = map(figure, np.quantile(rates, (0.25, 0.5, 0.75)) / 1e9)
+        unit = "GB/s" if name.startswith(READ) else "Gop/s"
         rows.append([name, f"{median} {unit}", f"{low} to {high}" if len(rates) > 1 else ""])
     return Table("The machine", ["probe", "rate", "quartiles"], rows)
 
@@ -101,12 +106,13 @@ def _own(report: Report) -> Table:
         rows.append(
             [
                 *(result.workload, result.contender, result.setting, *_times(result)),
-                *(_figure(1e3 * result.limit.seconds), result.limit.bound, f"{result.share:.0%}"),
+                *(figure(1e3 * result.limit.seconds), result.limit.bound, f"{result.share:.0%}"),
+                *(gigabytes(result), gigaoperations(result)),
                 *(f"{speedups[p]:.2f}x" if p in speedups else "" for p in report.setup.peers),
             ]
         )
     headings = ["workload", "through", "storage", "ms", "quartiles", "limit", "set by", "share"]
-    headings += [f"vs {peer}" for peer in report.setup.peers]
+    headings += ["GB/s", "Gop/s", *(f"vs {peer}" for peer in report.setup.peers)]
     return Table("sinkwell", headings, rows, (0, 1, 2, 6))
 
 
@@ -145,9 +151,8 @@ def _means(report: Report) -> Table:
 
 def _targets(report: Report) -> Table:
     rows = [
-        [v.subject, v.storage, v.target, v.measured, "met" if v.met else "missed"]
+        [v.subject, v.storage, v.target, v.rate, v.measured, "met" if v.met else "missed"]
         for v in verdicts(report)
     ]
-    return Table(
-        "Targets", ["what", "storage", "target", "measured", "verdict"], rows, (0, 1, 2, 4)
-    )
+    headings = ["what", "storage", "target", "rate", "measured", "verdict"]
+    return Table("Targets", headings, rows, (0, 1, 2, 5))

@@ -1,8 +1,10 @@
 """Times calls in turn, so that all see the same machine and none sees another's threads."""
 
 import math
+import random
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 SAMPLE_SECONDS = 0.03
 # Longer than a tick of the scheduler, which is when other threads' processor time is added up.
@@ -74,3 +76,19 @@ def interleave(timers: Sequence[Timer], repeats: int, begin_round: Callable[[int
             if index in rounds:
                 timer.samples.append(timer.sample())
         turns.reverse()
+
+
+def fastest(calls: Mapping[str, Callable[[], object]], rounds: int) -> list[str]:
+    """Ranks calls that share their threads and memory, so that one call is a sample.
+
+    Each round has an order of its own, so that a slow spell of the machine falls on other calls.
+    """
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    shuffler = random.Random(0)
+    settle()
+    for _ in range(rounds):
+        for name in shuffler.sample(list(calls), len(calls)):
+            start = time.perf_counter()
+            calls[name]()
+            samples[name].append(time.perf_counter() - start)
+    return sorted(calls, key=lambda name: statistics.median(samples[name]))

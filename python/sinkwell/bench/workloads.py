@@ -121,9 +121,15 @@ def context_name(tokens: int, windowed: bool) -> str:
 
 CONTEXTS = (1_000, 2_560, 10_000, 25_600, 100_000, 256_000)
 CONTEXT_WINDOW = 1_000
-HOSTS = ("flash_attn", "paged")
 # Ends the name of a host's call when it is given sink logits.
 WITH_SINKS = "+sinks"
+# Ends it when the keys and values lie in ordinary pages, and not in huge ones.
+SMALL_PAGES = "+small_pages"
+HOST_CALLS = {
+    "flash_attn": ("flash_attn", "flash_attn" + WITH_SINKS, "flash_attn" + SMALL_PAGES),
+    "paged": ("paged", "paged" + WITH_SINKS),
+}
+HOSTS = tuple(HOST_CALLS)
 
 _DECODE = Workload("decode-16k", 32, 8, 128, queries=1, keys=(16_384,), cold=True)
 _DRAFTS = replace(_DECODE, queries=32, keys=(8_192,))

@@ -67,6 +67,10 @@ def test_a_whole_run_covers_every_workload_storage_and_peer(bench, tmp_path):
     for key in ("tree-32 cache", "window-256k cache", "decode-window c++", "prefill paged"):
         assert (*key.split(), "bf16") in ran
     assert ("decode-batch", "flash_attn+sinks", "bf16") in ran
+    assert ("decode-16k", "flash_attn+small_pages", "bf16") in ran
+    reads = [rates for name, rates in report["rates"].items() if name.startswith("read ")]
+    assert len(reads) > 1
+    assert report["rates"]["read"] == np.max(reads, 0).tolist()
     assert all(len(result["samples"]) == 2 for result in ran.values())
     assert set(report["geometric_means"]) == set(NAMES)
 

@@ -1,5 +1,6 @@
 """Every contender computes the workload, as the float64 reference defines it."""
 
+import re
 import sys
 from dataclasses import replace
 from functools import cache
@@ -9,63 +10,16 @@ import numpy as np
 import pytest
 
 import sinkwell as sw
-from reference import attend_row
-from sinkwell.bench import hosts, inputs, own_cache, peers
+from bench_cases import DECODE, F32, TREE, WORKLOADS, by_name, check, small
+from sinkwell.bench import hosts, inputs, own_cache, peers, session
 from sinkwell.bench.inputs import Inputs
 from sinkwell.bench.runner import UnsupportedError
 from sinkwell.bench.storage import NAMES, Storage, Width
-from sinkwell.bench.workloads import Workload
+from sinkwell.bench.workloads import HOST_CALLS
 
 GGML = Path(sys.prefix) / "llama.cpp/build"  # `make test-python` builds it
-F32 = Storage.of("f32")
-DECODE = Workload("decode", 4, 2, 64, queries=1, keys=(150,), cold=True)
-WORKLOADS = [
-    DECODE,
-    replace(DECODE, name="verify", queries=8),
-    replace(DECODE, name="prefill", queries=70, cold=False),
-    replace(DECODE, name="decode-window", window=5, sinks=True, layers=2, cold=False),
-    replace(DECODE, name="prefill-window", queries=70, window=6, cold=False),
-    replace(DECODE, name="batch", keys=(2, 65, 130, 64)),
-    Workload("mqa", 64, 1, 96, queries=1, keys=(70,), values_in_keys=64),
-]
-TREE = replace(DECODE, name="tree", queries=5, parents=(-1, 0, 0, 1, 2), accepted=(0, 2, 4))
-ERRORS = {32: 1e-5, 16: 1e-2, 8: 5e-2, 4: 0.25}
-
-
-def small(work):
-    """A cold workload gets two or more copies at any width."""
-    return Inputs(work, max(work.keys), cold_bytes=300_000)
-
-
-def expected(given):
-    work, rows = given.work, []
-    for sequence, keys in enumerate(work.keys):
-        past = np.arange(keys - work.queries) % len(given.past_key)
-        parents = work.parents or range(-1, work.queries - 1)
-        for node in range(work.queries):
-            path = [node]
-            while parents[path[0]] >= 0:
-                path.insert(0, parents[path[0]])
-            new = sequence * work.queries + np.array(path)
-            k = np.concatenate([given.past_key[past], given.key[new]])
-            v = np.concatenate([given.past_value[past], given.value[new]])
-            q = np.broadcast_to(given.query[new[-1]], (len(k), work.heads, work.head_dim))
-            rows.append(attend_row(work.layer(F32), q, k, v, len(k) - 1, sinks=given.sinks)[0])
-    return np.stack(rows)
-
-
-def check(runner, given, bits):
-    """Also on other copies of the cache, and when a copy's turn comes again."""
-    want = expected(given)
-    for calls in (1, 1, 17):
-        for _ in range(calls):
-            runner.call()
-        assert runner.output().shape == want.shape
-        assert np.linalg.norm(runner.output() - want) / np.linalg.norm(want) < ERRORS[bits]
-
-
-def by_name(value):
-    return getattr(value, "name", str(value))
+# vLLM has tests of its own, since it is not installed with these.
+INSTALLED = [name for name in peers.PEERS if name != "vllm"]
 
 
 @cache
@@ -123,15 +77,34 @@ def test_other_hosts_calls_compute_the_workload(work, storage):
     plain, with_sinks = small(work), small(replace(work, sinks=True))
     check(hosts.through_flash_attn(plain, storage), plain, storage.width.key)
     check(hosts.through_flash_attn(with_sinks, storage), with_sinks, storage.width.key)
+    check(hosts.through_flash_attn(plain, storage, small_pages=True), plain, storage.width.key)
     check(hosts.through_paged(plain, storage), plain, storage.width.key)
+
+
+def refuses_huge_pages(tensor):
+    for mapping in re.split(r"\n(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_text()):
+        start, end = (int(address, 16) for address in mapping.split()[0].split("-"))
+        if start <= tensor.data_ptr() < end:
+            return "nh" in mapping.split("VmFlags:")[1].split()
+    raise AssertionError("the tensor is in no mapping")
+
+
+@pytest.mark.parametrize("name", HOST_CALLS["flash_attn"])
+def test_only_the_row_for_small_pages_keeps_its_cache_out_of_huge_ones(monkeypatch, name):
+    seen = []
+    monkeypatch.setattr(
+        hosts.flash_attn, "flash_attn_with_kvcache", lambda q, k, v, *_, **__: seen.extend([k, v])
+    )
+    session._interface(name)(small(DECODE), F32).call()
+    assert [*map(refuses_huge_pages, seen)] == [name == "flash_attn+small_pages"] * 2
 
 
 @pytest.mark.parametrize("work", WORKLOADS, ids=by_name)
 @pytest.mark.parametrize(
     ("name", "width"),
     [
-        *((name, Width(bits, bits)) for name in peers.PEERS for bits in (32, 16)),
-        *((name, Width(bits, bits)) for name in list(peers.PEERS)[1:] for bits in (8, 4)),
+        *((name, Width(bits, bits)) for name in INSTALLED for bits in (32, 16)),
+        *((name, Width(bits, bits)) for name in INSTALLED[1:] for bits in (8, 4)),
         ("openvino", Width(8, 4)),
     ],
     ids=str,

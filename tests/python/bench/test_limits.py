@@ -2,14 +2,17 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import sinkwell as sw
 from driver import python
-from sinkwell.bench import _native, machine
-from sinkwell.bench.machine import READ, Machine, factor_bytes, limit
+from sinkwell.bench import _native, bandwidth, machine
+from sinkwell.bench.bandwidth import READ
+from sinkwell.bench.machine import Machine, factor_bytes, limit
 from sinkwell.bench.storage import NAMES, Storage
 from sinkwell.bench.workloads import STUDIES, Workload
 
@@ -75,37 +78,66 @@ def test_the_limit_is_the_slower_of_memory_and_arithmetic():
 
 @pytest.mark.parametrize("peak", _native.peaks(), ids=lambda peak: peak.name)
 def test_a_peak_loop_does_the_products_that_it_claims(peak):
-    factors = factor_bytes(np.full(128, 3, np.float32), peak.factors)
+    factors = factor_bytes(np.full(_native.FACTOR_BYTES, 3, np.float32), peak.factors)
     sums = np.frombuffer(peak.run(factors, 5, 3, 2), "i4" if peak.factors == "int8" else "f4")
     assert sums.sum() == 3 * 3 * 5 * peak.operations / 2
 
 
-@pytest.mark.parametrize(("streams", "ahead"), machine.READ_PATTERNS)
-def test_the_bandwidth_probe_reads_every_word_once(streams, ahead):
+def test_the_tile_peaks_are_offered_where_pytorch_may_use_tiles():
+    tiles = {peak.name for peak in _native.peaks() if peak.on_tiles}
+    assert tiles == (machine.KERNELS["amx"][1] if torch.cpu._init_amx() else set())
+
+
+def test_every_read_pattern_reads_every_word_once():
     words = np.random.default_rng(0).integers(2**64, size=3 * _native.CHUNK_WORDS, dtype=np.uint64)
-    assert _native.read(words, streams, ahead, 2) == int(words.sum())
+    sums = {str(p): p.loop.run(words, p.distance, 2) for p in bandwidth.patterns()}
+    assert len(sums) == 80
+    assert sums == dict.fromkeys(sums, int(words.sum()))
 
 
-def test_each_storage_gets_the_fastest_instruction_that_holds_it_exactly(monkeypatch):
-    class Peak:
-        operations = 1
+@pytest.fixture
+def machine_with(monkeypatch):
+    """Makes a machine whose instructions have these rates. A name starts with its factors."""
 
-        def __init__(self, name):
-            self.name, self.factors, self.run = name, name.split()[0], lambda *_: None
+    def make(rates):
+        peaks = [
+            SimpleNamespace(
+                name=name,
+                factors=name.split()[0],
+                on_tiles="tiles" in name,
+                operations=1,
+                run=lambda *_: None,
+            )
+            for name in rates
+        ]
+        monkeypatch.delenv("SINKWELL_ISA", raising=False)
+        monkeypatch.setattr(_native, "peaks", lambda: peaks)
+        made = Machine(1, 1)
+        made.trials = rates
+        return made
 
-    rates = {"f32 narrow": 1, "f32 wide": 2, "bf16 dot": 3, "int8 dot": 4}
-    monkeypatch.delenv("SINKWELL_ISA", raising=False)
-    monkeypatch.setattr(_native, "peaks", lambda: [Peak(name) for name in rates])
-    found = Machine(1, 1)
+    return make
 
-    def chosen():
-        found.trials = rates
-        names = ("f32", "f16", "bf16", "fp8", "int8", "int4")
+
+def test_each_storage_gets_the_fastest_instruction_that_holds_it_exactly(machine_with):
+    def chosen(rates):
+        found, names = machine_with(rates), ("f32", "f16", "bf16", "fp8", "int8", "int4")
         return [found.probes(main("prefill"), Storage.of(name))[name].name for name in names]
 
-    assert chosen() == ["f32 wide"] * 2 + ["bf16 dot"] * 2 + ["int8 dot"] * 2
-    rates["bf16 dot"] = 1.5
-    assert chosen() == ["f32 wide"] * 4 + ["int8 dot"] * 2
+    rates = {"f32 narrow": 1, "f32 wide": 2, "bf16 dot": 3, "int8 dot": 4}
+    assert chosen(rates) == ["f32 wide"] * 2 + ["bf16 dot"] * 2 + ["int8 dot"] * 2
+    assert chosen(rates | {"bf16 dot": 1.5}) == ["f32 wide"] * 4 + ["int8 dot"] * 2
+    tiles = rates | {"bf16 tiles": 30, "int8 tiles": 60}
+    assert chosen(tiles) == ["f32 wide"] + ["bf16 tiles"] * 3 + ["int8 tiles"] * 2
+
+
+def test_f16_has_a_third_of_the_tile_peak_that_was_measured_beside_it(machine_with):
+    found = machine_with({"f32 FMA": 2, "bf16 tiles": 30})
+    assert (found.has_tiles, found.has_bf16_dot) == (True, False)
+    work = main("prefill")
+    measured = {found.probes(work, BF16)["bf16"]: 24}
+    assert found.limit(work, BF16, measured).peak == pytest.approx(24)
+    assert found.limit(work, Storage.of("f16"), measured).peak == pytest.approx(8)
 
 
 def test_every_kernel_and_every_probe_is_in_the_table_of_instruction_sets():
@@ -113,6 +145,7 @@ def test_every_kernel_and_every_probe_is_in_the_table_of_instruction_sets():
     known = set().union(*map(machine.instructions_of, machine.KERNELS))
     assert {peak.name for peak in _native.peaks()} <= known
     assert not any(re.search("512|dot", name) for name in machine.instructions_of("avx2"))
+    assert not any("AMX" in name for name in machine.instructions_of("avx512bf16"))
 
 
 def test_a_forced_kernel_is_held_to_its_own_peaks():

@@ -3,7 +3,8 @@
 import pytest
 
 from sinkwell.bench import timing
-from sinkwell.bench.timing import Timer, interleave, settle
+from sinkwell.bench.probe import Gauge, Probe
+from sinkwell.bench.timing import Timer, fastest, interleave, settle
 
 
 class Clock:
@@ -62,3 +63,24 @@ def test_the_order_turns_round_and_only_a_slow_peer_sits_rounds_out(clock):
     clock.calls.clear()
     interleave(timers, 6, lambda _: clock.calls.append(" "))
     assert "".join(clock.calls) == " ab Cba ab Cba ab Cba"
+
+
+def taking(clock, *times):
+    """A call that takes each of these times in turn."""
+    remaining = iter(times)
+    return lambda: clock.sleep(next(remaining))
+
+
+def test_one_lucky_or_unlucky_call_does_not_change_the_ranking(clock):
+    calls = {
+        "lucky": taking(clock, 0.1, 4, 4),
+        "steady": taking(clock, 3, 3, 3),
+        "unlucky": taking(clock, 2, 50, 2),
+    }
+    assert fastest(calls, 3) == ["unlucky", "steady", "lucky"]
+
+
+def test_a_probe_gives_the_rate_of_its_fastest_call_in_each_round(clock):
+    gauge = Gauge(Probe("read", {"a": taking(clock, 1, 2, 8), "b": taking(clock, 1, 4, 1)}, 8))
+    interleave(gauge.timers, 2, lambda _: None)
+    assert gauge.rates() == pytest.approx([4, 8])
