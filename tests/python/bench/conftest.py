@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -14,3 +16,9 @@ def _brief_samples(monkeypatch):
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture(autouse=True)
+def _without_vllm(monkeypatch):
+    """The tests are the same whether or not it is installed."""
+    monkeypatch.setitem(sys.modules, "vllm", None)

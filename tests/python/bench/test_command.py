@@ -132,6 +132,7 @@ def test_a_wrong_output_is_never_timed(bench, monkeypatch, tmp_path, wrong):
         ("--peers jax", "onnxruntime"),
         ("--peers none torch", "beside other names"),
         ("--peers ggml", "--ggml DIR"),
+        ("--peers vllm", "not installed (it takes vLLM's CPU build"),
         ("--ggml .", "there is no libggml-base.so in ."),
         ("--ggml damaged", "cannot use the build in damaged"),
         ("--workloads tree --through c++", "runs only decode-window"),
