@@ -69,10 +69,12 @@ add_library(sinkwell
   src/core/thread_count.cpp
   src/core/thread_team.cpp
   src/core/tree.cpp
+  src/kernels/cpu/agreement.cpp
   src/kernels/cpu/host_store.cpp
   src/kernels/cpu/kernel.cpp
   src/kernels/cpu/page_format.cpp
   src/kernels/cpu/page_rows.cpp
+  src/kernels/cpu/tile_permission.cpp
   src/kernels/page_stores.cpp
   src/saved/crc32.cpp
   src/saved/file.cpp

@@ -31,7 +31,7 @@ add_executable(sinkwell_fuzzer EXCLUDE_FROM_ALL fuzz/main.cpp)
 target_link_libraries(sinkwell_fuzzer PRIVATE sinkwell_fuzz_targets)
 target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 
-add_executable(sinkwell_tests
+add_library(sinkwell_cpu_cases OBJECT
   cpp/attention/borrowed_blocks_test.cpp
   cpp/attention/borrowed_property_test.cpp
   cpp/attention/borrowed_test.cpp
@@ -56,7 +56,10 @@ add_executable(sinkwell_tests
   fuzz/replay_test.cpp)
 set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(sinkwell_tests PRIVATE sinkwell_cases sinkwell_fuzz_targets)
+target_link_libraries(sinkwell_cpu_cases PUBLIC sinkwell_fuzz_targets)
+set(cpu_test_objects sinkwell_cpu_cases sinkwell_cases sinkwell_fuzz_targets)
+add_executable(sinkwell_tests)
+target_link_libraries(sinkwell_tests PRIVATE ${cpu_test_objects})
 add_subdirectory(c)
 add_subdirectory(cuda)
 
@@ -69,7 +72,7 @@ add_test(NAME allocations COMMAND sinkwell_allocation_test --gtest_brief=1)
 set_tests_properties(allocations PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  foreach(target IN ITEMS cases fuzz_targets tests allocation_test)
+  foreach(target IN ITEMS cases fuzz_targets cpu_cases allocation_test)
     target_precompile_headers(sinkwell_${target} REUSE_FROM sinkwell_driver)
   endforeach()
 endif()
@@ -78,6 +81,7 @@ endif()
 set(isas portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND isas ${x86_kernels})
+  add_subdirectory(amx)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND isas ${arm_kernels})
 endif()

@@ -49,9 +49,9 @@ std::uint64_t mark_of(const CheckedLayer& layer, Index pages) {
     ((mark = (mark ^ static_cast<std::uint64_t>(words)) * 0x100000001b3U), ...);
   };
   const Layer& spec = layer.spec;
-  add(pages, spec.kv_heads, spec.head_dim, value_dim(spec), spec.values_in_keys, spec.sink_tokens,
-      layer.rule.reach(), spec.storage.key, spec.storage.value, layer.rotation.interleaved,
-      std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
+  add(cpu::kPageLayout, pages, spec.kv_heads, spec.head_dim, value_dim(spec), spec.values_in_keys,
+      spec.sink_tokens, layer.rule.reach(), spec.storage.key, spec.storage.value,
+      layer.rotation.interleaved, std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
   for (const std::uint64_t turns : layer.rotation.turns) add(turns);
   return mark;
 }

@@ -22,6 +22,9 @@ inline constexpr std::array kStorages{Storage::f32, Storage::f16,  Storage::bf16
 
 inline bool is_float(Storage storage) { return storage <= Storage::bf16; }
 
+/// Whether the CPU's kernel multiplies bf16 as it is, and does not widen it.
+inline bool multiplies_bf16() { return info().isa.ends_with("bf16") || info().isa == "amx"; }
+
 /// Not given if it is empty.
 std::optional<std::span<const float>> if_any(const std::vector<float>& values);
 

@@ -1,7 +1,10 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <iostream>
 
+#include "kernels/cpu/kernel.h"
 #include "sinkwell/sinkwell.h"
 
 int main(int argc, char** argv) {
@@ -11,7 +14,11 @@ int main(int argc, char** argv) {
     std::cout << "kernel: " << sinkwell::info().isa << '\n';
   } catch (const sinkwell::DeviceError& error) {
     std::cout << error.what() << '\n';
-    return kSkipped;
+    // A kernel that this machine runs, and that is refused all the same, has failed.
+    const auto is_asked = [](const sinkwell::cpu::Isa& isa) {
+      return isa.runs && isa.name == std::getenv("SINKWELL_ISA");
+    };
+    return std::ranges::any_of(sinkwell::cpu::all_isas(), is_asked) ? 1 : kSkipped;
   }
   return RUN_ALL_TESTS();
 }

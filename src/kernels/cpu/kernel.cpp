@@ -1,6 +1,7 @@
 #include "kernels/cpu/kernel.h"
 
 #include <array>
+#include <cstdio>
 #include <cstdlib>
 #include <string>
 
@@ -12,6 +13,8 @@
 #endif
 
 #include "core/refusal.h"
+#include "kernels/cpu/agreement.h"
+#include "kernels/cpu/tile_permission.h"
 
 namespace sinkwell::cpu {
 
@@ -32,6 +35,9 @@ namespace avx512vnni {
 extern const Kernel kKernel;
 }
 namespace avx512bf16 {
+extern const Kernel kKernel;
+}
+namespace amx {
 extern const Kernel kKernel;
 }
 namespace neon {
@@ -67,12 +73,18 @@ auto detect_isas() {
   const bool bf16 = vnni && __builtin_cpu_supports("avx512bf16");
   // The bf16 dot does about twice the work of a float32 FMA on AMD, but half of it on Intel.
   const bool amd = __builtin_cpu_is("amd");
+  const bool tiles = avx2 && amx::kKernel.attend != nullptr && may_use_tiles();
   return std::array{kPortable,
                     Isa{"avx2", &avx2::kKernel, avx2, true},
                     Isa{"avxvnni", &avxvnni::kKernel, avx2 && has_avx_vnni(), true},
                     Isa{"avx512", &avx512::kKernel, avx512, true},
                     Isa{"avx512vnni", &avx512vnni::kKernel, vnni, true},
-                    Isa{"avx512bf16", &avx512bf16::kKernel, bf16, amd}};
+                    Isa{"avx512bf16", &avx512bf16::kKernel, bf16, amd},
+                    Isa{.name = "amx",
+                        .kernel = &amx::kKernel,
+                        .runs = tiles,
+                        .pays = true,
+                        .needs_check = true}};
 }
 
 #elif defined(SINKWELL_ARM_EXTENSIONS)
@@ -107,17 +119,26 @@ const Isa& choose_isa() {
   const char* variable = std::getenv("SINKWELL_ISA");
   const std::string_view asked = variable == nullptr ? "" : variable;
   const Isa* chosen = nullptr;
+  const Isa* trusted = &kPortable;
   std::string names;
   for (const Isa& isa : all_isas()) {
     if (!isa.runs) continue;
     if (asked.empty() ? isa.pays : isa.name == asked) chosen = &isa;
+    if (isa.pays && !isa.needs_check) trusted = &isa;
     names += message(names.empty() ? "" : ", ", isa.name);
   }
   if (chosen == nullptr) {
     refuse<DeviceError>("SINKWELL_ISA is \"", asked, "\", but this machine runs only: ", names,
                         ". Name one of those, or unset it.");
   }
-  return *chosen;
+  if (!chosen->needs_check || agrees(*chosen->kernel, *trusted->kernel)) return *chosen;
+  const std::string fault = message("the ", chosen->name, " kernel disagrees with ", trusted->name,
+                                    " on a small problem on this machine");
+  if (!asked.empty()) {
+    refuse<DeviceError>("SINKWELL_ISA is \"", asked, "\", but ", fault, ". Unset it.");
+  }
+  std::fputs(message("sinkwell: ", fault, ", so ", trusted->name, " is used.\n").c_str(), stderr);
+  return *trusted;
 }
 
 }  // namespace

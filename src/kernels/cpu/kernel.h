@@ -40,6 +40,8 @@ struct Isa {
   bool runs = false;
   /// Whether it beats those listed before it on this processor.
   bool pays = false;
+  /// Whether it must first agree with the best of the others on a small problem.
+  bool needs_check = false;
 };
 
 /// The instruction sets of this build, from the plainest up.

@@ -9,8 +9,7 @@ void copy_scales(const Panel& panel, const std::byte* from, Index from_slot, std
                  Index to_slot, Index count) {
   if (!is_quantised(panel.storage())) return;
   constexpr Index kSize = sizeof(float);
-  std::memcpy(to + panel.scales_offset() + to_slot * kSize,
-              from + panel.scales_offset() + from_slot * kSize,
+  std::memcpy(to + to_slot * kSize, from + from_slot * kSize,
               static_cast<std::size_t>(count * kSize));
 }
 
@@ -19,8 +18,8 @@ void copy_column(const Panel& panel, const std::byte* from, Index from_slot, std
   copy_scales(panel, from, from_slot, to, to_slot, 1);
   from += panel.offset(0, from_slot);
   to += panel.offset(0, to_slot);
-  const Index step = panel.group_bytes();
-  const Index end = panel.strip_bytes();
+  const Index step = panel.group_bytes(0);
+  const Index end = panel.groups() * step;
   if (panel.storage() == Storage::f16) {
     for (Index at = 0; at < end; at += step) std::memcpy(to + at, from + at, 2);
   } else {
@@ -40,7 +39,7 @@ void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::b
     const std::byte* source = from + panel.offset(from_slot / group, column);
     std::byte* target = to + panel.offset(to_slot / group, column);
     if (group == 1) {
-      std::memcpy(target, source, static_cast<std::size_t>(panel.group_bytes()));
+      std::memcpy(target, source, static_cast<std::size_t>(panel.line_bytes()));
       continue;
     }
     std::array<std::uint32_t, kStrip> given{};
@@ -54,14 +53,15 @@ void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::b
   }
 }
 
-/// Copies the first `rows` rows of the first `columns` columns, in whole groups and strips.
+/// Copies the first `rows` rows of the first `columns` columns, in whole groups and bands.
 void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
                  std::byte* to) {
   copy_scales(panel, from, 0, to, 0, kPageTokens);
-  const Index bytes = ceil_div(rows, rows_per_group(panel.storage())) * panel.group_bytes();
-  for (Index column = 0; column < columns; column += kStrip) {
-    const Index offset = panel.offset(0, column);
-    std::memcpy(to + offset, from + offset, static_cast<std::size_t>(bytes));
+  const Index groups = ceil_div(rows, rows_per_group(panel.storage()));
+  for (Index strip = 0; strip * kStrip < columns; strip += kBandStrips) {
+    const Index offset = panel.line(0, strip);
+    std::memcpy(to + offset, from + offset,
+                static_cast<std::size_t>(groups * panel.group_bytes(strip)));
   }
 }
 

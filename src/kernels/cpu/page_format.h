@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "core/grid.h"
 #include "core/layer.h"
@@ -14,6 +16,9 @@ namespace sinkwell::cpu {
 inline constexpr Index kCacheLine = 64;
 /// Columns in a strip: one AVX-512 vector of sums.
 inline constexpr Index kStrip = 16;
+/// Strips in a band: the widest block of registers, and all the tokens of a page.
+inline constexpr Index kBandStrips = 4;
+static_assert(kBandStrips * kStrip == kPageTokens);
 
 // A quantised token is mixed (see `kMixingSigns`), and then held as codes and one scale. With n
 // bits, an integer code c stands for (c / 2^(n-1) - 1) * scale. An fp8 code is e4m3 without its
@@ -69,48 +74,77 @@ struct Channels {
 };
 
 /// The right-hand matrix of a product, [rows, columns], laid out as
-/// [strip][group of rows][column in strip]. A product reads each strip from start to end, and needs
-/// no horizontal sum. The tokens' scales, if any, follow the last strip.
+/// [band][group of rows][column in band]. A product that takes a band at a time reads it from start
+/// to end, which is what a processor fetches fastest, and needs no horizontal sum. The tokens'
+/// scales, if any, come first, since they are needed before the values.
 class Panel {
  public:
   constexpr Panel(Storage storage, Index rows, Index columns)
       : storage_(storage),
         groups_(ceil_div(rows, rows_per_group(storage))),
-        group_bytes_(kStrip * (storage == Storage::f16 ? 2 : 4)),
         rows_(groups_ * rows_per_group(storage)),
-        strips_(ceil_div(columns, kStrip)) {}
+        strips_(ceil_div(columns, kStrip)),
+        line_bytes_(kStrip * (storage == Storage::f16 ? 2 : 4)),
+        first_code_(is_quantised(storage) ? kPageTokens * Index{sizeof(float)} : 0),
+        band_bytes_(groups_ * kBandStrips * line_bytes_),
+        group_bytes_{kBandStrips * line_bytes_, strips_ % kBandStrips * line_bytes_} {}
+
+  /// The same matrix where each row lies in one piece, `stride` bytes after the one before. Only
+  /// for a type whose groups are single rows.
+  [[nodiscard]] constexpr Panel in_rows(Index stride) const {
+    Panel panel = *this;
+    panel.band_bytes_ = kBandStrips * line_bytes_;
+    panel.group_bytes_ = {stride, stride};
+    return panel;
+  }
 
   [[nodiscard]] constexpr Storage storage() const { return storage_; }
   /// Rounded up to whole groups.
   [[nodiscard]] constexpr Index rows() const { return rows_; }
   [[nodiscard]] constexpr Index groups() const { return groups_; }
   [[nodiscard]] constexpr Index strips() const { return strips_; }
-  [[nodiscard]] constexpr Index group_bytes() const { return group_bytes_; }
-  [[nodiscard]] constexpr Index strip_bytes() const { return groups_ * group_bytes_; }
-  [[nodiscard]] constexpr Index scales_offset() const { return strips_ * strip_bytes(); }
-  [[nodiscard]] constexpr Index bytes() const {
-    return scales_offset() + (is_quantised(storage_) ? kPageTokens * Index{sizeof(float)} : 0);
+  /// A line is one group of one strip.
+  [[nodiscard]] constexpr Index line_bytes() const { return line_bytes_; }
+  [[nodiscard]] constexpr Index code_bytes() const { return strips_ * groups_ * line_bytes_; }
+  [[nodiscard]] constexpr Index bytes() const { return first_code_ + code_bytes(); }
+
+  /// From one of a strip's lines to the next. The last band may be narrower than the others.
+  [[nodiscard]] constexpr Index group_bytes(Index strip) const {
+    return group_bytes_[(strip | (kBandStrips - 1)) < strips_ ? 0 : 1];
+  }
+
+  /// The byte offset of a line.
+  [[nodiscard]] constexpr Index line(Index group, Index strip) const {
+    const auto [band, own] = std::pair{strip >> kBandShift, strip & (kBandStrips - 1)};
+    return first_code_ + band * band_bytes_ + group * group_bytes(strip) + own * line_bytes_;
   }
 
   /// The byte offset of one column of a group.
   [[nodiscard]] constexpr Index offset(Index group, Index column) const {
-    return column / kStrip * strip_bytes() + group * group_bytes_ +
-           column % kStrip * (group_bytes_ / kStrip);
+    return line(group, column / kStrip) + column % kStrip * (line_bytes_ / kStrip);
   }
 
   /// Of the panel at `first`. Null unless it is quantised.
   [[nodiscard]] const float* scales(const std::byte* first) const {
-    return is_quantised(storage_) ? reinterpret_cast<const float*>(first + scales_offset())
-                                  : nullptr;
+    return is_quantised(storage_) ? reinterpret_cast<const float*>(first) : nullptr;
   }
 
  private:
+  static constexpr int kBandShift = std::countr_zero(std::size_t{kBandStrips});
+
   Storage storage_;
   Index groups_;
-  Index group_bytes_;
   Index rows_;
   Index strips_;
+  Index line_bytes_;
+  Index first_code_;
+  Index band_bytes_;
+  /// In a whole band, and in a narrower one.
+  std::array<Index, 2> group_bytes_;
 };
+
+/// Goes up whenever the bytes of a page move, so that a ring's older memory is refused.
+inline constexpr int kPageLayout = 2;
 
 /// A page holds, for each KV head, keys as [channel, token] and then values as [token, channel].
 /// The format is the same for every instruction set.

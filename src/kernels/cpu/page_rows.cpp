@@ -40,8 +40,8 @@ class Transposition {
     for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
       const std::byte* column = keys + panel.offset(0, slot);
       std::byte* row = to.row(slot);
-      for (Index i = 0; i < whole; ++i) move_word<false>(column + i * kLine, row + i * kUnit);
-      if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * kLine, 2);
+      for (Index i = 0; i < whole; ++i) move_word<false>(column + i * kKeyGroup, row + i * kUnit);
+      if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * kKeyGroup, 2);
     }
     get_scales(panel, keys, to);
   }
@@ -51,25 +51,24 @@ class Transposition {
     for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
       std::byte* column = keys + panel.offset(0, slot);
       const std::byte* row = from.row(slot);
-      for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * kLine);
-      if (whole < panel.groups()) std::memcpy(column + whole * kLine, row + whole * kUnit, 2);
+      for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * kKeyGroup);
+      if (whole < panel.groups()) std::memcpy(column + whole * kKeyGroup, row + whole * kUnit, 2);
     }
-    put_scales(panel, from, keys);
+    put_scales(from, keys);
   }
 
   /// A value is a row of its panel, whose words hold one channel of several tokens.
   static void get_values(const Panel& panel, const std::byte* values, const HeadRows& to) {
     const Index bytes = to.bytes;
-    const Index strip_bytes = panel.strip_bytes();
     for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
-      const std::byte* line = values + panel.offset(slot / kGroup, 0);
+      const auto line = [&](Index at) { return values + panel.line(slot / kGroup, at / kPiece); };
       const unsigned shift = shift_of_row(S, slot % kGroup);
       std::byte* row = to.row(slot);
       Index at = 0;
-      for (; at + kPiece <= bytes; at += kPiece, line += strip_bytes) pick(line, shift, row + at);
+      for (; at + kPiece <= bytes; at += kPiece) pick(line(at), shift, row + at);
       if (at == bytes) continue;
       std::array<std::byte, kPiece> last{};
-      pick(line, shift, last.data());
+      pick(line(at), shift, last.data());
       std::memcpy(row + at, last.data(), static_cast<std::size_t>(bytes - at));
     }
     get_scales(panel, values, to);
@@ -78,19 +77,18 @@ class Transposition {
   /// The panel is zero beforehand.
   static void put_values(const Panel& panel, const HeadRows& from, std::byte* values) {
     const Index bytes = from.bytes;
-    const Index strip_bytes = panel.strip_bytes();
     for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
-      std::byte* line = values + panel.offset(slot / kGroup, 0);
+      const auto line = [&](Index at) { return values + panel.line(slot / kGroup, at / kPiece); };
       const unsigned shift = shift_of_row(S, slot % kGroup);
       const std::byte* row = from.row(slot);
       Index at = 0;
-      for (; at + kPiece <= bytes; at += kPiece, line += strip_bytes) place(row + at, shift, line);
+      for (; at + kPiece <= bytes; at += kPiece) place(row + at, shift, line(at));
       if (at == bytes) continue;
       std::array<std::byte, kPiece> last{};
       std::memcpy(last.data(), row + at, static_cast<std::size_t>(bytes - at));
-      place(last.data(), shift, line);
+      place(last.data(), shift, line(at));
     }
-    put_scales(panel, from, values);
+    put_scales(from, values);
   }
 
  private:
@@ -99,8 +97,8 @@ class Transposition {
   /// What one column of a group is held in.
   using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
   static constexpr Index kUnit = sizeof(Unit);
-  /// One group of one strip.
-  static constexpr Index kLine = kStrip * kUnit;
+  /// One group of all of a page's keys.
+  static constexpr Index kKeyGroup = kPageTokens * kUnit;
   /// One strip of one row.
   static constexpr Index kPiece = kStrip * kBits / 8;
   /// An element, or for int4 two of them.
@@ -152,11 +150,10 @@ class Transposition {
     }
   }
 
-  static void put_scales(const Panel& panel, const HeadRows& from, std::byte* first) {
+  static void put_scales(const HeadRows& from, std::byte* first) {
     if (!is_quantised(S)) return;
     for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
-      std::memcpy(first + panel.scales_offset() + slot * Index{sizeof(float)}, from.scale(slot),
-                  sizeof(float));
+      std::memcpy(first + slot * Index{sizeof(float)}, from.scale(slot), sizeof(float));
     }
   }
 };

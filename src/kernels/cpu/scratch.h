@@ -9,56 +9,61 @@ namespace sinkwell::cpu {
 
 /// Prefetching goes by a list of addresses, each of which stands for this many bytes.
 inline constexpr Index kRunBytes = 4 * kCacheLine;
+/// No more is fetched ahead than a second-level cache can hold beside the work.
+inline constexpr Index kMostRuns = 2048;
+/// No loop fetches more at once.
+inline constexpr Index kMostTurns = kMaxHeadDim;
 
-/// Each row has room for the longest query, and then for a tile's scores. With a stride that is
-/// fixed, a product needs one address for all its rows. What is never used costs nothing, and the
-/// odd number of lines spreads the rows over a cache's sets.
-inline constexpr Index kRowFloats = kMaxHeadDim + kPageTokens + kStrip;
+/// The most pages whose weights wait for one product with their values.
+inline constexpr Index kSpanPages = 4;
+/// The most rows that go through a span together.
+inline constexpr Index kSpanRows = kBlockRows / kSpanPages;
 
-/// One worker's memory. Its size depends on the layer alone.
+/// From one row's scores to the next. An odd number of lines spreads rows over a cache's sets.
+inline constexpr Index kScoresStride = kPageTokens + kStrip;
+
+/// One worker's memory. Its size depends on the layer alone, and what is never used costs nothing.
 struct Scratch {
   /// A whole number of the four vectors that are packed together.
   static Index query_floats(const Problem& problem) {
     return round_up(problem.layer.spec.head_dim, 4 * kStrip);
   }
 
-  /// A caller's quantised tokens have a scale for each block, where a page has one for each token.
-  static Index panel_bytes(const Problem& problem, const Panel& panel, Index channels) {
-    if (problem.borrowed == nullptr || !is_quantised(panel.storage())) return panel.bytes();
-    return panel.scales_offset() + channels / kBlockValues * kPageTokens * Index{sizeof(float)};
-  }
+  static Index query_stride(const Problem& problem) { return query_floats(problem) + kStrip; }
 
-  /// Room for a panel of keys or one of values.
-  static Index longest_panel(const Problem& problem) {
-    const PageFormat& format = problem.format;
-    return std::max(panel_bytes(problem, format.keys, format.key_channels.count),
-                    panel_bytes(problem, format.values, format.value_channels.count));
-  }
-
-  /// A page's worth for all heads of a block, if each of a caller's tokens starts a run of its own.
-  static Index most_runs(const Problem& problem) {
-    const Index heads = std::min(problem.layer.spec.kv_heads, ceil_div(kBlockRows, problem.group));
-    return 2 * heads * kPageTokens * ceil_div(longest_panel(problem), kPageTokens * kRunBytes);
+  /// Room for a panel of keys or one of values, in its own type or in any wider one. That also
+  /// holds a caller's quantised tokens, with their scale for each block.
+  static Index panel_room(const Problem& problem) {
+    const Index channels =
+        std::max(problem.format.keys.rows(), problem.format.value_channels.count);
+    return round_up(channels, kStrip) * kPageTokens * Index{sizeof(float)};
   }
 
   static Index bytes(const Problem& problem) { return Scratch(problem, nullptr).used_; }
 
-  Scratch(const Problem& problem, std::byte* memory) : memory_(memory) {
+  Scratch(const Problem& problem, std::byte* memory)
+      : memory_(memory), panel_room_(panel_room(problem)) {
     const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
-    tile = take<std::byte>(2 * longest_panel(problem));
-    runs = take<const std::byte*>(most_runs(problem));
-    queries = take<float>(kBlockRows * kRowFloats);
-    scores = memory == nullptr ? nullptr : queries + kMaxHeadDim;
+    panels_ = take<std::byte>(4 * kSpanPages * panel_room_);
+    runs = take<const std::byte*>(kMostRuns + kMostTurns);
+    queries = take<float>(kBlockRows * query_stride(problem));
+    scores = take<float>(kBlockRows * kScoresStride);
     segment = take<float>(kBlockRows * state_floats(problem));
     total = take<float>(kBlockRows * state_floats(problem));
     biases = take<float>(borrowed * kBlockRows * kPageTokens);
     staged = take<float>(borrowed * kStrip * (query_floats(problem) + state_floats(problem)));
   }
 
-  std::byte* tile;         // a panel of keys and one of values, for what no page holds ready
+  /// Each page of a span has four panels. A reader may use the first two as one.
+  enum Room : std::uint8_t { kKeys, kValues, kConvertedKeys, kConvertedValues };
+
+  [[nodiscard]] std::byte* panel(Index page_in_span, Room room) const {
+    return panels_ + (4 * page_in_span + room) * panel_room_;
+  }
+
   const std::byte** runs;  // what to prefetch while a tile is multiplied
-  float* queries;          // [rows, query_floats], kRowFloats apart
-  float* scores;           // [rows, kPageTokens], as far apart; then the weights in their place
+  float* queries;          // [rows, query_floats], query_stride apart
+  float* scores;           // [rows, kPageTokens], kScoresStride apart; then weights in their place
   float* segment;          // [rows, state_floats]
   float* total;            // [rows, state_floats]
   float* biases;           // [rows, kPageTokens]: a caller's mask for one tile
@@ -73,6 +78,8 @@ struct Scratch {
   }
 
   std::byte* memory_;
+  Index panel_room_;
+  std::byte* panels_;
   Index used_ = 0;
 };
 

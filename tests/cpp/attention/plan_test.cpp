@@ -38,7 +38,7 @@ TEST(Plan, OneKvHeadDividesEvenlyAmong64Threads) {
   for (const Call& call : {Call{mla, 128, {8191, 8192}, 176, 0.89},
                            {plain, 32, {16383, 16384}, 176, 0.9},
                            {plain, 32, {8184, 8192}, 176, 0.89},
-                           {plain, 32, {3584, 4096}, 598, 0.97},
+                           {plain, 32, {3584, 4096}, 623, 0.97},
                            {plain, 8, {65535, 65536}, 192, 0.99}}) {
     const Plan plan = plan_for(call.layer, call.heads, call.positions, 64);
     std::vector<double> loads(64);

@@ -39,7 +39,7 @@ TEST_P(Quantised, IsAsAccurateAtAnyMagnitude) {
     // A bf16 dot takes products under 1e-38 for zero, be it the values or the queries that are
     // tiny.
     const bool extreme = size < 1e-30 || size > 1e30;
-    if (extreme && GetParam() == Storage::fp8 && info().isa.ends_with("bf16")) continue;
+    if (extreme && GetParam() == Storage::fp8 && multiplies_bf16()) continue;
     EXPECT_LT(relative_error(layer, {}, tokens, run(layer, tokens), 236), accuracy(GetParam()))
         << size;
   }
@@ -50,7 +50,7 @@ TEST_P(Quantised, HoldsTheLargestAndTheSmallestFloats) {
   for (const double size : {1e-40, 8e37}) {
     Tokens tokens = random_tokens(layer, 1, 4, random);
     for (Token& token : tokens) scale(token.value, size);
-    if (size < 1 && GetParam() == Storage::fp8 && info().isa.ends_with("bf16")) continue;
+    if (size < 1 && GetParam() == Storage::fp8 && multiplies_bf16()) continue;
     EXPECT_LT(relative_error(layer, {}, tokens, run(layer, tokens), 0), accuracy(GetParam()))
         << size;
   }

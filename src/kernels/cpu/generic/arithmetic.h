@@ -1,13 +1,16 @@
 #pragma once
 
 #include "kernels/cpu/generic/elements.h"
+#include "kernels/cpu/generic/functions.h"
 
 // An arithmetic says how a row of queries or weights (left) meets a stored panel (right):
 //   kPasses        multiply-adds for each group of panel rows. Each takes one word of the left row
 //   right          the other operand of a pass. `keep` clears the hidden half of a pair of rows
 //   multiply_add   into sums of 32 bits
-//   pack           turns a row of floats, in place, into those words
-//   put_weights    unless quantised: the same for two vectors of weights, and adds them to `sum`
+//   pack           turns a row of queries, in place, into those words. Returns the unit of its sums
+//   put_weights    unless quantised: packs two vectors of weights, and adds them to `sum`
+//   pack_weights   if quantised: packs some rows of weights, in place
+//   kPrecision     that of the weights
 // Those of this file add in float32. See also integer_arithmetic.h.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
@@ -17,6 +20,7 @@ struct Widened {
   using Lanes = Floats;
   static constexpr Storage kStorage = S;
   static constexpr int kPasses = rows_per_group(S);
+  static constexpr Precision kPrecision = Precision::full;
 
   static SINKWELL_INLINE Floats from_pairs(Words pairs, int pass) {
     return as<Floats>(pass == 0 ? pairs << 16U : high_halves(pairs));
@@ -36,7 +40,7 @@ struct Widened {
     return add_product(sum, a, b);
   }
 
-  static SINKWELL_INLINE void pack(float* /*row*/, Index /*floats*/) {}
+  static SINKWELL_INLINE double pack(float* /*row*/, Index /*floats*/) { return 1; }
 
   static SINKWELL_INLINE Floats put_weights(float* row, Index at, Floats low, Floats high,
                                             Floats sum) {
@@ -56,6 +60,7 @@ struct DottedBf16 {
   using Lanes = Floats;
   static constexpr Storage kStorage = Storage::bf16;
   static constexpr int kPasses = 1;
+  static constexpr Precision kPrecision = Precision::half;
   static constexpr bool kRoundsWeights = true;
 
   static SINKWELL_INLINE Floats from_pairs(Words pairs, int /*pass*/) { return as<Floats>(pairs); }
@@ -68,10 +73,11 @@ struct DottedBf16 {
     return Dot::add(sum, a, b);
   }
 
-  static SINKWELL_INLINE void pack(float* row, Index floats) {
+  static SINKWELL_INLINE double pack(float* row, Index floats) {
     for (Index i = 0; i < floats; i += Index{2} * kLanes) {
       store(row + i / 2, Dot::narrow(load(row + i), load(row + i + kLanes)));
     }
+    return 1;
   }
 
   // The sum is of the rounded weights, so that a row's weights still add up to one.
@@ -89,6 +95,7 @@ struct Fp8As {
   using Lanes = Floats;
   static constexpr Storage kStorage = Storage::fp8;
   static constexpr int kPasses = 2 * Bf16::kPasses;
+  static constexpr Precision kPrecision = Precision::rough;
 
   static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words /*keep*/) {
     const auto codes = load<Shorts>(group);
@@ -102,7 +109,11 @@ struct Fp8As {
     return Bf16::multiply_add(a, b, sum);
   }
 
-  static SINKWELL_INLINE void pack(float* row, Index floats) { Bf16::pack(row, floats); }
+  static SINKWELL_INLINE double pack(float* row, Index floats) { return Bf16::pack(row, floats); }
+
+  static SINKWELL_INLINE void pack_weights(float* first, Index rows) {
+    for (Index row = 0; row < rows; ++row) Bf16::pack(first + row * kScoresStride, kPageTokens);
+  }
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

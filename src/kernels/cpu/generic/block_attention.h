@@ -15,16 +15,18 @@ class BlockAttention {
                  const Routines& for_keys, const Routines& for_values)
       : problem_(problem),
         entry_(block.sequence->entry),
+        slopes_(entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
+                                                          : problem.alibi_slopes),
         rule_(block.sequence->rule(problem.layer)),
         grid_(rule_),
         block_(block),
         scratch_(scratch),
         for_keys_(for_keys),
         segments_(block.segments(problem)),
-        tiles_(problem, scratch, for_keys, for_values),
+        tiles_(problem, scratch, for_keys, for_values, slopes_ == nullptr && problem.softcap == 0),
         count_(block.size()),
         total_(problem, scratch.total) {
-    Row* row = rows_.data();
+    Row* row = &rows_[0];
     for (Index kv_head = block.kv_heads.begin; kv_head < block.kv_heads.end; ++kv_head) {
       Index token = block.rows.begin / problem.group;
       Index member = block.rows.begin % problem.group;
@@ -52,16 +54,21 @@ class BlockAttention {
     const SoftmaxStates states(problem_, memory);
     for (Index row = 0; row < count_; ++row) states[row].clear();
     face(keys.begin);
-    const Range pages = grid_.cells_of(keys);
     const Range all = block_.tokens(problem_);
-    for (Index page = pages.begin; page < pages.end; ++page) {
+    for (Range pages = grid_.cells_of(keys); !pages.empty();) {
+      const Range span = seen_whole(reader, pages);
       for (Range heads = Range{0, reader.heads_at_once()}.shifted(block_.kv_heads.begin);
            heads.begin < block_.kv_heads.end; heads = heads.shifted(heads.size())) {
-        for (Range tokens = reader.sharing(page, all); !tokens.empty();
-             tokens = reader.sharing(page, {tokens.end, all.end})) {
-          attend_page(reader, page, heads, tokens, last_page, states);
+        if (!span.empty()) {
+          attend_span(reader, span, heads.begin, last_page, states);
+          continue;
+        }
+        for (Range tokens = reader.sharing(pages.begin, all); !tokens.empty();
+             tokens = reader.sharing(pages.begin, {tokens.end, all.end})) {
+          attend_page(reader, pages.begin, heads, tokens, last_page, states);
         }
       }
+      pages.begin += std::max<Index>(span.size(), 1);
     }
   }
 
@@ -81,6 +88,7 @@ class BlockAttention {
   void finish() const {
     for (Index row = 0; row < count_; ++row) {
       const Row& own = rows_[row];
+      prefetch_ahead(problem_.out, row);
       unmix(total_[row].values(), problem_.format.value_channels);
       total_[row].normalise(entry_ == nullptr ? 1 : scale_of(entry_->value_scales, own.kv_head));
       write_row(total_[row].values(), row_of(problem_.out, own.token, own.head));
@@ -109,18 +117,51 @@ class BlockAttention {
 
   enum class Facing : std::uint8_t { nothing, sink_tokens, recent_tokens };
 
+  /// The first of `pages` that can go together: each of many rows sees all of the same keys there.
+  template <class Reader>
+  [[nodiscard]] Range seen_whole(const Reader& reader, Range pages) const {
+    const Index most = tiles_.takes_spans(block_.rows.size()) ? kSpanPages : 0;
+    Range span{pages.begin, pages.begin};
+    while (span.size() < most && span.end < pages.end &&
+           all_see_all(grid_.positions_of(span.end)) && reader.may_join_span(span.end)) {
+      ++span.end;
+    }
+    return span;
+  }
+
+  [[nodiscard]] bool all_see_all(Range positions) const {
+    return intersect(seen_by_all_, positions).size() == kPageTokens;
+  }
+
+  template <class Reader>
+  void attend_span(Reader& reader, Range pages, Index kv_head, Index last_page,
+                   SoftmaxStates states) {
+    constexpr Range kAll{0, kPageTokens};
+    const Range tokens = block_.tokens(problem_);
+    const Range rows = look_at(grid_.positions_of(pages.begin), kv_head, tokens);
+    Lookahead lookahead = reader.open(
+        {pages, kv_head, tokens.end - 1, kAll, pages.size() * tiles_.turns(rows), last_page});
+    TileSpan span{.pages = pages.size(), .first_key = grid_.positions_of(pages.begin).begin};
+    for (Index i = 0; i < span.pages; ++i) {
+      span.keys[i] = reader.keys(i, kv_head, kAll, lookahead);
+      span.values[i] = reader.values(i, kv_head, kAll, lookahead);
+      span.scales[i] = reader.scales(i);
+    }
+    tiles_.attend_whole(span, rows, states, lookahead);
+  }
+
   template <class Reader>
   void attend_page(Reader& reader, Index page, Range heads, Range tokens, Index last_page,
                    SoftmaxStates states) {
     const Range positions = grid_.positions_of(page);
-    TileRequest request{page, heads.begin, tokens.end - 1, {}, 0, last_page};
-    const std::span seeing = std::span(seeing_).first(heads.size());
+    TileRequest request{{page, page + 1}, heads.begin, tokens.end - 1, {}, 0, last_page};
+    const std::span seeing = seeing_.first(heads.size());
     for (Index head = heads.begin; Seeing& own : seeing) {
       own.kv_head = head++;
       own.rows = look_at(positions, own.kv_head, tokens);
       own.slots = tiles_.slots_of_any(own.rows);
       request.slots = hull(request.slots, own.slots);
-      request.fetches += tiles_.fetches(own.rows);
+      request.turns += tiles_.turns(own.rows);
     }
     if (request.slots.empty()) return;
 
@@ -135,13 +176,13 @@ class BlockAttention {
       }
     };
     for_each_piece([&](const Seeing& own, Range slots) {
-      tiles_.score(reader.keys(own.kv_head, slots, lookahead), slots, own.rows, lookahead);
+      tiles_.score(reader.keys(0, own.kv_head, slots, lookahead), slots, own.rows, lookahead);
     });
     for (const Seeing& own : seeing) {
-      tiles_.fold(own.rows, positions.begin, reader.scales(), states, lookahead);
+      tiles_.fold(own.rows, positions.begin, reader.scales(0), states, lookahead);
     }
     for_each_piece([&](const Seeing& own, Range slots) {
-      tiles_.accumulate(reader.values(own.kv_head, slots, lookahead), slots, own.rows, states,
+      tiles_.accumulate(reader.values(0, own.kv_head, slots, lookahead), slots, own.rows, states,
                         lookahead);
     });
   }
@@ -151,8 +192,6 @@ class BlockAttention {
     const Facing wanted = rule_.is_sink(key) ? Facing::sink_tokens : Facing::recent_tokens;
     if (facing_ == wanted) return;
     const Index floats = Scratch::query_floats(problem_);
-    const float* slopes = entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
-                                                                    : problem_.alibi_slopes;
     const Channels channels = problem_.format.key_channels;
     seen_by_all_ = {0, kMaxLength};
     Rotator rotator(problem_.layer.rotation);
@@ -162,21 +201,28 @@ class BlockAttention {
       seen_by_all_ = intersect(seen_by_all_, intersect(own.keys, unmasked_keys(own)));
       const Index apparent = rule_.apparent_position(own.position, key);
       if (facing_ != Facing::nothing && apparent == tiles_.row(row).position) continue;
-      float* query = scratch_.queries + row * kRowFloats;
-      const double scale =
-          problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
+      prefetch_ahead(problem_.query, row);
+      float* query = scratch_.queries + row * Scratch::query_stride(problem_);
+      double scale = problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
       std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);
       rotator.rotate(query, apparent);
       mix(query, channels);
-      for_keys_.pack(query, floats);
+      scale *= for_keys_.pack(query, floats);
       tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
-                         .slope = slopes == nullptr ? 0 : to_base_2(slopes[own.head]),
+                         .slope = slopes_ == nullptr ? 0 : to_base_2(slopes_[own.head]),
                          .position = apparent,
                          .slots = {},
                          .biases = nullptr,
                          .holes = 0};
     }
     facing_ = wanted;
+  }
+
+  template <class Void>
+  SINKWELL_INLINE void prefetch_ahead(const BasicTensor<Void>& tensor, Index row) const {
+    constexpr Index kRowsAhead = 4;
+    if (row + kRowsAhead >= count_) return;
+    prefetch_row(row_of(tensor, rows_[row + kRowsAhead].token, rows_[row + kRowsAhead].head));
   }
 
   /// A run of keys that a row's mask is known to leave as they are.
@@ -211,7 +257,7 @@ class BlockAttention {
     const Range rows =
         intersect({tokens.begin * problem_.group, tokens.end * problem_.group}, block_.rows)
             .shifted(first - block_.rows.begin);
-    if (intersect(seen_by_all_, positions).size() == kPageTokens) {
+    if (all_see_all(positions)) {
       tiles_.let_all_see_all(count_);
       return rows;
     }
@@ -237,6 +283,7 @@ class BlockAttention {
 
   const Problem& problem_;
   const borrowed::Entry* entry_;
+  const float* slopes_;
   Rule rule_;
   PageGrid grid_;
   const RowBlock& block_;
@@ -248,8 +295,8 @@ class BlockAttention {
   SoftmaxStates total_;
   Facing facing_ = Facing::nothing;
   Range seen_by_all_;
-  std::array<Row, kBlockRows> rows_;
-  std::array<Seeing, kBlockRows> seeing_;
+  RowArray<Row> rows_;
+  RowArray<Seeing> seeing_;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

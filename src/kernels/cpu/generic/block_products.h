@@ -1,52 +1,62 @@
 #pragma once
 
-#include "kernels/cpu/generic/product.h"
+#include "kernels/cpu/generic/engine.h"
 
 // The two products over a caller's block-quantised tokens. Their panels hold codes as an integer
-// page does, but are followed by [blocks, kPageTokens] scales. So the integer product runs a block
-// of channels at a time, with the left rows quantised afresh for each.
+// page does, but have a scale for each block of channels. So an integer engine runs a block at a
+// time, with the left rows quantised afresh for each.
 namespace sinkwell::cpu::SINKWELL_ISA {
-
-inline const float* block_scales(const Product& product, Index strips) {
-  return reinterpret_cast<const float*>(product.right + strips * product.strip_bytes);
-}
 
 template <class Arithmetic>
 struct KeyBlocks {
   /// Each block of a query becomes a packed row of its own, in its place.
-  static void pack(float* row, Index floats) {
+  static double pack(float* row, Index floats) {
     constexpr Index kTrailer = 2;
-    for (float* block = row; block < row + floats; block += kBlockValues) {
-      std::array<float, std::max<Index>(kBlockValues, Index{4} * kLanes)> own{};
-      for (Index i = 0; i < kBlockValues; ++i) own[i] = block[channel_in_row(i)];
-      Arithmetic::pack(own.data(), std::ssize(own));
-      std::copy_n(own.begin(), kBlockValues - kTrailer, block);
-      std::copy_n(own.end() - kTrailer, kTrailer, block + kBlockValues - kTrailer);
+    constexpr Index kFloats = std::max<Index>(kBlockValues, Index{4} * kLanes);
+    constexpr Index kTogether = 4;
+    for (Index first = 0; first < floats; first += kTogether * kBlockValues) {
+      const Index count = std::min(kTogether, (floats - first) / kBlockValues);
+      std::array<float, kTogether * kScoresStride> own{};
+      for (Index block = 0; block < count; ++block) {
+        const float* from = row + first + block * kBlockValues;
+        for (Index i = 0; i < kBlockValues; ++i)
+          own[block * kScoresStride + i] = from[channel_in_row(i)];
+      }
+      Arithmetic::pack_rows(own.data(), kFloats, count);
+      for (Index block = 0; block < count; ++block) {
+        const float* from = &own[block * kScoresStride];
+        float* to = row + first + block * kBlockValues;
+        std::copy_n(from, kBlockValues - kTrailer, to);
+        std::copy_n(from + kFloats - kTrailer, kTrailer, to + kBlockValues - kTrailer);
+      }
     }
+    return 1;
   }
 
-  static void multiply(const Product& whole, Index rows, Lookahead& lookahead) {
-    constexpr Index kBlockBytes = kStrip * kBlockValues * element_bits(Arithmetic::kStorage) / 8;
-    alignas(kCacheLine) std::array<float, kMaxRows * kPageTokens> sums;
+  template <const Engine& Inner>
+  static void multiply(const Product& whole, Lookahead& lookahead) {
+    const Range slots{whole.strips.begin * kStrip, whole.strips.end * kStrip};
+    for (Index row = 0; row < whole.rows; ++row) {
+      float* scores = whole.sums + row * whole.sums_stride;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kPageTokens; i += kLanes) {
+        if (i >= slots.begin && i < slots.end) store(scores + i, Floats{});
+      }
+    }
+    Operand keys = whole.right[0];
+    const Panel& panel = *keys.panel;
+    const Index block_bytes = kBlockValues / rows_per_group(panel.storage()) * panel.group_bytes(0);
     Product part = whole;
     part.left_floats = kBlockValues;
-    part.sums = sums.data();
-    part.sums_stride = kPageTokens;
+    part.right = {&keys, 1};
     part.depth = {0, kBlockValues};
-    const float* scales = block_scales(whole, kPageTokens / kStrip);
-    const Range slots{whole.strips.begin * kStrip, whole.strips.end * kStrip};
+    part.accumulate = true;
+    part.column_scales = keys.block_scales;
     for (Index first = 0; first < whole.depth.end; first += kBlockValues) {
-      SINKWELL_ISA::multiply<Arithmetic>(part, rows, lookahead);
-      for (Index row = 0; row < rows; ++row) {
-        float* scores = whole.sums + row * whole.sums_stride;
-        for (Index i = slots.begin; i < slots.end; i += kLanes) {
-          const Floats before = first == 0 ? Floats{} : load(scores + i);
-          store(scores + i, madd(load(&sums[row * kPageTokens + i]), load(scales + i), before));
-        }
-      }
+      Inner.multiply(part, lookahead);
       part.left += kBlockValues;
-      part.right += kBlockBytes;
-      scales += kPageTokens;
+      keys.first += block_bytes;
+      part.column_scales += kPageTokens;
     }
   }
 
@@ -59,27 +69,42 @@ struct KeyBlocks {
 };
 
 /// `whole.left` holds plain weights.
-template <class Arithmetic>
-void multiply_value_blocks(const Product& whole, Index rows, Lookahead& lookahead) {
+template <class Arithmetic, const Engine& Inner>
+void multiply_value_blocks(const Product& whole, Lookahead& lookahead) {
   constexpr Index kStrips = kBlockValues / kStrip;
-  alignas(kCacheLine) std::array<float, kMaxRows * kRowFloats> scaled;
+  constexpr Index kRows = std::lcm(Inner.rows, 4);
+  alignas(kCacheLine) std::array<float, kRows * kScoresStride> scaled;
   Product part = whole;
   part.left = scaled.data();
-  const float* scales = block_scales(whole, whole.strips.end);
-  for (Index strip = 0; strip < whole.strips.end; strip += kStrips, scales += kPageTokens) {
-    for (Index row = 0; row < rows; ++row) {
-      float* own = &scaled[row * kRowFloats];
-      SINKWELL_UNROLL
-      for (Index i = 0; i < kPageTokens; i += kLanes) {
-        // The scale of a hidden slot may be anything.
-        const Floats weights = load(whole.left + row * kRowFloats + i);
-        store(own + i, weights == 0 ? Floats{} : weights * load(scales + i));
+  for (Index first = 0; first < whole.rows; first += kRows) {
+    part.rows = std::min(kRows, whole.rows - first);
+    part.sums = whole.sums + first * whole.sums_stride;
+    const float* scales = whole.right[0].block_scales;
+    for (Index strip = 0; strip < whole.strips.end; strip += kStrips, scales += kPageTokens) {
+      Fetcher fetcher = lookahead.share(part.rows);
+      for (Index row = 0; row < part.rows; ++row) {
+        fetcher.take_turn(row);
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kPageTokens; i += kLanes) {
+          // The scale of a hidden slot may be anything.
+          const Floats weights = load(whole.left + (first + row) * whole.left_stride + i);
+          store(&scaled[row * kScoresStride + i],
+                weights == 0 ? Floats{} : weights * load(scales + i));
+        }
       }
-      Arithmetic::pack(own, kPageTokens);
+      Arithmetic::pack_weights(scaled.data(), part.rows);
+      part.strips = {strip, strip + kStrips};
+      Inner.multiply(part, lookahead);
     }
-    part.strips = {strip, strip + kStrips};
-    multiply<Arithmetic>(part, rows, lookahead);
   }
+}
+
+/// `inner`, a block at a time.
+template <void (*Multiply)(const Product&, Lookahead&)>
+constexpr Engine by_blocks(Engine inner) {
+  inner.multiply = Multiply;
+  inner.span_rows = 0;
+  return inner;
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,10 +1,31 @@
 #pragma once
 
-#include "kernels/cpu/generic/strip_packing.h"
+#include "kernels/cpu/generic/block_packing.h"
 #include "kernels/cpu/generic/tensor_rows.h"
 #include "kernels/cpu/generic/tile_attention.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
+
+struct StripPacker {
+  /// The element type of the rows that it takes.
+  DType dtype;
+  void (*put_keys)(StripRows, const Panel&, std::byte*, Index, Lookahead&);
+  void (*put_values)(StripRows, const Panel&, std::byte*, Index, Lookahead&);
+};
+
+template <class Packed>
+constexpr StripPacker kStripPacker{Packed::kDType, &Packed::put_keys, &Packed::put_values};
+
+inline const StripPacker& strip_packer_for(const Panel& panel) {
+  if (is_quantised(panel.storage())) {
+    return panel.storage() == Storage::int8
+               ? kStripPacker<BlockPacking<Storage::int8, DType::q8_0>>
+               : kStripPacker<BlockPacking<Storage::int4, DType::q4_0>>;
+  }
+  if (panel.storage() == Storage::f32) return kStripPacker<StripPacking<Storage::f32, DType::f32>>;
+  return panel.storage() == Storage::f16 ? kStripPacker<StripPacking<Storage::f16, DType::f16>>
+                                         : kStripPacker<StripPacking<Storage::bf16, DType::bf16>>;
+}
 
 /// Supplies a block with panels from a caller's keys and values, by packing them into scratch.
 ///
@@ -18,10 +39,13 @@ class BorrowedReader {
         args_(*problem.borrowed),
         entry_(*block.sequence->entry),
         scratch_(scratch),
+        keys_(args_.key_pages, format_.keys, &Places::keys, args_.value_query.has_value()),
+        values_(args_.value_pages, format_.values, &Places::values, false),
         heads_(block.kv_heads),
         piece_(heads_.size() > 1 && !has_blocks() ? 2 * kStrip : kPageTokens),
         grid_(problem.layer.rule),
-        visible_(block.sequence->rule(problem.layer), block.queries(problem)) {}
+        visible_(block.sequence->rule(problem.layer), block.queries(problem)),
+        values_in_rows_(panel_in_rows(block.rows.size())) {}
 
   [[nodiscard]] Index heads_at_once() const { return heads_.size(); }
   [[nodiscard]] Index slots_at_once() const { return piece_; }
@@ -29,52 +53,86 @@ class BorrowedReader {
   /// All tokens find the same keys in a page.
   [[nodiscard]] static Range sharing(Index /*page*/, Range tokens) { return tokens; }
 
+  /// A span goes a head at a time, which is not the order of most callers' memory.
+  [[nodiscard]] bool may_join_span(Index /*page*/) const { return heads_.size() == 1; }
+
   Lookahead open(const TileRequest& request) {
-    std::swap(here_, next_);
-    if (here_->page != request.page) locate(request.page, *here_);
-    locate(std::min(visible_.after(request.page, 1), request.last_page), *next_);
-    const Index packing = heads_.size() * kPageTokens / kStrip *
-                          (fetches_per_strip(format_.keys) + fetches_per_strip(format_.values));
-    return {scratch_.runs, list_runs(), request.fetches + packing};
+    first_page_ = request.pages.begin;
+    const Index packed =
+        format_.keys.code_bytes() + (values_in_rows_ ? 0 : format_.values.code_bytes());
+    const Index packing = request.pages.size() * heads_.size() * (packed / kRunBytes);
+    return {scratch_.runs, list_runs(request), request.turns + packing};
   }
 
-  [[nodiscard]] static TileScales scales() { return {}; }
+  [[nodiscard]] static TileScales scales(Index /*index*/) { return {}; }
 
   /// A panel that holds at least `slots`, which lie in one piece.
-  const std::byte* keys(Index kv_head, Range slots, Lookahead& lookahead) const {
+  Operand keys(Index index, Index kv_head, Range slots, Lookahead& lookahead) {
     const Panel& panel = format_.keys;
-    const StripPacker& packer = strip_packer_for(panel);
-    std::byte* keys = scratch_.tile + panel.offset(0, slots_after(slots));
+    const Places& places = places_of(first_page_ + index);
+    std::byte* keys = scratch_.panel(index, Scratch::kKeys);
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      for (Index i = fetches_per_strip(panel); i > 0; --i) lookahead.fetch();
-      packer.put_keys(rows_of(args_.key_pages, here_->keys, kv_head, slot, packer.dtype,
-                              args_.value_query.has_value()),
-                      panel, keys, slot);
+      keys_.packer.put_keys(rows_of(keys_, places, kv_head, slot), panel, keys, slot, lookahead);
     }
-    return keys;
+    return packed(panel, keys);
   }
 
-  const std::byte* values(Index kv_head, Range slots, Lookahead& lookahead) const {
+  Operand values(Index index, Index kv_head, Range slots, Lookahead& lookahead) {
     const Panel& panel = format_.values;
-    const StripPacker& packer = strip_packer_for(panel);
-    std::byte* values = scratch_.tile + slots_after(slots) * kStrip * element_bytes(packer.dtype);
-    for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      for (Index i = fetches_per_strip(panel); i > 0; --i) lookahead.fetch();
-      packer.put_values(
-          rows_of(args_.value_pages, here_->values, kv_head, slot, packer.dtype, false), panel,
-          values, slot);
+    const Places& places = places_of(first_page_ + index);
+    if (values_in_rows_ && places.are_evenly_spaced(slots)) {
+      const borrowed::ConstPages& pages = args_.value_pages;
+      const Index offset = kv_head * pages.strides[2] - slots.begin * pages.strides[1];
+      return {&*values_in_rows_, places.values[slots.begin] + offset * value_bytes(pages.dtype)};
     }
-    return values;
+    std::byte* values = scratch_.panel(index, Scratch::kValues);
+    for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
+      values_.packer.put_values(rows_of(values_, places, kv_head, slot), panel, values, slot,
+                                lookahead);
+    }
+    return packed(panel, values);
   }
 
  private:
-  using Offsets = std::array<Index, kPageTokens>;
+  using Starts = std::array<const std::byte*, kPageTokens>;
 
-  /// Where each token of a page of the grid starts in the caller's pages, in elements.
+  /// Where each token of a page of the grid starts in the caller's pages.
   struct Places {
     Index page = -1;
-    Offsets keys;
-    Offsets values;
+    Starts keys;
+    Starts values;
+    /// The slots whose token does not follow the one before in a page of the caller's.
+    SlotSet jumps;
+
+    [[nodiscard]] bool are_evenly_spaced(Range slots) const {
+      return (jumps & slot_set({slots.begin + 1, slots.end})) == 0;
+    }
+  };
+
+  /// A caller's keys, or its values.
+  struct Source {
+    Source(const borrowed::ConstPages& given, const Panel& panel, Starts Places::* own, bool joined)
+        : pages(given),
+          starts(own),
+          packer(strip_packer_for(panel)),
+          size(element_bytes(given.dtype)),
+          head_bytes(given.strides[2] * size),
+          is_ready(!joined && given.dtype == packer.dtype && given.strides[3] == 1 &&
+                   channels_of(given) % kStrip == 0) {}
+
+    [[nodiscard]] CallerRow<const std::byte> row(const Places& places, Index kv_head,
+                                                 Index slot) const {
+      return {(places.*starts)[slot] + kv_head * head_bytes, pages.dtype, pages.shape[3],
+              pages.strides[3] * size};
+    }
+
+    const borrowed::ConstPages& pages;
+    Starts Places::* starts;
+    const StripPacker& packer;
+    Index size;
+    Index head_bytes;
+    /// Whether the packer can take the rows as they are.
+    bool is_ready;
   };
 
   /// Their weights are quantised a tile at a time, so pieces would change the bits.
@@ -82,12 +140,33 @@ class BorrowedReader {
     return is_block(args_.key_pages.dtype) || is_block(args_.value_pages.dtype);
   }
 
-  /// Packing takes about a quarter as long as the product with a few rows.
-  static Index fetches_per_strip(const Panel& panel) { return panel.bytes() / (16 * kRunBytes); }
+  /// A caller's values are [token, channel] already, so without words they need no packing. That
+  /// pays if they are read once: rows that lie far apart do not stay in the cache together.
+  [[nodiscard]] std::optional<Panel> panel_in_rows(Index rows) const {
+    const Panel& panel = format_.values;
+    if (rows > kMaxRows || rows_per_group(panel.storage()) > 1 || !values_.is_ready) {
+      return std::nullopt;
+    }
+    return panel.in_rows(values_.pages.strides[1] * values_.size);
+  }
 
-  /// A panel that starts so many slots into scratch puts every piece in the same place.
-  [[nodiscard]] Index slots_after(Range slots) const {
-    return kPageTokens - piece_ - (slots.begin & -piece_);
+  static Operand packed(const Panel& panel, const std::byte* first) {
+    return {&panel, first, reinterpret_cast<const float*>(first + panel.bytes())};
+  }
+
+  /// Good until the next call.
+  const Places& places_of(Index page) {
+    Places& places = places_[static_cast<std::size_t>(page) % places_.size()];
+    if (places.page != page) locate(page, places);
+    return places;
+  }
+
+  static SINKWELL_INLINE void put_starts(const borrowed::ConstPages& pages, Index page, Index first,
+                                         std::span<const std::byte*> starts) {
+    const std::byte* start =
+        row_at(pages, page * pages.strides[0] + first * pages.strides[1]).first;
+    const Index stride = pages.strides[1] * element_bytes(pages.dtype);
+    for (Index i = 0; i < std::ssize(starts); ++i) starts[i] = start + i * stride;
   }
 
   /// Slots that the block cannot see may have no place. They take the nearest visible one's.
@@ -96,88 +175,82 @@ class BorrowedReader {
     const Range slots = keys.shifted(-grid_.positions_of(page).begin);
     const Index page_size = args_.key_pages.shape[1];
     Index token = entry_.first_key + keys.begin;
+    places.jumps = 0;
     for (Index slot = slots.begin; slot < slots.end;) {
       const Index place = entry_.slots ? (*entry_.slots)[token] : token;
       const Index own =
           entry_.page_table ? (*entry_.page_table)[place / page_size] : place / page_size;
       const Index first = place % page_size;
       const Index count = entry_.slots ? 1 : std::min(page_size - first, slots.end - slot);
-      for (Index i = first; i < first + count; ++i, ++slot, ++token) {
-        places.keys[slot] = own * args_.key_pages.strides[0] + i * args_.key_pages.strides[1];
-        places.values[slot] = own * args_.value_pages.strides[0] + i * args_.value_pages.strides[1];
-      }
+      places.jumps |= SlotSet{1} << slot;
+      put_starts(args_.key_pages, own, first, std::span(places.keys).subspan(slot, count));
+      put_starts(args_.value_pages, own, first, std::span(places.values).subspan(slot, count));
+      slot += count;
+      token += count;
     }
-    for (Offsets* offsets : {&places.keys, &places.values}) {
-      std::fill(offsets->begin(), offsets->begin() + slots.begin, (*offsets)[slots.begin]);
-      std::fill(offsets->begin() + slots.end, offsets->end(), (*offsets)[slots.end - 1]);
+    for (Starts* starts : {&places.keys, &places.values}) {
+      std::fill(starts->begin(), starts->begin() + slots.begin, (*starts)[slots.begin]);
+      std::fill(starts->begin() + slots.end, starts->end(), (*starts)[slots.end - 1]);
     }
     places.page = page;
   }
 
   /// A strip of tokens in the form that packing takes: where they lie if they have it, and
-  /// otherwise staged. With `and_values`, each row is followed by the token's value.
-  [[nodiscard]] StripRows rows_of(const borrowed::ConstPages& pages, const Offsets& offsets,
-                                  Index kv_head, Index slot, DType dtype, bool and_values) const {
-    const Index head = kv_head * pages.strides[2];
-    StripRows rows;
-    if (pages.dtype == dtype && pages.strides[3] == 1 && channels_of(pages) % kStrip == 0 &&
-        !and_values) {
-      const std::byte* first = row_at(pages, head).first;
-      const Index size = element_bytes(dtype);
-      for (Index i = 0; i < kStrip; ++i) rows[i] = first + offsets[slot + i] * size;
-      return rows;
-    }
-    const borrowed::ConstPages& values = args_.value_pages;
-    const Index count = round_up(pages.shape[3] + (and_values ? values.shape[3] : 0), kStrip);
-    RowBuffer row;
-    for (Index i = 0; i < kStrip; ++i) {
-      const auto own = row_at(pages, offsets[slot + i] + head);
-      if (and_values) {
-        read_rows(own, row_at(values, here_->values[slot + i] + kv_head * values.strides[2]), row);
-      } else {
-        read_row(own, row.data());
-      }
-      auto* staged = reinterpret_cast<std::byte*>(scratch_.staged + i * count);
-      write_row(row.data(), {staged, dtype, count, element_bytes(dtype)});
-      rows[i] = staged;
-    }
-    return rows;
+  /// otherwise staged.
+  SINKWELL_INLINE StripRows rows_of(const Source& source, const Places& places, Index kv_head,
+                                    Index slot) {
+    if (!source.is_ready) return staged(source, places, kv_head, slot);
+    return {&(places.*source.starts)[slot], kv_head * source.head_bytes};
   }
 
-  /// Lists a page's worth of runs. Two far-apart places are read faster than one, so they alternate
-  /// between the second half of the next piece and the first half of the piece after that.
-  [[nodiscard]] Index list_runs() const {
-    std::array<const std::byte**, 2> ends{scratch_.runs, scratch_.runs + 1};
-    for (Index slot = 0; slot < 2 * kPageTokens; slot += piece_) {
-      ends[0] = list_half(slot + piece_ + piece_ / 2, ends[0]);
-      ends[1] = list_half(slot + 2 * piece_, ends[1]);
+  /// With a value query, each key is followed by the token's value.
+  StripRows staged(const Source& source, const Places& places, Index kv_head, Index slot) {
+    const bool and_values = &source == &keys_ && args_.value_query;
+    const Index count =
+        round_up(source.pages.shape[3] + (and_values ? values_.pages.shape[3] : 0), kStrip);
+    const DType dtype = source.packer.dtype;
+    RowBuffer row;
+    for (Index i = 0; i < kStrip; ++i) {
+      if (and_values) {
+        read_rows(keys_.row(places, kv_head, slot + i), values_.row(places, kv_head, slot + i),
+                  row);
+      } else {
+        read_row(source.row(places, kv_head, slot + i), row.data());
+      }
+      auto* own = reinterpret_cast<std::byte*>(scratch_.staged + i * count);
+      write_row(row.data(), {own, dtype, count, element_bytes(dtype)});
+      staged_[i] = own;
     }
-    const std::byte** end = std::max(ends[0], ends[1] - 1);
-    for (const std::byte** own : ends) {
-      for (; own < end; own += 2) *own = scratch_.tile;
+    return {staged_.data(), 0};
+  }
+
+  /// Lists as many runs as the open pages have, in the order in which they will be packed. A span
+  /// is packed at once, so its list is the next span. A page's list is one piece ahead of the work.
+  [[nodiscard]] Index list_runs(const TileRequest& request) {
+    const Index slots = 2 * kPageTokens * request.pages.size();
+    const Index lead = request.pages.size() > 1 ? slots : piece_;
+    const std::byte** end = scratch_.runs;
+    for (Index at = lead; at < lead + slots; at += piece_) {
+      const Index page = visible_.after(request.pages.begin, at / (2 * kPageTokens));
+      const Places& places = places_of(std::min(page, request.last_page));
+      end = list_piece(at / kPageTokens % 2 == 0 ? keys_ : values_, places, at % kPageTokens, end);
     }
     return end - scratch_.runs;
   }
 
-  /// Lists half a piece in every other place from `runs` on. `first` counts through the slots of
-  /// this page's keys, its values, and the next page's keys and values.
-  const std::byte** list_half(Index first, const std::byte** runs) const {
-    const Places& places = first < 2 * kPageTokens ? *here_ : *next_;
-    const bool of_keys = first / kPageTokens % 2 == 0;
-    const borrowed::ConstPages& pages = of_keys ? args_.key_pages : args_.value_pages;
-    const auto offsets =
-        std::span(of_keys ? places.keys : places.values).subspan(first % kPageTokens, piece_ / 2);
-    const Index together = pages.strides[2] == pages.shape[3] ? heads_.size() : 1;
-    const Index size = element_bytes(pages.dtype);
-    const Index bytes = together * pages.shape[3] * size;
-    // Short rows that follow each other share a run.
-    const std::size_t skip =
-        pages.strides[1] * size == bytes ? std::max<Index>(1, kRunBytes / bytes) : 1;
-    for (Index head = heads_.begin; head < heads_.end; head += together) {
-      const std::byte* start = row_at(pages, head * pages.strides[2]).first;
-      for (std::size_t i = 0; i < offsets.size(); i += skip) {
-        const std::byte* row = start + offsets[i] * size;
-        for (Index at = 0; at < bytes; at += kRunBytes, runs += 2) *runs = row + at;
+  const std::byte** list_piece(const Source& source, const Places& places, Index slot,
+                               const std::byte** runs) const {
+    const borrowed::ConstPages& pages = source.pages;
+    // Heads that lie side by side are listed together, and so are tokens.
+    const Index heads = pages.strides[2] == pages.shape[3] ? heads_.size() : 1;
+    const bool follow = pages.strides[1] == heads * pages.shape[3] &&
+                        places.are_evenly_spaced({slot, slot + piece_});
+    const Index tokens = follow ? piece_ : 1;
+    const Index each = ceil_div(tokens * heads * pages.shape[3] * source.size, kRunBytes);
+    for (Index head = heads_.begin; head < heads_.end; head += heads) {
+      for (Index i = slot; i < slot + piece_; i += tokens) {
+        const Index count = std::min(each, scratch_.runs + kMostRuns - runs);
+        runs = list_runs_from(source.row(places, head, i).first, count, runs);
       }
     }
     return runs;
@@ -187,13 +260,17 @@ class BorrowedReader {
   const borrowed::AttentionArgs& args_;
   const borrowed::Entry& entry_;
   const Scratch& scratch_;
+  Source keys_;
+  Source values_;
   Range heads_;
   Index piece_;
   PageGrid grid_;
   VisiblePages visible_;
-  std::array<Places, 2> places_;
-  Places* here_ = places_.data();
-  Places* next_ = &places_[1];
+  std::optional<Panel> values_in_rows_;
+  Index first_page_ = 0;
+  std::array<const std::byte*, kStrip> staged_;
+  /// For a span and the next.
+  std::array<Places, 2 * kSpanPages> places_;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

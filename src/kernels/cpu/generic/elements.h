@@ -5,7 +5,7 @@
 // A vector of a caller's elements, to and from float32.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-SINKWELL_INLINE Floats widen_bf16(Halves halves) { return as<Floats>(zip(Halves{}, halves)); }
+SINKWELL_INLINE Floats widen_bf16(Halves halves) { return as<Floats>(extend(halves) << 16U); }
 
 /// Rounds to nearest even, and keeps a NaN a NaN. The result is in the low half of each word.
 SINKWELL_INLINE Words round_to_bf16(Floats floats) {

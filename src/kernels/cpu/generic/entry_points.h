@@ -1,69 +1,32 @@
 #pragma once
 
-#include "kernels/cpu/generic/arithmetic.h"
 #include "kernels/cpu/generic/block_attention.h"
-#include "kernels/cpu/generic/block_products.h"
 #include "kernels/cpu/generic/borrowed_reader.h"
 #include "kernels/cpu/generic/borrowed_rows.h"
 #include "kernels/cpu/generic/page_reader.h"
+#include "kernels/cpu/generic/routines.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// The instruction set's own file defines it, from `EntryPoints`.
 extern const Kernel kKernel;
 
-template <class Arithmetic>
-void pack_row(float* row, Index floats) {
-  Arithmetic::pack(row, floats);
-}
-
-template <class Arithmetic>
-constexpr Routines kRoutines{&pack_row<Arithmetic>, &multiply<Arithmetic>, &fold_rows<Arithmetic>};
-
-template <class Arithmetic>
-constexpr Routines kForKeyBlocks{&KeyBlocks<Arithmetic>::pack, &KeyBlocks<Arithmetic>::multiply,
-                                 nullptr};
-
-template <class Arithmetic>
-constexpr Routines kForValueBlocks{nullptr, &multiply_value_blocks<Arithmetic>,
-                                   &fold_rows<Widened<Storage::f32>>};
-
-/// The `Kernel` of an instruction set whose arithmetic for bf16 is `Bf16`, and whose integer dots
-/// for int8 and int4 are these.
-template <class Bf16, class Int8Dot, class Int4Dot>
+/// The `Kernel` of an instruction set. `Types` has its `RoutineTable`, its `Streams`, and a `Lease`
+/// that lives while a thread multiplies.
+template <class Types>
 struct EntryPoints {
-  using Int8 = Integers<Storage::int8, Int8Dot>;
-  using Int4 = Integers<Storage::int4, Int4Dot>;
-
-  /// `for_blocks` are those for a caller's int8 and int4.
-  static const Routines& routines_for(const Problem& problem, const Panel& panel,
-                                      const std::array<Routines, 2>& for_blocks) {
-    if (problem.borrowed != nullptr && is_quantised(panel.storage())) {
-      return for_blocks[panel.storage() == Storage::int8 ? 0 : 1];
-    }
-    static constexpr std::array kByStorage{kRoutines<Widened<Storage::f32>>,
-                                           kRoutines<Widened<Storage::f16>>,
-                                           kRoutines<Bf16>,
-                                           kRoutines<Fp8As<Bf16>>,
-                                           kRoutines<Int8>,
-                                           kRoutines<Int4>};
-    static_assert(kByStorage.size() == kStorageNames.size(), "Each type needs an arithmetic.");
-    return kByStorage[static_cast<std::size_t>(panel.storage())];
-  }
-
   static BlockAttention open(const Problem& problem, const RowBlock& block,
                              const Scratch& scratch) {
-    static constexpr std::array kKeyBlocks{kForKeyBlocks<Int8>, kForKeyBlocks<Int4>};
-    static constexpr std::array kValueBlocks{kForValueBlocks<Int8>, kForValueBlocks<Int4>};
-    return {problem, block, scratch, routines_for(problem, problem.format.keys, kKeyBlocks),
-            routines_for(problem, problem.format.values, kValueBlocks)};
+    return {problem, block, scratch, Types::kTable.for_keys(problem),
+            Types::kTable.for_values(problem)};
   }
 
   template <class Use>
   static void with_reader(const Problem& problem, const RowBlock& block, const Scratch& scratch,
                           const Use& use) {
+    [[maybe_unused]] const typename Types::Lease lease;
     if (problem.borrowed == nullptr) {
-      PageReader reader(problem, block, scratch);
+      PageReader reader(problem, block, scratch, Types::kStreams);
       use(reader);
     } else {
       BorrowedReader reader(problem, block, scratch);

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/generic/vector.h"
 
-// Elementary functions, lane by lane. The polynomials interpolate at Chebyshev nodes.
+// Elementary functions, lane by lane. The polynomials are fitted for the least greatest error.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// At several vectors, a step at a time, so that their chains of latencies run side by side.
@@ -27,14 +27,17 @@ SINKWELL_INLINE Floats polynomial(Floats x, Coefficients... coefficients) {
   return polynomial(std::array<Floats, 1>{x}, coefficients...)[0];
 }
 
-/// A relative error of 3e-8, or of 2e-4, which is far below that of any quantised value.
-enum class Precision : std::uint8_t { full, rough };
+/// A relative error of 3e-8; of 3e-6, for weights that are rounded to bf16 but also give the lse;
+/// or of 1e-4, which is far below that of any quantised value.
+enum class Precision : std::uint8_t { full, half, rough };
 
 /// (2^x - 1) / x, for x from -0.5 to 0.5.
 template <Precision P, class Vectors>
 SINKWELL_INLINE Vectors exp2_slope(const Vectors& x) {
   if constexpr (P == Precision::rough) {
-    return polynomial(x, std::numbers::ln2_v<float>, 0.24203533F, 0.0557551059F);
+    return polynomial(x, 0.693282902F, 0.242211014F, 0.0550089516F);
+  } else if constexpr (P == Precision::half) {
+    return polynomial(x, 0.693124175F, 0.240240991F, 0.0559064299F, 0.00958285574F);
   } else {
     return polynomial(x, std::numbers::ln2_v<float>, 0.240226507F, 0.0555035695F, 0.00961808302F,
                       0.00133908633F, 0.000154531634F);
@@ -57,9 +60,26 @@ SINKWELL_INLINE Exp2Parts exp2_parts(Floats x) {
 /// Anything smaller is exactly 0, which keeps denormals, slow on some processors, out of the sums.
 constexpr float kSmallestExponent = -100;
 
+/// Where one instruction takes a number's fraction and another scales by its whole part, an
+/// exponential is little more than its polynomial, which is then for 0 to 1.
+template <Precision P, class Vector, std::size_t N>
+SINKWELL_INLINE void exp2_by_scaling(std::array<Vector, N>& x) {
+  std::array<Vector, N> fractions;
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < N; ++i) fractions[i] = Scaler<Vector>::fraction_of(x[i]);
+  const auto powers =
+      P == Precision::rough
+          ? polynomial(fractions, 1.0F, 0.695116818F, 0.227644816F, 0.0770671964F)
+          : polynomial(fractions, 1.0F, 0.693044841F, 0.241280213F, 0.0522424467F, 0.0134267015F);
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < N; ++i)
+    x[i] = Scaler<Vector>::scale(powers[i], x[i], kSmallestExponent);
+}
+
 /// 2^x for x up to 127, in place. 2^0 is exactly 1, and NaN stays NaN.
 template <Precision P, std::size_t N>
 SINKWELL_INLINE void exp2_each(std::array<Floats, N>& x) {
+  if constexpr (P != Precision::full && Scaler<Floats>::kExists) return exp2_by_scaling<P>(x);
   std::array<Floats, N> powers;
   std::array<Floats, N> fractions;
   SINKWELL_UNROLL

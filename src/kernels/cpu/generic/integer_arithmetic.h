@@ -1,6 +1,8 @@
 #pragma once
 
+#include "kernels/cpu/generic/functions.h"
 #include "kernels/cpu/generic/quantising.h"
+#include "kernels/cpu/generic/transposing.h"
 
 // The arithmetics for integer panels: see arithmetic.h. A row of queries or weights is itself
 // quantised, so sums are exact until they are scaled. An instruction set supplies `Dot`:
@@ -12,7 +14,6 @@
 //   widen(sum)       only if `add` keeps sums of 16 bits: takes them out, after at most 8 adds
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-constexpr int evens(int lane) { return 2 * lane; }
 constexpr int middle_swapped(int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2; }
 
 template <Storage S, class Dot>
@@ -21,6 +22,7 @@ struct Integers {
   static constexpr Storage kStorage = S;
   static constexpr bool kWide = sizeof(typename Dot::Left) == 2;
   static constexpr int kPasses = S == Storage::int4 || kWide ? 2 : 1;
+  static constexpr Precision kPrecision = Precision::rough;
   static_assert(S == Storage::int8 || !kWide);
 
   /// The largest left code. With 14 bits, a sum of 1,024 products still fits a word.
@@ -51,65 +53,151 @@ struct Integers {
   }
 
   /// A packed row ends with two words: what cancels the stored codes' offset in each sum, and the
-  /// size that the largest code stands for.
-  static SINKWELL_INLINE Words correction(const float* end) { return spread<Words>(end - 2); }
-  static SINKWELL_INLINE Floats largest(const float* end) { return splat(end[-1]); }
+  /// size that a share of 1 stands for.
+  static SINKWELL_INLINE Words first_sum(const float* end, bool accumulate) {
+    return spread<Words>(end - 2) +
+           (Words{} + (accumulate && !kWide ? as<std::uint32_t>(kShareBias) : 0));
+  }
 
-  /// A corrected sum, in units of the left row's largest element and the stored token's scale.
-  static SINKWELL_INLINE Floats to_floats(Words sum) {
-    return __builtin_convertvector(as<Ints>(sum), Floats) * (1 / (kLimit * kHalf));
+  /// Takes one row's `sums`, which began with `first_sum`, to where a `Product` wants them.
+  template <std::size_t N>
+  static SINKWELL_INLINE void put_sums(const std::array<Words, N>& sums, const float* end,
+                                       bool accumulate, const float* column_scales, float* to) {
+    if (!accumulate) {
+      SINKWELL_UNROLL
+      for (std::size_t i = 0; i < N; ++i) store(to + i * kLanes, to_floats(sums[i]));
+      return;
+    }
+    std::array<Floats, N> shares;
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < N; ++i) shares[i] = to_shares(sums[i]);
+    if (column_scales != nullptr) {
+      SINKWELL_UNROLL
+      for (std::size_t i = 0; i < N; ++i) shares[i] *= load(column_scales + i * kLanes);
+    }
+    const Floats size = splat(end[-1]);
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < N; ++i) {
+      store(to + i * kLanes, madd(shares[i], size, load(to + i * kLanes)));
+    }
   }
 
   /// `floats` is a multiple of four vectors.
-  static SINKWELL_INLINE void pack(float* row, Index floats) {
-    Largest finder;
-    for (Index i = 0; i < floats; i += kLanes) finder.take(abs(load(row + i)));
-    const float size = finder.value();
-    Rounding rounding{.factor = splat(factor_to(kLimit, size, row, floats))};
-    for (Index i = 0; i < floats; i += Index{4} * kLanes) {
-      const Shorts low = rounding.of_two(row + i);
-      const Shorts high = rounding.of_two(row + i + Index{2} * kLanes);
-      if constexpr (kWide) {
-        store(row + i / 2, std::array{low, high});
-      } else {
-        store(row + i / 4, shuffle<evens>(as<Octets>(low), as<Octets>(high)));
-      }
+  static SINKWELL_INLINE double pack(float* row, Index floats) {
+    pack_rows(row, floats, 1);
+    return row[floats - 1] / double{kWhole};
+  }
+
+  static SINKWELL_INLINE void pack_weights(float* first, Index rows) {
+    for (Index row = 0; row < rows; row += 4) {
+      pack_rows(first + row * kScoresStride, kPageTokens, rows - row);
     }
-    const std::uint32_t total = sum_of_lanes(rounding.bits) -
-                                static_cast<std::uint32_t>(floats) * as<std::uint32_t>(kRounder);
-    store(row + floats - 2, kFlipped ? 0 : -kHalf * total);
+  }
+
+  /// Up to four rows, kScoresStride apart, which share the work across lanes.
+  static SINKWELL_INLINE void pack_rows(float* first, Index floats, Index rows) {
+    std::array<Ints, 4> largest;
+    SINKWELL_UNROLL
+    for (Index row = 0; row < 4; ++row) {
+      largest[row] =
+          row < rows ? largest_of(first + row * kScoresStride, floats) : as<Ints>(splat(1));
+    }
+    Floats sizes = as<Floats>(across_lanes_of_four<Greater>(largest));
+    Floats factors = kLimit / sizes;
+    if (any_greater(splat(1 / kBoost), sizes)) [[unlikely]] {
+      factors = factors_for_tiny(first, floats, sizes);
+    }
+    Totals totals;
+    SINKWELL_UNROLL
+    for (Index row = 0; row < 4; ++row) {
+      if (row < rows) put_codes(first + row * kScoresStride, floats, factors[row], totals, row);
+    }
     // Many small weights beside a large one all round to 0. Keeping the row's total size keeps the
     // weights adding up to one.
-    row[floats - 1] = kWide || size == 0
-                          ? size
-                          : size * (sum_of_lanes(rounding.given) / sum_of_lanes(rounding.kept));
+    if constexpr (!kWide) {
+      const Floats kept = to_floats(across_lanes_of_four<Sum>(totals.kept));
+      sizes = sizes == 0 ? sizes : sizes * (across_lanes_of_four<Sum>(totals.given) / kept);
+    }
+    const Words corrections = kFlipped ? Words{} : across_lanes_of_four<Sum>(totals.codes) * -kHalf;
+    const auto ends = as<std::array<std::array<std::uint64_t, kLanes / 2>, 2>>(
+        interleave<4>(corrections, as<Words>(sizes * ((kLimit + 1) / kLimit))));
+    SINKWELL_UNROLL
+    for (Index row = 0; row < 4; ++row) {
+      if (row < rows) store(first + row * kScoresStride + floats - 2, ends[row / 2][row % 2]);
+    }
   }
 
  private:
-  struct Rounding {
-    Floats factor;
-    /// The sums of the codes plus kRounder, and of the sizes before and after.
-    Words bits{};
-    Floats given{};
-    Floats kept{};
+  static constexpr float kWhole = (kLimit + 1) * kHalf;
+  static constexpr float kShareBias = kRounder / kWhole;
 
-    SINKWELL_INLINE Words of_one(const float* row) {
-      const Floats exact = load(row) * factor;
-      const Floats rounded = exact + kRounder;
-      bits += as<Words>(rounded);
-      given += abs(exact);
-      kept += abs(rounded - kRounder);
-      return as<Words>(rounded);
-    }
+  static SINKWELL_INLINE Floats to_floats(Words sum) {
+    return __builtin_convertvector(as<Ints>(sum), Floats);
+  }
 
-    /// Two vectors' codes, in the order in which the passes take them.
-    SINKWELL_INLINE Shorts of_two(const float* row) {
-      const Words low = of_one(row);
-      const Words high = of_one(row + kLanes);
-      const Shorts codes = shuffle<evens>(as<Shorts>(low), as<Shorts>(high));
-      return kWide ? shuffle<middle_swapped>(codes, codes) : codes;
-    }
+  /// A sum of at most a page's products, over kWhole. With bytes it fits a float's fraction, where
+  /// `first_sum` has put it, so that one subtraction converts and divides it.
+  static SINKWELL_INLINE Floats to_shares(Words sum) {
+    return kWide ? to_floats(sum) * (1 / kWhole) : as<Floats>(sum) - kShareBias;
+  }
+
+  /// Of a row, lane by lane: its codes, their sizes, and those sizes before rounding.
+  struct Totals {
+    std::array<Words, 4> codes{};
+    std::array<Words, 4> kept{};
+    std::array<Floats, 4> given{};
   };
+
+  static SINKWELL_INLINE Ints largest_of(const float* row, Index floats) {
+    Largest finder;
+    for (Index first = 0; first < floats; first += Index{4} * kLanes) {
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 4; ++i) finder.take(abs(load(row + first + i * kLanes)));
+    }
+    return finder.in_each_lane();
+  }
+
+  [[gnu::noinline]] static Floats factors_for_tiny(float* first, Index floats, Floats sizes) {
+    Floats factors{};
+    for (Index row = 0; row < 4; ++row) {
+      factors[row] = factor_to(kLimit, sizes[row], first + row * kScoresStride, floats);
+    }
+    return factors;
+  }
+
+  static SINKWELL_INLINE void put_codes(float* row, Index floats, float factor, Totals& totals,
+                                        Index index) {
+    for (Index first = 0; first < floats; first += Index{4} * kLanes) {
+      std::array<Ints, 4> codes;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 4; ++i) {
+        const Floats exact = load(row + first + i * kLanes) * factor;
+        codes[i] = nearest(exact);
+        totals.given[index] += abs(exact);
+      }
+      if constexpr (kWide) {
+        // In the order in which the passes take them.
+        SINKWELL_UNROLL
+        for (Index i = 0; i < 2; ++i) {
+          const Shorts two = shuffle<evens>(as<Shorts>(codes[2 * i]), as<Shorts>(codes[2 * i + 1]));
+          store(row + first / 2 + i * kLanes, shuffle<middle_swapped>(two, two));
+          totals.codes[index] =
+              Dot::add(totals.codes[index], as<Words>(two), Words{} + 0x00010001U);
+        }
+      } else {
+        const SignedOctets bytes = narrow_to_bytes(codes);
+        store(row + first / 4, bytes);
+        totals.codes[index] += sums_of_four(bytes);
+        totals.kept[index] += sums_of_four(bytes < 0 ? -bytes : bytes);
+      }
+    }
+  }
+
+  static SINKWELL_INLINE Words sums_of_four(SignedOctets bytes) {
+    const Words sums = Dot::add(Words{}, as<Words>(bytes), Words{} + 0x01010101U);
+    if constexpr (requires { Dot::widen(sums); }) return Dot::widen(sums);
+    return sums;
+  }
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "kernels/cpu/generic/lookahead.h"
 #include "kernels/cpu/generic/softmax.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -32,20 +31,27 @@ struct RowInTile {
   SlotSet holes;
 };
 
+/// All that most rows need.
+SINKWELL_INLINE TileLogits scaled(const float* scores, float factor, const float* key_scales) {
+  TileLogits logits;
+  SINKWELL_UNROLL
+  for (Floats& logit : logits) logit = splat(factor);
+  // The two factors meet first, since one may be huge where the other is tiny.
+  if (key_scales != nullptr) {
+    SINKWELL_UNROLL
+    for (std::size_t i = 0; i < logits.size(); ++i) logits[i] *= load(key_scales + i * kLanes);
+  }
+  SINKWELL_UNROLL
+  for (std::size_t i = 0; i < logits.size(); ++i) logits[i] *= load(scores + i * kLanes);
+  return logits;
+}
+
 /// Scale, softcap, ALiBi, and last the masks, which replace whatever a hidden slot produced.
 SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_scales,
                                        Index first_key, const RowInTile& row) {
   const Scaling scaling = row.scaling;
   constexpr Index kVectors = kPageTokens / kLanes;
-  TileLogits logits;
-  SINKWELL_UNROLL
-  for (Index i = 0; i < kVectors; ++i) logits[i] = load(scores + i * kLanes);
-  if (key_scales != nullptr) {
-    SINKWELL_UNROLL
-    for (Index i = 0; i < kVectors; ++i) logits[i] *= load(key_scales + i * kLanes);
-  }
-  SINKWELL_UNROLL
-  for (Index i = 0; i < kVectors; ++i) logits[i] *= scaling.factor;
+  TileLogits logits = scaled(scores, scaling.factor, key_scales);
   if (scaling.cap > 0) {
     SINKWELL_UNROLL
     for (Index i = 0; i < kVectors; ++i) logits[i] = tanh(logits[i]) * scaling.cap;
@@ -77,49 +83,15 @@ SINKWELL_INLINE TileLogits make_logits(const float* scores, const float* key_sca
   return logits;
 }
 
-/// One for each slot of a tile. Null for what is not quantised.
-struct TileScales {
-  const float* keys;
-  const float* values;
-};
-
-/// Some rows' scores for one tile.
-struct Fold {
-  const RowInTile* in_tile;
-  Range rows;
-  /// The position of the tile's first slot.
-  Index first_key;
-  TileScales scales;
-  float* scores;
-  SoftmaxStates states;
-};
-
-constexpr Index kFetchesPerRow = 2;
-
-/// Turns the scores into weights, in place, and updates the rows' states.
-template <class Arithmetic>
-void fold_rows(const Fold& given, Lookahead& lookahead) {
-  const auto [in_tile, rows, first_key, scales, scores, states] = given;
-  Lookahead own = lookahead;
-  // Each stage has a loop of its own, so that one row's chain of latencies overlaps the next one's.
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    float* first = scores + row * kRowFloats;
-    own.fetch();
-    const TileLogits logits = make_logits(first, scales.keys, first_key, in_tile[row]);
-    states[row].make_room_for(logits);
+/// Turns rows of scores into logits, in place.
+inline void put_logits(std::span<const RowInTile> rows, float* scores, const float* key_scales,
+                       Index first_key) {
+  for (const RowInTile& row : rows) {
+    const TileLogits logits = make_logits(scores, key_scales, first_key, row);
     SINKWELL_UNROLL
-    for (std::size_t i = 0; i < logits.size(); ++i) store(first + i * kLanes, logits[i]);
+    for (std::size_t i = 0; i < logits.size(); ++i) store(scores + i * kLanes, logits[i]);
+    scores += kScoresStride;
   }
-  for (Index row = rows.begin; row < rows.end; ++row) {
-    own.fetch();
-    states[row].template fold<Arithmetic>(scores + row * kRowFloats, scales.values);
-  }
-  if constexpr (is_quantised(Arithmetic::kStorage)) {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      Arithmetic::pack(scores + row * kRowFloats, kPageTokens);
-    }
-  }
-  lookahead = own;
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -3,6 +3,7 @@
 #include "kernels/cpu/generic/mixing.h"
 #include "kernels/cpu/generic/quantising.h"
 #include "kernels/cpu/generic/rope.h"
+#include "kernels/cpu/generic/strip_packing.h"
 #include "kernels/cpu/generic/tensor_rows.h"
 
 // Writes tokens into panels.
@@ -13,7 +14,7 @@ class Packing {
  public:
   /// A key is a column of its panel. `row` is spoilt.
   static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot) {
-    encode(row, panel.rows(), panel, keys, slot);
+    encode(row, panel.rows(), keys, slot);
     const Index groups = panel.groups();
     std::byte* column = keys + panel.offset(0, slot);
     for (Index group = 0; group < groups; ++group) {
@@ -22,20 +23,18 @@ class Packing {
       for (Index i = 0; i < kGroup; ++i) {
         word |= load<std::uint32_t>(row + group * kGroup + i) << shift_of_row(S, i);
       }
-      store(column + group * kGroupBytes, static_cast<Unit>(word));
+      store(column + group * kPageTokens * kUnit, static_cast<Unit>(word));
     }
   }
 
   /// A value is a row of its panel. `row` is spoilt.
   static void put_value(float* row, const Panel& panel, std::byte* values, Index slot) {
     const Index count = panel.strips() * kStrip;
-    const Index strip_bytes = panel.strip_bytes();
     const unsigned shift = shift_of_row(S, slot % kGroup);
     const std::uint32_t others = ~mask_of_row(S, slot % kGroup);
-    std::byte* first = values + panel.offset(slot / kGroup, 0);
-    if constexpr (S != Storage::f16) encode(row, count, panel, values, slot);
+    if constexpr (S != Storage::f16) encode(row, count, values, slot);
     for (Index i = 0; i < count; i += kLanes) {
-      std::byte* to = first + i / kStrip * strip_bytes + i % kStrip * kUnit;
+      std::byte* to = values + panel.line(slot / kGroup, i / kStrip) + i % kStrip * kUnit;
       if constexpr (S == Storage::f16) {
         store(to, narrow_f16(load(row + i)));
       } else if constexpr (S == Storage::f32) {
@@ -46,23 +45,25 @@ class Packing {
     }
   }
 
-  /// Makes a value panel from the leading channels of the keys in `slots`: a transposition, of one
-  /// strip of tokens by one group of channels at a time.
+  /// Makes a value panel from the leading channels of the keys in `slots`: a transposition, of a
+  /// strip of tokens by a strip of channels at a time.
   static void values_from_keys(const PageFormat& format, const std::byte* keys, Range slots,
                                std::byte* values) {
-    const Index groups = std::min(format.keys.groups(), format.values.strips() * kStrip / kGroup);
-    const Index strip_bytes = format.values.strip_bytes();
-    for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      const std::byte* from = keys + format.keys.offset(0, slot);
-      for (Index channel = 0; channel < groups * kGroup; channel += kGroup, from += kGroupBytes) {
-        std::byte* to = values + channel / kStrip * strip_bytes + slot / kGroup * kGroupBytes +
-                        channel % kStrip * kUnit;
-        if constexpr (kGroup == 1) {
-          SINKWELL_UNROLL
-          for (Index i = 0; i < kStrip; ++i)
-            store(to + i * kGroupBytes, load<Unit>(from + i * kUnit));
-        } else {
-          transpose_line(from, to);
+    const Range strips{slots.begin / kStrip, ceil_div(slots.end, kStrip)};
+    for (Index strip = 0; strip < format.values.strips(); ++strip) {
+      std::array<const std::byte*, kLines> groups;
+      for (Index i = 0; i < kLines; ++i) {
+        const Index group = std::min(strip * kLines + i, format.keys.groups() - 1);
+        groups[i] = keys + format.keys.line(group, strips.begin);
+      }
+      const Columns to{values + format.values.line(strips.begin * kLines, strip),
+                       format.values.group_bytes(strip)};
+      if constexpr (kGroup == 1) {
+        transpose_strip<S>({groups.data(), 0}, strips.size() * kStrip, to, nullptr);
+      } else {
+        for (Index i = 0; i < strips.size(); ++i) {
+          transpose_lines({groups.data(), i * kCacheLine},
+                          {to.first + i * kLines * to.stride, to.stride});
         }
       }
     }
@@ -73,30 +74,50 @@ class Packing {
   using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
   static constexpr Index kUnit = sizeof(Unit);
   static constexpr Index kGroup = rows_per_group(S);
-  static constexpr Index kGroupBytes = kStrip * kUnit;
+  /// The groups in a strip's worth of rows.
+  static constexpr Index kLines = kStrip / kGroup;
   /// One group of one strip.
   using Line = std::array<Words, kStrip / kLanes>;
 
   /// Turns each float, in place, into a word with its stored bits, and stores any scale.
-  static void encode(float* row, Index count, const Panel& panel, std::byte* first, Index slot) {
+  static void encode(float* row, Index count, std::byte* first, Index slot) {
     if constexpr (is_quantised(S)) {
-      store(first + panel.scales_offset() + slot * Index{sizeof(float)}, quantise<S>(row, count));
+      store(first + slot * Index{sizeof(float)}, quantise<S>(row, count));
     } else if constexpr (S != Storage::f32) {
       for (Index i = 0; i < count; i += kLanes) {
         const Floats x = load(row + i);
-        store(row + i, S == Storage::f16 ? zip(narrow_f16(x), Halves{}) : round_to_bf16(x));
+        store(row + i, S == Storage::f16 ? extend(narrow_f16(x)) : round_to_bf16(x));
       }
     }
   }
 
-  static SINKWELL_INLINE void transpose_line(const std::byte* from, std::byte* to) {
-    Line line;
-    SINKWELL_UNROLL
-    for (std::size_t i = 0; i < line.size(); ++i) line[i] = load<Words>(from + i * sizeof(Words));
-    const auto squares =
-        as<std::array<std::array<Unit, kGroup>, kStrip / kGroup>>(transpose_squares(line));
-    SINKWELL_UNROLL
-    for (Index i = 0; i < kStrip / kGroup; ++i) store(to + i * kGroupBytes, squares[i]);
+  /// Transposes the squares in each of kLines lines, and then those squares among the lines.
+  static SINKWELL_INLINE void transpose_lines(StripRows from, Columns to) {
+    constexpr Index kVectorBytes = sizeof(Words);
+    constexpr Index kSquareBytes = kGroup * kUnit;
+    constexpr Index kSide = std::max<Index>(1, kVectorBytes / kSquareBytes);
+    for (Index first = 0; first < kLines; first += kSide) {
+      std::array<Line, kSide> lines;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kSide; ++i) {
+        SINKWELL_UNROLL
+        for (Index at = 0; at < kStrip / kLanes; ++at) {
+          lines[i][at] = load<Words>(from[first + i] + at * kVectorBytes);
+        }
+        lines[i] = transpose_squares(lines[i]);
+      }
+      SINKWELL_UNROLL
+      for (Index at = 0; at < kCacheLine; at += kVectorBytes) {
+        std::array<Words, kSide> squares;
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kSide; ++i) squares[i] = lines[i][at / kVectorBytes];
+        squares = transposed(squares);
+        std::byte* own = to.first + first * kSquareBytes + at % kSquareBytes;
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kSide; ++i)
+          store(own + (at / kSquareBytes + i) * to.stride, squares[i]);
+      }
+    }
   }
 
   /// Each kGroup words in a row are a square of elements. A stage swaps its off-diagonal blocks of

@@ -9,12 +9,12 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 /// that live in keys, and for a path through a tree, which is put together by position in scratch.
 class PageReader {
  public:
-  PageReader(const Problem& problem, const RowBlock& block, const Scratch& scratch)
+  PageReader(const Problem& problem, const RowBlock& block, const Scratch& scratch, Streams streams)
       : problem_(problem),
         sequence_(*block.sequence),
-        scratch_(scratch.tile),
-        runs_(scratch.runs),
+        scratch_(scratch),
         heads_(block.kv_heads),
+        streams_(streams),
         grid_(problem.layer.rule),
         visible_(problem.layer.rule, block.queries(problem)) {}
 
@@ -27,32 +27,39 @@ class PageReader {
     return {tokens.begin, end};
   }
 
+  /// There is room to put together only one page of a path.
+  [[nodiscard]] bool may_join_span(Index page) const { return !has_nodes(page); }
+
   [[nodiscard]] static Index heads_at_once() { return 1; }
   [[nodiscard]] static Index slots_at_once() { return kPageTokens; }
 
   Lookahead open(const TileRequest& request) {
-    const auto [page, kv_head, token, slots, fetches, last_page] = request;
-    keys_ = has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
-    return {runs_, list_runs(page, kv_head, last_page), fetches};
+    const auto [pages, kv_head, token, slots, turns, last_page] = request;
+    for (Index page = pages.begin; page < pages.end; ++page) {
+      heads_in_use_[page - pages.begin] =
+          has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
+    }
+    return pages.size() == 1 ? after_tile(request) : after_span(request);
   }
 
-  [[nodiscard]] TileScales scales() const {
+  [[nodiscard]] TileScales scales(Index index) const {
     const PageFormat& format = problem_.format;
-    const float* of_keys = format.keys.scales(keys_);
+    const float* of_keys = format.keys.scales(heads_in_use_[index]);
     if (problem_.layer.spec.values_in_keys) return {of_keys, of_keys};
-    return {of_keys, format.values.scales(keys_ + format.keys.bytes())};
+    return {of_keys, format.values.scales(heads_in_use_[index] + format.keys.bytes())};
   }
 
-  const std::byte* keys(Index /*kv_head*/, Range /*slots*/, Lookahead& /*lookahead*/) const {
-    return keys_;
+  Operand keys(Index index, Index /*kv_head*/, Range /*slots*/, Lookahead& /*lookahead*/) const {
+    return {&problem_.format.keys, heads_in_use_[index]};
   }
 
-  const std::byte* values(Index /*kv_head*/, Range slots, Lookahead& /*lookahead*/) const {
+  Operand values(Index index, Index /*kv_head*/, Range slots, Lookahead& /*lookahead*/) const {
     const PageFormat& format = problem_.format;
-    if (!problem_.layer.spec.values_in_keys) return keys_ + format.keys.bytes();
-    std::byte* values = scratch_ + format.keys.bytes();
-    packer_for(format.keys).values_from_keys(format, keys_, slots, values);
-    return values;
+    const std::byte* keys = heads_in_use_[index];
+    if (!problem_.layer.spec.values_in_keys) return {&format.values, keys + format.keys.bytes()};
+    std::byte* values = scratch_.panel(index, Scratch::kValues);
+    packer_for(format.keys).values_from_keys(format, keys, slots, values);
+    return {&format.values, values};
   }
 
  private:
@@ -60,26 +67,49 @@ class PageReader {
     return sequence_.pages[page] + problem_.format.keys_offset(kv_head);
   }
 
-  /// A core reads memory faster from two far-apart places than from one. So the runs alternate
-  /// between the second half of the next tile and the first half of the tile after that. Returns
-  /// how many there are.
-  [[nodiscard]] Index list_runs(Index page, Index kv_head, Index last_page) const {
-    const auto next_tile = [&] {
-      if (++kv_head == heads_.end) {
-        kv_head = heads_.begin;
-        page = std::min(visible_.after(page, 1), last_page);
-      }
-      return head_of(page, kv_head);
-    };
-    const Index pairs = ceil_div(problem_.format.head_bytes, 2 * kRunBytes);
-    const std::byte* one = next_tile() + pairs * kRunBytes;
-    const std::byte* other = next_tile();
-    const std::byte** runs = runs_;
-    for (Index i = 0; i < pairs; ++i) {
-      runs[2 * i] = one + i * kRunBytes;
-      runs[2 * i + 1] = other + i * kRunBytes;
+  /// Moves on to the next head, or from the last head to the first, so many pages later.
+  void step(Index& page, Index& kv_head, Index pages, Index last_page) const {
+    if (++kv_head < heads_.end) return;
+    kv_head = heads_.begin;
+    page = std::min(visible_.after(page, pages), last_page);
+  }
+
+  [[nodiscard]] Lookahead after_tile(const TileRequest& request) const {
+    Index page = request.pages.begin;
+    Index kv_head = request.first_kv_head;
+    const Index bytes = problem_.format.head_bytes;
+    const Index half = std::min(ceil_div(bytes, 2 * kRunBytes), kMostRuns / 2);
+    const std::byte* own = head_of(page, kv_head);
+    step(page, kv_head, 1, request.last_page);
+    const std::byte* next = head_of(page, kv_head);
+    if (streams_ == Streams::one) {
+      // Half a tile ahead of the work, in memory's own order.
+      list_runs_from(next, half, list_runs_from(own + half * kRunBytes, half, scratch_.runs));
+      return {scratch_.runs, 2 * half, request.turns};
     }
-    return 2 * pairs;
+    // The runs alternate between the second half of the next tile and the first half of the tile
+    // after that.
+    step(page, kv_head, 1, request.last_page);
+    const std::byte* later = head_of(page, kv_head);
+    const std::byte** runs = scratch_.runs;
+    for (Index i = 0; i < half; ++i) {
+      runs[2 * i] = next + (half + i) * kRunBytes;
+      runs[2 * i + 1] = later + i * kRunBytes;
+    }
+    return {scratch_.runs, 2 * half, request.turns};
+  }
+
+  [[nodiscard]] Lookahead after_span(const TileRequest& request) const {
+    Index page = request.pages.begin;
+    Index kv_head = request.first_kv_head;
+    const Index pages = request.pages.size();
+    const Index each = std::min(ceil_div(problem_.format.head_bytes, kRunBytes), kMostRuns / pages);
+    step(page, kv_head, pages, request.last_page);
+    for (Index i = 0; i < pages; ++i) {
+      const Index own = std::min(visible_.after(page, i), request.last_page);
+      list_runs_from(head_of(own, kv_head), each, scratch_.runs + i * each);
+    }
+    return {scratch_.runs, pages * each, request.turns};
   }
 
   [[nodiscard]] bool has_nodes(Index page) const {
@@ -91,6 +121,7 @@ class PageReader {
     // Such a node's ancestors are all the nodes before it, and so are stored at their positions.
     if (sequence_.tree->depths()[node] == node) return head_of(page, kv_head);
     if (std::exchange(head_in_scratch_, kv_head) != kv_head) in_scratch_.fill(-1);
+    std::byte* path = scratch_.panel(0, Scratch::kKeys);
     const Index length = sequence_.places.begin;
     for (Index slot = slots.end - 1; slot >= slots.begin; --slot) {
       const Index position = grid_.positions_of(page).begin + slot;
@@ -99,20 +130,21 @@ class PageReader {
       }
       const Index place = position < length ? position : length + node;
       if (std::exchange(in_scratch_[slot], place) == place) continue;
-      problem_.format.copy_token(head_of(grid_.cell_of(place), kv_head), grid_.slot_of(place),
-                                 scratch_, slot);
+      problem_.format.copy_token(head_of(grid_.cell_of(place), kv_head), grid_.slot_of(place), path,
+                                 slot);
     }
-    return scratch_;
+    return path;
   }
 
   const Problem& problem_;
   const SequenceView& sequence_;
-  std::byte* scratch_;
-  const std::byte** runs_;
+  const Scratch& scratch_;
   Range heads_;
+  Streams streams_;
   PageGrid grid_;
   VisiblePages visible_;
-  const std::byte* keys_ = nullptr;
+  /// A head's part of each open page.
+  std::array<const std::byte*, kSpanPages> heads_in_use_{};
   Index head_in_scratch_ = -1;
   /// For each slot of the scratch tile, the place that it was copied from.
   std::array<Index, kPageTokens> in_scratch_;

@@ -5,37 +5,26 @@
 // Rows of floats to codes and a scale.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Added to a small number, this leaves the nearest integer in the low bits, in two's complement.
-constexpr float kRounder = 0x1.8p23F;
-
 /// Finds the largest of some sizes. As integers they keep their order, and a NaN is the largest.
 class Largest {
  public:
-  SINKWELL_INLINE void take(Floats sizes) { bits_ = greater(bits_, as<Ints>(sizes)); }
+  SINKWELL_INLINE void take(Floats sizes) { bits_ = Greater::of(bits_, as<Ints>(sizes)); }
 
+  [[nodiscard]] SINKWELL_INLINE Ints in_each_lane() const { return bits_; }
   [[nodiscard]] SINKWELL_INLINE float value() const {
-    return as<float>(fold<kLanes / 2>(bits_)[0]);
+    return as<float>(+across_lanes<Greater>(bits_)[0]);
   }
 
  private:
-  static SINKWELL_INLINE Ints greater(Ints a, Ints b) { return a > b ? a : b; }
-
-  template <int Step>
-  static SINKWELL_INLINE Ints fold(Ints x) {
-    if constexpr (Step == 0) {
-      return x;
-    } else {
-      return fold<Step / 2>(greater(x, shuffle<across<Step>>(x, x)));
-    }
-  }
-
   Ints bits_{};
 };
 
-/// The factor that takes `largest` to `limit`. For a row so small that no float could, the row is
-/// enlarged first. If `largest` is 0 or not finite the codes do not matter: the scale decides.
+/// No float could take a row that is smaller than the inverse of this to the range of the codes.
+constexpr float kBoost = 0x1p64F;
+
+/// The factor that takes `largest` to `limit`. A tiny row is enlarged first. If `largest` is 0 or
+/// not finite the codes do not matter: the scale decides.
 SINKWELL_INLINE float factor_to(float limit, float largest, float* row, Index count) {
-  constexpr float kBoost = 0x1p64F;
   if (largest == 0) return 0;
   if (largest >= 1 / kBoost) return limit / largest;
   for (Index i = 0; i < count; i += kLanes) store(row + i, load(row + i) * kBoost);

@@ -31,48 +31,62 @@ class SoftmaxState {
     store(reference(), splat(logit));
   }
 
-  /// Comes before `fold`. The reference lags the maximum by up to a factor of 2^8, so that
-  /// rescaling is rare.
-  SINKWELL_INLINE void make_room_for(const TileLogits& logits) const {
+  /// The reference lags the maximum by up to a factor of 2^8, so that rescaling is rare.
+  [[nodiscard]] SINKWELL_INLINE bool has_room_for(Floats logits) const {
     constexpr float kSlack = 8;
-    Floats largest = logits[0];
-    SINKWELL_UNROLL
-    for (std::size_t i = 1; i < logits.size(); ++i) largest = max(logits[i], largest);
-    if (any_greater(largest, load(reference()) + kSlack)) raise_reference(largest);
+    return !any_greater(logits, load(reference()) + kSlack);
   }
 
-  /// Takes in a tile's logits, and replaces them with the weights for the product with its values.
-  /// Quantised values have `scales`, which go into the weights.
+  SINKWELL_INLINE void make_room_for(Floats logits) const {
+    const Floats before = load(reference());
+    const Floats base = across_lanes<Greater>(max(logits, before));
+    const Floats factor = exp2(before - base);
+    for (Index i = 0; i < scaled_floats(); i += kLanes)
+      store(values_ + i, load(values_ + i) * factor);
+    store(reference(), base);
+  }
+
+  /// Takes in a tile's logits, for which it has room, and puts in `row` the weights for the product
+  /// with its values. Quantised values have `scales`, which go into the weights.
   template <class Arithmetic>
-  SINKWELL_INLINE void fold(float* row, const float* scales) const {
-    constexpr bool kQuantised = is_quantised(Arithmetic::kStorage);
+  SINKWELL_INLINE void fold(const TileLogits& logits, float* row, const float* scales,
+                            bool scales_are_finite, bool for_lse) const {
     const Floats base = load(reference());
     Floats sums = load(weight_sums());
     [[maybe_unused]] Floats unrounded = sums;
+    TileLogits weights;
     SINKWELL_UNROLL
-    for (Index first = 0; first < kPageTokens; first += Index{4} * kLanes) {
-      std::array<Floats, 4> weights;
+    for (std::size_t first = 0; first < logits.size(); first += 4) {
+      std::array<Floats, 4> own;
       SINKWELL_UNROLL
-      for (Index i = 0; i < 4; ++i) weights[i] = load(row + first + i * kLanes) - base;
-      exp2_each<kQuantised ? Precision::rough : Precision::full>(weights);
+      for (std::size_t i = 0; i < 4; ++i) own[i] = logits[first + i] - base;
+      exp2_each<Arithmetic::kPrecision>(own);
       SINKWELL_UNROLL
-      for (Index i = 0; i < 4; i += 2) {
-        const Floats low = weights[i];
-        const Floats high = weights[i + 1];
-        const Index at = first + i * kLanes;
-        if constexpr (kQuantised) {
-          // The scale of a hidden slot may be anything.
-          store(row + at, low == 0 ? Floats{} : low * load(scales + at));
-          store(row + at + kLanes, high == 0 ? Floats{} : high * load(scales + at + kLanes));
+      for (std::size_t i = 0; i < 4; i += 2) {
+        const Floats low = weights[first + i] = own[i];
+        const Floats high = weights[first + i + 1] = own[i + 1];
+        const Index at = static_cast<Index>(first + i) * kLanes;
+        if constexpr (is_quantised(Arithmetic::kStorage)) {
+          const Floats low_scaled = low * load(scales + at);
+          const Floats high_scaled = high * load(scales + at + kLanes);
+          if (scales_are_finite) [[likely]] {
+            store(row + at, low_scaled);
+            store(row + at + kLanes, high_scaled);
+          } else {  // as that of a hidden slot need not be
+            store(row + at, low == 0 ? Floats{} : low_scaled);
+            store(row + at + kLanes, high == 0 ? Floats{} : high_scaled);
+          }
           sums += low + high;
         } else {
           sums = Arithmetic::put_weights(row, at, low, high, sums);
-          unrounded += low + high;
         }
       }
     }
     store(weight_sums(), sums);
     if constexpr (requires { Arithmetic::kRoundsWeights; }) {
+      if (!for_lse) return;
+      SINKWELL_UNROLL
+      for (std::size_t i = 0; i < weights.size(); i += 2) unrounded += weights[i] + weights[i + 1];
       store(rounded_off(), load(rounded_off()) + (unrounded - sums));
     }
   }
@@ -116,20 +130,7 @@ class SoftmaxState {
   /// One vector, equal in every lane.
   [[nodiscard]] float* reference() const { return values_ + channels_ + 2 * kStrip; }
 
-  static float total_of(const float* sums) {
-    float total = 0;
-    for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
-    return total;
-  }
-
-  SINKWELL_INLINE void raise_reference(Floats largest) const {
-    float base = *reference();
-    for (int lane = 0; lane < kLanes; ++lane) base = largest[lane] > base ? largest[lane] : base;
-    const Floats factor = exp2(load(reference()) - base);
-    for (Index i = 0; i < scaled_floats(); i += kLanes)
-      store(values_ + i, load(values_ + i) * factor);
-    store(reference(), splat(base));
-  }
+  static float total_of(const float* sums) { return sum_of_lanes(load(sums)); }
 
   float* values_;
   Index channels_;
@@ -141,7 +142,13 @@ class SoftmaxStates {
   SoftmaxStates(const Problem& problem, float* memory)
       : memory_(memory), stride_(state_floats(problem)) {}
 
-  [[nodiscard]] Index stride() const { return stride_; }
+  /// Those from `row` on.
+  [[nodiscard]] SoftmaxStates from(Index row) const {
+    SoftmaxStates later = *this;
+    later.memory_ += row * stride_;
+    return later;
+  }
+
   SoftmaxState operator[](Index row) const { return {memory_ + row * stride_, stride_}; }
 
  private:

@@ -1,119 +1,89 @@
 #pragma once
 
-#include "kernels/cpu/generic/vector.h"
+#include "kernels/cpu/generic/lookahead.h"
+#include "kernels/cpu/generic/transposing.h"
 
 // Packs a strip of tokens at a time, from rows that hold a panel's own element type without gaps,
-// in a whole number of strips.
+// in a whole number of strips. Each loop takes a turn for every run that it writes.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-using StripRows = std::array<const std::byte*, kStrip>;
+/// kStrip rows, each of which starts `offset` bytes after one of `starts`.
+struct StripRows {
+  const std::byte* const* starts;
+  Index offset;
 
-/// For `shuffle`, on vectors of `Lanes` with `PerPart` in each 128 bits: lanes from the two vectors
-/// in turn, out of the low or the high half of each part.
-template <int Lanes, int PerPart, bool High>
-constexpr int in_turn(int lane) {
-  const int own = lane % PerPart;
-  return lane - own + (High ? PerPart / 2 : 0) + own / 2 + own % 2 * Lanes;
-}
-
-/// `Bytes` in all, as lanes of `LaneBytes`.
-template <std::size_t Bytes, std::size_t LaneBytes>
-struct Regrouped {
-  using Lane =
-      std::tuple_element_t<std::countr_zero(LaneBytes),
-                           std::tuple<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t>>;
-  using Vector __attribute__((vector_size(Bytes))) = Lane;
+  const std::byte* operator[](Index row) const { return starts[row] + offset; }
 };
 
-/// One stage of a transposition: x86's unpack and Arm's zip, of the low halves and the high ones.
-/// Each `Run` of lanes goes as one wide lane, or GCC would take a general permutation for it.
-template <int Run, class Vector>
-SINKWELL_INLINE std::array<Vector, 2> interleave(Vector a, Vector b) {
-  constexpr int kRun = Run * sizeof a[0];
-  constexpr int kCount = sizeof a / kRun;
-  using Runs = typename Regrouped<sizeof a, kRun>::Vector;
-  return {as<Vector>(shuffle<in_turn<kCount, 16 / kRun, false>>(as<Runs>(a), as<Runs>(b))),
-          as<Vector>(shuffle<in_turn<kCount, 16 / kRun, true>>(as<Runs>(a), as<Runs>(b)))};
-}
-
-/// Transposes each 128-bit part of `Count` vectors: lane i of them all then lies together, in
-/// order.
-template <int Run = 1, class Vector, std::size_t Count>
-SINKWELL_INLINE std::array<Vector, Count> transposed(const std::array<Vector, Count>& rows) {
-  if constexpr (Run == Count) {
-    return rows;
-  } else {
-    std::array<Vector, Count> next;
-    SINKWELL_UNROLL
-    for (std::size_t i = 0; i < Count / 2; ++i) {
-      const std::size_t first = i / Run * 2 * Run + i % Run;
-      const auto [low, high] = interleave<Run>(rows[first], rows[first + Run]);
-      next[2 * i] = low;
-      next[2 * i + 1] = high;
-    }
-    return transposed<2 * Run>(next);
-  }
-}
+/// Where a strip's first line goes, and how far each of the others lies from the one before.
+struct Columns {
+  std::byte* first;
+  Index stride;
+};
 
 /// The four words from `offset` on in each of kLanes rows: a vector for each word, a lane for each
 /// row. The loads do the half of the transposition that would cross a vector's 128-bit parts.
+/// With `ElementBytes` of 1, each part is a transposed square of four rows by 16 bytes instead.
+template <int ElementBytes = 4>
 SINKWELL_INLINE std::array<Words, 4> columns_of(const std::byte* const* rows, Index offset) {
-  return transposed(std::array{load_quads(rows, offset), load_quads(rows + 1, offset),
-                               load_quads(rows + 2, offset), load_quads(rows + 3, offset)});
+  return transposed_parts<ElementBytes>(
+      std::array{load_quads(rows, offset), load_quads(rows + 1, offset),
+                 load_quads(rows + 2, offset), load_quads(rows + 3, offset)});
 }
 
-/// For `shuffle`: the low halves of two vectors of words, or the high ones.
-template <bool High>
-constexpr int halves_of_both(int lane) {
-  return lane + (lane < kLanes / 2 ? 0 : kLanes / 2) + (High ? kLanes / 2 : 0);
+/// For `shuffle` of shorts: one half of the lanes of each vector, in turn.
+template <int Half>
+constexpr int zipped(int lane) {
+  return Half * kLanes + lane / 2 + lane % 2 * 2 * kLanes;
 }
 
-/// Stores up to `count` channels of transposed squares.
-SINKWELL_INLINE void put_squares(const std::array<Shorts, 8>& squares, Index count, std::byte* to) {
-  constexpr Index kRowBytes = 2 * kStrip;
-  if constexpr (kLanes < kStrip) {
-    SINKWELL_UNROLL
-    for (Index i = 0; i < 8; ++i) {
-      if (i < count) store(to + i * kRowBytes, squares[i]);
-    }
+constexpr int evens_then_odds(int lane) { return lane % kLanes * 2 + lane / kLanes; }
+
+/// Stores one word of each of kLanes rows. float16 has no words, so there it is up to two lines.
+template <Storage S>
+SINKWELL_INLINE void put_column(Words words, std::byte* to, Index stride, bool is_whole = true) {
+  if constexpr (S == Storage::f16) {
+    const Shorts both = shuffle<evens_then_odds>(as<Shorts>(words), as<Shorts>(words));
+    store(to, half_of<0>(both));
+    if (is_whole) store(to + stride, half_of<1>(both));
   } else {
-    // Each holds the channels i and i + 8.
-    std::array<Words, 8> pairs;
-    SINKWELL_UNROLL
-    for (Index i = 0; i < 4; ++i) {
-      const auto even = as<Words>(squares[2 * i]);
-      const auto odd = as<Words>(squares[2 * i + 1]);
-      pairs[i] = shuffle<halves_of_both<false>>(even, odd);
-      pairs[i + 4] = shuffle<halves_of_both<true>>(even, odd);
-    }
-    if (count < kStrip) {
-      const std::array<Words, 8> last = pairs;
-      std::memcpy(to, last.data(), count * kRowBytes);
-      return;
-    }
-    SINKWELL_UNROLL
-    for (Index i = 0; i < 8; ++i) store(to + 2 * i * kRowBytes, pairs[i]);
+    store(to, words);
   }
 }
 
-/// float16 has no words, so it is transposed in squares of 8 tokens by 8 channels. A vector holds
-/// one square, two side by side, or two by two.
-inline void put_half_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
-  constexpr Index kTokens = std::min<Index>(Index{2} * kLanes, kStrip);
-  constexpr Index kSquaresDeep = Index{2} * kLanes / kTokens;
-  const Index channels = panel.rows();
-  for (Index token = 0; token < kStrip; token += kTokens) {
-    std::array<std::array<const std::byte*, kLanes>, 8> parts;  // as load_quads takes them
-    SINKWELL_UNROLL
-    for (Index i = 0; i < Index{2} * kLanes; ++i) {
-      parts[i % 8][i / 8 * 4] = given[token + i % kTokens] + i / kTokens * 16;
-    }
-    std::byte* to = keys + panel.offset(0, slot + token);
-    for (Index first = 0; first < channels; first += 8 * kSquaresDeep) {
-      std::array<Shorts, 8> rows;
+/// The first `count` elements of each row become a column. Rows often lie a power of two apart, and
+/// so in one set of the cache, where they push each other out. So each is loaded a vector at a
+/// time.
+template <Storage S>
+SINKWELL_INLINE void transpose_strip(StripRows rows, Index count, Columns columns,
+                                     Fetcher* fetcher) {
+  constexpr Index kWordsPerTurn = kRunBytes / sizeof(Words);
+  constexpr Index kSize = element_bits(S) / 8;
+  const Index bytes = count * kSize;
+  const Index word_stride = columns.stride * (S == Storage::f16 ? 2 : 1);
+  for (Index row = 0, turn = 0; row < kStrip; row += kLanes) {
+    std::byte* to = columns.first + row * kSize * rows_per_group(S);
+    Index at = 0;
+    for (; at + Index{sizeof(Words)} <= bytes; at += sizeof(Words)) {
+      std::array<Words, kLanes> square;
+      // Hidden, or GCC would keep all the rows' addresses in the registers that the square needs.
+      asm("" : "+r"(rows.starts));
       SINKWELL_UNROLL
-      for (Index i = 0; i < 8; ++i) rows[i] = as<Shorts>(load_quads(parts[i].data(), 2 * first));
-      put_squares(transposed(rows), channels - first, to + 2 * first * kStrip);
+      for (Index i = 0; i < kLanes; ++i) square[i] = load<Words>(rows[row + i] + at);
+      square = transposed(square);
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kLanes; ++i, to += word_stride) {
+        if (fetcher != nullptr && i % kWordsPerTurn == 0) fetcher->take_turn(turn++);
+        put_column<S>(square[i], to, columns.stride);
+      }
+    }
+    for (; at < bytes; at += 16) {
+      const std::array<Words, 4> words = columns_of(rows.starts + row, rows.offset + at);
+      SINKWELL_UNROLL
+      for (Index i = 0; i < 4; ++i, to += word_stride) {
+        const Index left = bytes - at - 4 * i;
+        if (left > 0) put_column<S>(words[i], to, columns.stride, left >= 4);
+      }
     }
   }
 }
@@ -125,158 +95,59 @@ struct StripPacking {
   static constexpr Index kGroup = rows_per_group(S);
 
   /// The tokens become the columns from `slot` on.
-  static void put_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
-    if constexpr (S == Storage::f16) return put_half_keys(given, panel, keys, slot);
-    const Index bytes = panel.rows() * kSize;
-    for (Index token = 0; token < kStrip; token += kLanes) {
-      std::array<const std::byte*, kLanes> rows;  // A copy, which no store can be taken to change.
-      std::copy_n(&given[token], kLanes, rows.begin());
-      std::byte* first = keys + panel.offset(0, slot + token);
-      Index at = 0;
-      for (; at + 16 <= bytes; at += 16)
-        put_words(columns_of(rows.data(), at), 16, first + at * kStrip);
-      if (at < bytes) put_words(columns_of(rows.data(), at), bytes - at, first + at * kStrip);
-    }
+  static void put_keys(StripRows rows, const Panel& panel, std::byte* keys, Index slot,
+                       Lookahead& __restrict lookahead) {
+    const Columns to{keys + panel.line(0, slot / kStrip), kPageTokens * kSize * kGroup};
+    Fetcher fetcher = lookahead.share(panel.groups() * panel.line_bytes() / kRunBytes);
+    transpose_strip<S>(rows, panel.rows(), to, &fetcher);
   }
 
   /// The tokens become the rows from `slot` on.
-  static void put_values(const StripRows& rows, const Panel& panel, std::byte* values, Index slot) {
-    const Index strips = panel.strips();
-    const Index strip_bytes = panel.strip_bytes();
-    for (Index token = 0; token < kStrip; token += kGroup) {
-      const std::byte* even = rows[token];
-      const std::byte* odd = rows[token + kGroup - 1];
-      std::byte* to = values + (slot + token) * kStrip * kSize;
-      for (Index at = 0; at < strips * kStrip * kSize; at += kStrip * kSize, to += strip_bytes) {
-        if constexpr (kGroup == 1) {
-          std::memcpy(to, even + at, kStrip * kSize);
+  static void put_values(StripRows rows, const Panel& __restrict panel, std::byte* values,
+                         Index slot, Lookahead& __restrict lookahead) {
+    for (Index strip = 0; strip < panel.strips(); strip += kBandStrips) {
+      const Index at = strip * kStrip * kSize;
+      const Index group_bytes = panel.group_bytes(strip);
+      const Index bytes = group_bytes / kGroup;
+      std::byte* to = values + panel.line(slot / kGroup, strip);
+      Fetcher fetcher = lookahead.share(kStrip / kGroup);
+      for (Index token = 0; token < kStrip; token += kGroup, to += group_bytes) {
+        fetcher.take_turn(token / kGroup);
+        const std::byte* even = rows[token] + at;
+        const std::byte* odd = rows[token + kGroup - 1] + at;
+        if (bytes == kBandStrips * kStrip * kSize) {
+          put_band(even, odd, to);
         } else {
-          SINKWELL_UNROLL
-          for (Index i = 0; i < kStrip * kSize; i += sizeof(Halves)) {
-            store(to + 2 * i, zip(load<Halves>(even + at + i), load<Halves>(odd + at + i)));
-          }
+          for (Index i = 0; i < bytes; i += kLanes * kSize)
+            put_vector(even + i, odd + i, to + i * kGroup);
         }
       }
     }
   }
 
  private:
-  /// Stores the channels in the first `bytes` of four words.
-  static SINKWELL_INLINE void put_words(const std::array<Words, 4>& words, Index bytes,
-                                        std::byte* to) {
+  static SINKWELL_INLINE void put_band(const std::byte* even, const std::byte* odd, std::byte* to) {
     SINKWELL_UNROLL
-    for (Index i = 0; i < 4; ++i) {
-      if (4 * i >= bytes) return;
-      store(to + 4 * i * kStrip, words[i]);
-    }
-  }
-};
-
-/// For q8_0 and q4_0. Codes are kept as they are, and scales go where block_products.h reads them.
-template <Storage S, DType D>
-struct BlockPacking {
-  static constexpr DType kDType = D;
-
-  static void put_keys(const StripRows& given, const Panel& panel, std::byte* keys, Index slot) {
-    const Index blocks = panel.rows() / kBlockValues;
-    put_scales(given, blocks, keys + panel.scales_offset(), slot);
-    for (Index token = 0; token < kStrip; token += kLanes) {
-      std::array<const std::byte*, kLanes> rows;
-      std::copy_n(&given[token], kLanes, rows.begin());
-      std::byte* to = keys + panel.offset(0, slot + token);
-      for (Index at = kBlockScaleBytes; at < blocks * kSize; at += kSize) {
-        SINKWELL_UNROLL
-        for (Index part = 0; part < kCodeBytes; part += 16) {
-          const std::array<Words, 4> words = columns_of(rows.data(), at + part);
-          SINKWELL_UNROLL
-          for (Index i = 0; i < 4; ++i, to += kGroupBytes) store(to, words[i] ^ kFlip);
-        }
+    for (Index i = 0; i < kBandStrips * kStrip * kSize; i += sizeof(Words)) {
+      if constexpr (kGroup == 1) {
+        store(to + i, load<Words>(even + i));
+      } else {
+        const auto low = load<Shorts>(even + i);
+        const auto high = load<Shorts>(odd + i);
+        store(to + 2 * i, shuffle<zipped<0>>(low, high));
+        store(to + 2 * i + sizeof(Words), shuffle<zipped<1>>(low, high));
       }
     }
   }
 
-  static void put_values(const StripRows& given, const Panel& panel, std::byte* values,
-                         Index slot) {
-    constexpr Index kGroup = rows_per_group(S);
-    const Index blocks = panel.strips() * kStrip / kBlockValues;
-    const Index strip_bytes = panel.strip_bytes();
-    put_scales(given, blocks, values + panel.scales_offset(), slot);
-    for (Index token = 0; token < kStrip; token += kGroup) {
-      std::array<const std::byte*, kGroup> rows;
-      std::copy_n(&given[token], kGroup, rows.begin());
-      std::byte* to = values + (slot + token) / kGroup * kGroupBytes;
-      for (Index at = kBlockScaleBytes; at < blocks * kSize; at += kSize, to += 2 * strip_bytes) {
-        std::array<Run, 4> low;
-        std::array<Run, 4> high;
-        SINKWELL_UNROLL
-        for (Index i = 0; i < 4; ++i) {
-          const auto own = load<Run>(rows[i] + at);
-          if constexpr (S == Storage::int8) {
-            low[i] = own ^ 0x8080U;
-            high[i] = load<Run>(rows[i] + at + kStrip) ^ 0x8080U;
-          } else {
-            const auto later = load<Run>(rows[i + 4] + at);
-            low[i] = (own & 0x0f0fU) | (later << 4U & 0xf0f0U);
-            high[i] = (own >> 4U & 0x0f0fU) | (later & 0xf0f0U);
-          }
-        }
-        put_group(low, to);
-        put_group(high, to + strip_bytes);
-      }
-    }
-  }
-
- private:
-  /// A byte for each column of a strip.
-  using Run = std::uint16_t __attribute__((vector_size(kStrip)));
-  using RunBytes = std::uint8_t __attribute__((vector_size(kStrip)));
-  static constexpr Index kSize = element_bytes(D);
-  static constexpr Index kCodeBytes = kSize - kBlockScaleBytes;
-  static constexpr Index kGroupBytes = 4 * kStrip;
-  /// Panels hold codes with an offset, which q4_0's already have.
-  static constexpr std::uint32_t kFlip = S == Storage::int8 ? 0x80808080U : 0;
-
-  /// Byte i of each column's word comes from `runs[i]`.
-  static SINKWELL_INLINE void put_group(const std::array<Run, 4>& runs, std::byte* to) {
-    const auto words = transposed(as<std::array<RunBytes, 4>>(runs));
-    SINKWELL_UNROLL
-    for (Index i = 0; i < 4; ++i) store(to + i * kStrip, words[i]);
-  }
-
-  static SINKWELL_INLINE void put_scales(const StripRows& rows, Index blocks, std::byte* scales,
-                                         Index slot) {
-    constexpr float kHalf = 1U << (element_bits(S) - 1);
-    for (Index token = 0; token < kStrip; token += kLanes) {
-      float* to = reinterpret_cast<float*>(scales) + slot + token;
-      for (Index at = 0; at < blocks * kSize; at += kSize, to += kPageTokens) {
-        Halves halves{};
-        SINKWELL_UNROLL
-        for (Index i = 0; i < kLanes; ++i) halves[i] = load<std::uint16_t>(rows[token + i] + at);
-        store(to, widen_f16(halves) * kHalf);
-      }
+  static SINKWELL_INLINE void put_vector(const std::byte* even, const std::byte* odd,
+                                         std::byte* to) {
+    if constexpr (kGroup == 1) {
+      std::memcpy(to, even, kLanes * kSize);
+    } else {
+      store(to, extend(load<Halves>(even)) | extend(load<Halves>(odd)) << 16U);
     }
   }
 };
-
-struct StripPacker {
-  /// The element type of the rows that it takes.
-  DType dtype;
-  void (*put_keys)(const StripRows&, const Panel&, std::byte*, Index);
-  void (*put_values)(const StripRows&, const Panel&, std::byte*, Index);
-};
-
-template <class Packed>
-constexpr StripPacker kStripPacker{Packed::kDType, &Packed::put_keys, &Packed::put_values};
-
-inline const StripPacker& strip_packer_for(const Panel& panel) {
-  if (is_quantised(panel.storage())) {
-    return panel.storage() == Storage::int8
-               ? kStripPacker<BlockPacking<Storage::int8, DType::q8_0>>
-               : kStripPacker<BlockPacking<Storage::int4, DType::q4_0>>;
-  }
-  if (panel.storage() == Storage::f32) return kStripPacker<StripPacking<Storage::f32, DType::f32>>;
-  return panel.storage() == Storage::f16 ? kStripPacker<StripPacking<Storage::f16, DType::f16>>
-                                         : kStripPacker<StripPacking<Storage::bf16, DType::bf16>>;
-}
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

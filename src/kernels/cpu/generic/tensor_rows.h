@@ -32,6 +32,15 @@ auto row_of(const BasicTensor<Void>& tensor, Index token, Index head) {
   return row_at(tensor, token * tensor.strides[0] + head * tensor.strides[1]);
 }
 
+/// A block's rows lie far apart in a caller's tensors, where no hardware foresees them.
+template <class Byte>
+SINKWELL_INLINE void prefetch_row(CallerRow<Byte> row) {
+  if (row.stride > Index{sizeof(float)}) return;
+  for (Index at = 0; at < row.size * row.stride; at += kCacheLine) {
+    __builtin_prefetch(row.first + at, std::is_const_v<Byte> ? 0 : 1);
+  }
+}
+
 /// Strides are in bytes.
 inline void copy_elements(DType dtype, Index count, const std::byte* from, Index from_stride,
                           std::byte* to, Index to_stride) {

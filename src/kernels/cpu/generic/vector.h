@@ -10,9 +10,11 @@
 //   max(a, b)                 b if either is NaN
 //   any_greater(a, b)
 //   widen_f16, narrow_f16     rounding to nearest even
+//   nearest(x)                integers, rounding to even. Anything, for what is not small
+//   narrow_to_bytes(four)     four vectors of integers that fit a byte, in order
 //   lanes_of(condition)       bit i is set if lane i is
 //   high_halves(words)        with the low half of each cleared
-//   zip(low, high)            words from their halves
+//   extend(halves)            words with these low halves
 //   load_quads(rows, offset)  128-bit part i comes from rows[4 * i] + offset
 namespace sinkwell::cpu::SINKWELL_ISA {
 
@@ -28,9 +30,13 @@ using Shorts = std::uint16_t __attribute__((vector_size(4 * kLanes)));
 using SignedShorts = std::int16_t __attribute__((vector_size(4 * kLanes)));
 /// And as four times as many.
 using Octets = std::uint8_t __attribute__((vector_size(4 * kLanes)));
+using SignedOctets = std::int8_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
+
+/// Added to a small number, this leaves the nearest integer in the low bits, in two's complement.
+constexpr float kRounder = 0x1.8p23F;
 
 /// The same bits as another type.
 template <class To, class From>
@@ -80,20 +86,60 @@ SINKWELL_INLINE Vector shuffle(Vector a, Vector b) {
   return shuffle_lanes<Source>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>());
 }
 
+template <int Which, int... Lanes>
+SINKWELL_INLINE Halves half_of(Shorts shorts, std::integer_sequence<int, Lanes...> /*lanes*/) {
+  return __builtin_shufflevector(shorts, shorts, (Which * kLanes + Lanes)...);
+}
+
+/// The first half of a vector's lanes, or with 1 the second.
+template <int Which>
+SINKWELL_INLINE Halves half_of(Shorts shorts) {
+  return half_of<Which>(shorts, std::make_integer_sequence<int, kLanes>());
+}
+
+constexpr int evens(int lane) { return 2 * lane; }
+
 /// For `shuffle`: each lane swaps with the one that is Step away.
 template <int Step>
 constexpr int across(int lane) {
   return lane ^ Step;
 }
 
-template <class Vector, int Step = kLanes / 2>
-SINKWELL_INLINE auto sum_of_lanes(Vector x) {
-  if constexpr (Step == 0) {
-    return +x[0];
+struct Sum {
+  template <class Vector>
+  static SINKWELL_INLINE Vector of(Vector a, Vector b) {
+    return a + b;
+  }
+};
+
+struct Greater {
+  template <class Vector>
+  static SINKWELL_INLINE Vector of(Vector a, Vector b) {
+    return a > b ? a : b;
+  }
+};
+
+/// Joins the lanes that are `Least` or more apart. By default, every lane gets the result of all.
+template <class Join, int Least = 1, int Step = kLanes / 2, class Vector>
+SINKWELL_INLINE Vector across_lanes(Vector x) {
+  if constexpr (Step < Least) {
+    return x;
   } else {
-    return sum_of_lanes<Vector, Step / 2>(x + shuffle<across<Step>>(x, x));
+    return across_lanes<Join, Least, Step / 2>(Join::of(x, shuffle<across<Step>>(x, x)));
   }
 }
+
+template <class Vector>
+SINKWELL_INLINE auto sum_of_lanes(Vector x) {
+  return +across_lanes<Sum>(x)[0];
+}
+
+/// An instruction set may specialise it, with `fraction_of(x)`, which is x - floor(x), and
+/// `scale(y, x, least)`, which is y * 2^floor(x), or 0 where x < least.
+template <class Vector>
+struct Scaler {
+  static constexpr bool kExists = false;
+};
 
 /// For `shuffle`: lanes whose number has the bit Step come from `b`.
 template <int Step>

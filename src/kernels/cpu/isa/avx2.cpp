@@ -14,6 +14,6 @@ SINKWELL_BEGIN_TARGET("avx2,fma,f16c")
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx2::kKernel =
-    EntryPoints<WidenedBf16, ShortDot, NibbleDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ShortDot, NibbleDot>>::kKernel;
 
 #endif  // __x86_64__

@@ -48,18 +48,23 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
   return as<Halves>(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
 }
 
-SINKWELL_INLINE unsigned lanes_of(Ints condition) {
-  return static_cast<unsigned>(_mm256_movemask_ps(as<__m256>(condition)));
+SINKWELL_INLINE Ints nearest(Floats x) { return as<Ints>(_mm256_cvtps_epi32(x)); }
+
+constexpr int from_each_part(int lane) { return lane % 2 * 4 + lane / 2; }
+
+SINKWELL_INLINE SignedOctets narrow_to_bytes(const std::array<Ints, 4>& four) {
+  const auto mixed =
+      as<Words>(_mm256_packs_epi16(_mm256_packs_epi32(as<__m256i>(four[0]), as<__m256i>(four[1])),
+                                   _mm256_packs_epi32(as<__m256i>(four[2]), as<__m256i>(four[3]))));
+  return as<SignedOctets>(shuffle<from_each_part>(mixed, mixed));
 }
 
-constexpr int from_each_half(int lane) { return lane / 8 * 8 + lane % 8 / 2 + lane % 2 * 4; }
+SINKWELL_INLINE Words extend(Halves halves) {
+  return as<Words>(_mm256_cvtepu16_epi32(as<__m128i>(halves)));
+}
 
-// From memory the broadcasts are plain loads, which leaves two shuffles.
-SINKWELL_INLINE Words zip(Halves low, Halves high) {
-  const auto quarters = as<Shorts>(
-      _mm256_shuffle_pd(as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(low))),
-                        as<__m256d>(_mm256_broadcastsi128_si256(as<__m128i>(high))), 0b1100));
-  return as<Words>(shuffle<from_each_half>(quarters, quarters));
+SINKWELL_INLINE unsigned lanes_of(Ints condition) {
+  return static_cast<unsigned>(_mm256_movemask_ps(as<__m256>(condition)));
 }
 
 SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {

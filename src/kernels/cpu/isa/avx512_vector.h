@@ -35,13 +35,36 @@ SINKWELL_INLINE Halves narrow_f16(Floats floats) {
   return as<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, floats, _MM_FROUND_TO_NEAREST_INT));
 }
 
+template <>
+struct Scaler<Floats> {
+  static constexpr bool kExists = true;
+
+  static SINKWELL_INLINE Floats fraction_of(Floats x) {
+    return _mm512_maskz_reduce_ps(kAllLanes, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  }
+
+  static SINKWELL_INLINE Floats scale(Floats y, Floats x, float least) {
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(least), _CMP_NLT_UQ), y, x);
+  }
+};
+
+SINKWELL_INLINE Ints nearest(Floats x) { return as<Ints>(_mm512_maskz_cvtps_epi32(kAllLanes, x)); }
+
+constexpr int from_each_part(int lane) { return lane % 4 * 4 + lane / 4; }
+
+SINKWELL_INLINE SignedOctets narrow_to_bytes(const std::array<Ints, 4>& four) {
+  const auto mixed =
+      as<Words>(_mm512_packs_epi16(_mm512_packs_epi32(as<__m512i>(four[0]), as<__m512i>(four[1])),
+                                   _mm512_packs_epi32(as<__m512i>(four[2]), as<__m512i>(four[3]))));
+  return as<SignedOctets>(shuffle<from_each_part>(mixed, mixed));
+}
+
 SINKWELL_INLINE unsigned lanes_of(Ints condition) {
   return _mm512_movepi32_mask(as<__m512i>(condition));
 }
 
-SINKWELL_INLINE Words zip(Halves low, Halves high) {
-  return as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(low))) |
-         as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(high))) << 16U;
+SINKWELL_INLINE Words extend(Halves halves) {
+  return as<Words>(_mm512_maskz_cvtepu16_epi32(kAllLanes, as<__m256i>(halves)));
 }
 
 SINKWELL_INLINE Words load_quads(const std::byte* const* rows, Index offset) {

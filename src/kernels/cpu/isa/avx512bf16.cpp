@@ -2,33 +2,23 @@
 
 #include "kernels/cpu/isa/target.h"
 
-SINKWELL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512bf16")
-
 #define SINKWELL_ISA avx512bf16
-#include "kernels/cpu/isa/avx512_vector.h"
+#include "kernels/cpu/isa/avx512bf16_target.h"
 
-#include "kernels/cpu/isa/avx512_byte_dot.h"
+#include "kernels/cpu/generic/entry_points.h"
 
 namespace sinkwell::cpu::avx512bf16 {
 
-/// See generic/arithmetic.h.
-struct Bf16Dot {
-  static SINKWELL_INLINE Floats add(Floats sum, Floats a, Floats b) {
-    return _mm512_dpbf16_ps(sum, as<__m512bh>(a), as<__m512bh>(b));
-  }
-
-  static SINKWELL_INLINE Floats narrow(Floats low, Floats high) {
-    return as<Floats>(_mm512_cvtne2ps_pbh(high, low));
-  }
+/// This kernel is chosen only on AMD's processors.
+struct OnZen : OnVectors<DottedBf16<Bf16Dot>, ByteDot, ByteDot> {
+  static constexpr Streams kStreams = Streams::one;
 };
 
 }  // namespace sinkwell::cpu::avx512bf16
 
-#include "kernels/cpu/generic/entry_points.h"
-
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx512bf16::kKernel =
-    EntryPoints<DottedBf16<Bf16Dot>, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnZen>::kKernel;
 
 #endif  // __x86_64__

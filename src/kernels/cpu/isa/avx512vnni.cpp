@@ -14,6 +14,6 @@ SINKWELL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vn
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::avx512vnni::kKernel =
-    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ByteDot, ByteDot>>::kKernel;
 
 #endif  // __x86_64__

@@ -28,6 +28,6 @@ struct ByteDot {
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::avxvnni::kKernel =
-    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ByteDot, ByteDot>>::kKernel;
 
 #endif  // __x86_64__

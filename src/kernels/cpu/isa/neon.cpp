@@ -27,6 +27,6 @@ struct ByteDot {
 #include "kernels/cpu/generic/entry_points.h"
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::neon::kKernel =
-    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ByteDot, ByteDot>>::kKernel;
 
 #endif  // __aarch64__

@@ -31,6 +31,6 @@ struct Bf16Dot {
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::neonbf16::kKernel =
-    EntryPoints<DottedBf16<Bf16Dot>, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<DottedBf16<Bf16Dot>, ByteDot, ByteDot>>::kKernel;
 
 #endif  // SINKWELL_ARM_EXTENSIONS

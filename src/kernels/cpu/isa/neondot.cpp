@@ -14,6 +14,6 @@ SINKWELL_BEGIN_TARGET("arch=armv8.2-a+dotprod")
 SINKWELL_END_TARGET
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::neondot::kKernel =
-    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ByteDot, ByteDot>>::kKernel;
 
 #endif  // SINKWELL_ARM_EXTENSIONS

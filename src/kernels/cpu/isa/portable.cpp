@@ -70,4 +70,4 @@ struct ByteDot {
 #include "kernels/cpu/generic/entry_points.h"
 
 constinit const sinkwell::cpu::Kernel sinkwell::cpu::portable::kKernel =
-    EntryPoints<WidenedBf16, ByteDot, ByteDot>::kKernel;
+    EntryPoints<OnVectors<WidenedBf16, ByteDot, ByteDot>>::kKernel;

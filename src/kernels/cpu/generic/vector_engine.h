@@ -1,0 +1,274 @@
+#pragma once
+
+#include "kernels/cpu/generic/engine.h"
+
+// The engine of vector FMA and vector dots. Both products of attention, queries x keys and
+// weights x values, are this one loop. Each sum takes its terms in the order of the panel's rows,
+// so the shape of the register block never changes a bit.
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+/// How many sums an arithmetic keeps for each result. With more than one, the passes take them in
+/// turn, and they start afresh and are added to the result for every kChainedRows of a panel.
+template <class Arithmetic>
+constexpr int kChains = 1;
+constexpr Index kChainedRows = 32;
+
+/// The sums of some rows by some strips of one band.
+template <class Arithmetic, int Rows, int Strips>
+class RegisterBlock {
+ public:
+  /// Whether the sums stay in registers from page to page. Each page's integer rows have a size of
+  /// their own.
+  static constexpr bool kJoinsPages =
+      std::is_same_v<typename Arithmetic::Lanes, Floats> && kChains<Arithmetic> == 1;
+
+  SINKWELL_INLINE RegisterBlock(const Product& product, Index row, Index strip)
+      : product_(product),
+        strip_(strip),
+        left_(product.left + row * product.left_stride),
+        sums_(product.sums + row * product.sums_stride + strip * kStrip) {}
+
+  /// With kJoinsPages, `page` and all after it.
+  SINKWELL_INLINE void multiply(Index page, Lookahead& lookahead) {
+    const Operand* right = product_.right.data() + page;
+    left_ += page * product_.left_page_stride;
+    if constexpr (kJoinsPages) {
+      start_floats(product_.accumulate);
+      for (; right != std::to_address(product_.right.end()); ++right) {
+        add_depth(*right, product_.depth, lookahead);
+        left_ += product_.left_page_stride;
+      }
+      store_floats();
+    } else if constexpr (kInIntegers) {
+      start_integers();
+      add_depth(*right, product_.depth, lookahead);
+      finish_integers();
+    } else {
+      multiply_in_chains(*right, lookahead);
+    }
+  }
+
+ private:
+  using Lanes = typename Arithmetic::Lanes;
+  static constexpr bool kInIntegers = !std::is_same_v<Lanes, Floats>;
+  static constexpr int kPerStrip = kStrip / kLanes;
+  static constexpr int kVectors = Strips * kPerStrip;
+  static constexpr int kResults = Rows * kVectors;
+  static constexpr Index kGroup = rows_per_group(Arithmetic::kStorage);
+  static constexpr Index kLineBytes = kStrip * kGroup * element_bits(Arithmetic::kStorage) / 8;
+  /// The loop is unrolled to read one run's worth of bytes.
+  static constexpr Index kUnrolled = kRunBytes / (Strips * kLineBytes);
+  using Sums = std::array<Lanes, std::size_t{kResults} * kChains<Arithmetic>>;
+
+  struct Cursor {
+    const float* left;
+    Index left_stride;
+    const std::byte* right;
+    Index group_bytes;
+  };
+
+  /// Where a row's results lie. Were its address not hidden, GCC would work out every result's
+  /// address before the loop, and keep them on the stack.
+  [[nodiscard]] SINKWELL_INLINE float* sums_of(Index row) const {
+    float* first = sums_ + row * product_.sums_stride;
+    asm volatile("" : "+r"(first));
+    return first;
+  }
+
+  [[nodiscard]] SINKWELL_INLINE const float* end_of_row(Index row) const {
+    return left_ + row * product_.left_stride + product_.left_floats;
+  }
+
+  SINKWELL_INLINE void start_floats(bool accumulate) {
+    SINKWELL_UNROLL
+    for (Lanes& sum : block_) sum = Floats{};
+    if (!accumulate) return;
+    SINKWELL_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const float* sums = sums_of(row);
+      SINKWELL_UNROLL
+      for (int i = 0; i < kVectors; ++i) block_[row * kVectors + i] = load(sums + i * kLanes);
+    }
+  }
+
+  SINKWELL_INLINE void store_floats() const {
+    SINKWELL_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      float* sums = sums_of(row);
+      SINKWELL_UNROLL
+      for (int i = 0; i < kVectors; ++i) store(sums + i * kLanes, block_[row * kVectors + i]);
+    }
+  }
+
+  SINKWELL_INLINE void start_integers() {
+    SINKWELL_UNROLL
+    for (int i = 0; i < kResults; ++i) {
+      block_[i] = Arithmetic::first_sum(end_of_row(i / kVectors), product_.accumulate);
+    }
+  }
+
+  SINKWELL_INLINE void finish_integers() const {
+    const float* scales = product_.column_scales;
+    SINKWELL_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      std::array<Words, kVectors> own;
+      SINKWELL_UNROLL
+      for (int i = 0; i < kVectors; ++i) own[i] = block_[row * kVectors + i];
+      Arithmetic::put_sums(own, end_of_row(row), product_.accumulate,
+                           scales == nullptr ? scales : scales + strip_ * kStrip, sums_of(row));
+    }
+  }
+
+  SINKWELL_INLINE void multiply_in_chains(const Operand& right, Lookahead& lookahead) {
+    static_assert(kChains<Arithmetic> == 2);
+    const Range depth = product_.depth;
+    bool accumulate = product_.accumulate;
+    for (Index first = depth.begin & -kChainedRows; first < depth.end; first += kChainedRows) {
+      start_floats(false);
+      add_depth(right, intersect({first, first + kChainedRows}, depth), lookahead);
+      SINKWELL_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        float* sum = sums_of(row);
+        SINKWELL_UNROLL
+        for (int i = row * kVectors; i < (row + 1) * kVectors; ++i, sum += kLanes) {
+          store(sum, (accumulate ? load(sum) : Floats{}) + (block_[i] + block_[kResults + i]));
+        }
+      }
+      accumulate = true;
+    }
+  }
+
+  SINKWELL_INLINE void add_depth(const Operand& right, Range depth, Lookahead& lookahead) {
+    const auto [begin, end] = depth;
+    const auto group = static_cast<Index>(static_cast<std::size_t>(begin) / kGroup);
+    Cursor at{.left = left_ + group * Arithmetic::kPasses,
+              .left_stride = product_.left_stride,
+              .right = right.line(group, strip_),
+              .group_bytes = right.panel->group_bytes(strip_)};
+    if constexpr (Arithmetic::kStorage == Storage::bf16) {
+      if (begin % 2 != 0) [[unlikely]]
+        add_group(block_, at, Words{} + 0xffff0000U);
+      add_groups(block_, at, (end >> 1) - ((begin + 1) >> 1), lookahead);
+      if (end % 2 != 0) [[unlikely]]
+        add_group(block_, at, Words{} + 0x0000ffffU);
+    } else {
+      add_groups(block_, at, ceil_div(end, kGroup) - group, lookahead);
+    }
+  }
+
+  static SINKWELL_INLINE void add_groups(Sums& block, Cursor& at, Index count,
+                                         Lookahead& lookahead) {
+    auto runs = static_cast<Index>(static_cast<std::size_t>(count) / kUnrolled);
+    for (Fetcher fetcher = lookahead.share(runs); --runs >= 0;) {
+      fetcher.take_turn(runs);
+      add_run<kUnrolled>(block, at);
+    }
+    if constexpr (kUnrolled > 1) {
+      for (count &= kUnrolled - 1; count > 0; --count) add_run<1>(block, at);
+    }
+  }
+
+  template <Index Groups>
+  static SINKWELL_INLINE void add_run(Sums& block, Cursor& at) {
+    if constexpr (requires { Arithmetic::widen(Lanes{}); }) {
+      Sums run;
+      SINKWELL_UNROLL
+      for (Lanes& sum : run) sum = Lanes{};
+      SINKWELL_UNROLL
+      for (Index group = 0; group < Groups; ++group) add_group(run, at, ~Words{});
+      SINKWELL_UNROLL
+      for (int i = 0; i < kResults; ++i) block[i] += Arithmetic::widen(run[i]);
+    } else {
+      SINKWELL_UNROLL
+      for (Index group = 0; group < Groups; ++group) add_group(block, at, ~Words{});
+    }
+  }
+
+  static SINKWELL_INLINE void add_group(Sums& block, Cursor& at, Words keep) {
+    SINKWELL_UNROLL
+    for (int pass = 0; pass < Arithmetic::kPasses; ++pass) {
+      // The shorter side of the block stays in registers while the longer one streams past it.
+      SINKWELL_UNROLL
+      for (int i = 0; i < kResults; ++i) {
+        const int row = Rows >= kVectors ? i / kVectors : i % Rows;
+        const int vector = Rows >= kVectors ? i % kVectors : i / Rows;
+        const std::byte* right = at.right + vector * (kLineBytes / kPerStrip);
+        Lanes& sum = block[pass % kChains<Arithmetic> * kResults + row * kVectors + vector];
+        sum = Arithmetic::multiply_add(spread<Lanes>(at.left + row * at.left_stride + pass),
+                                       Arithmetic::right(right, pass, keep), sum);
+      }
+    }
+    at.left += Arithmetic::kPasses;
+    at.right += at.group_bytes;
+  }
+
+  const Product& product_;
+  Index strip_;
+  const float* left_;
+  float* sums_;
+  Sums block_;
+};
+
+/// The next rows to multiply together: 8 go as 4 + 4, since 2 alone would wait on latency.
+constexpr Index next_rows(Index left, Index most) {
+  if (left <= most) return left;
+  return left < 2 * most ? ceil_div(left, 2) : most;
+}
+
+template <class Arithmetic>
+class VectorEngine {
+ public:
+  static constexpr int kRows =
+      std::min<int>(kMaxRows, kAccumulators / (kChains<Arithmetic> * kStrip / kLanes));
+
+  /// A band at a time, which stays in the first-level cache while all the rows pass it.
+  static void multiply(const Product& product, Lookahead& lookahead) {
+    for (Range strips{0, product.strips.begin}; strips.end < product.strips.end;) {
+      strips = {strips.end, std::min((strips.end | (kBandStrips - 1)) + 1, product.strips.end)};
+      for (Index page = 0; page < (kJoinsPages ? 1 : std::ssize(product.right)); ++page) {
+        for (Range rows; rows.end < product.rows;) {
+          rows = {rows.end, rows.end + next_rows(product.rows - rows.end, kRows)};
+          multiply_rows(product, page, rows, strips, lookahead);
+        }
+      }
+    }
+  }
+
+  static constexpr Engine kEngine{.multiply = &multiply, .rows = kRows, .span_rows = 4 * kRows};
+
+ private:
+  static constexpr bool kJoinsPages = RegisterBlock<Arithmetic, 1, 1>::kJoinsPages;
+
+  template <int Rows = kRows>
+  static SINKWELL_INLINE void multiply_rows(const Product& product, Index page, Range rows,
+                                            Range strips, Lookahead& lookahead) {
+    if (rows.end - rows.begin == Rows) {
+      multiply_strips<Rows>(product, page, rows.begin, strips, lookahead);
+    } else if constexpr (Rows > 1) {
+      multiply_rows<Rows - 1>(product, page, rows, strips, lookahead);
+    }
+  }
+
+  /// As many strips at a time as there are registers for, and what remains in halves of that.
+  template <int Rows, int Strips = kBandStrips>
+  static SINKWELL_INLINE void multiply_strips(const Product& product, Index page, Index row,
+                                              Range strips, Lookahead& lookahead) {
+    if constexpr (kChains<Arithmetic> * kStrip / kLanes * Strips * Rows <= kAccumulators) {
+      for (; strips.begin + Strips <= strips.end; strips.begin += Strips) {
+        multiply_block<Rows, Strips>(product, page, row, strips.begin, lookahead);
+      }
+    }
+    if constexpr (Strips > 1)
+      multiply_strips<Rows, Strips / 2>(product, page, row, strips, lookahead);
+  }
+
+  // Stores to the sums must not be taken to change the product or the lookahead.
+  template <int Rows, int Strips>
+  [[gnu::noinline]] static void multiply_block(const Product& __restrict product, Index page,
+                                               Index row, Index strip,
+                                               Lookahead& __restrict lookahead) {
+    RegisterBlock<Arithmetic, Rows, Strips>(product, row, strip).multiply(page, lookahead);
+  }
+};
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,0 +1,11 @@
+# Runs the programs HARDWARE and MODEL on the amx kernel, and compares what they print.
+set(ENV{SINKWELL_ISA} amx)
+foreach(program IN ITEMS HARDWARE MODEL)
+  execute_process(COMMAND ${${program}} OUTPUT_VARIABLE ${program}_SAYS RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "${${program}} failed.")
+  endif()
+endforeach()
+if(NOT HARDWARE_SAYS STREQUAL MODEL_SAYS)
+  message(FATAL_ERROR "The hardware gives\n${HARDWARE_SAYS}\nbut the model gives\n${MODEL_SAYS}")
+endif()
