@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -58,8 +58,16 @@ def optional_numpy(name: str, values: Any, dtype: type[np.generic]) -> NDArray[A
 
 
 @functools.cache
-def _torch_dtypes() -> dict[Any, DType]:
-    return {getattr(sys.modules["torch"], dtype.name): dtype for dtype in DType}
+def _torch_dtypes() -> dict[Any, tuple[DType, Callable[[Any], object]]]:
+    """For each of PyTorch's dtypes that the binding reads, our own and what makes the DLPack."""
+    torch = sys.modules["torch"]
+    to_dlpack = torch.utils.dlpack.to_dlpack  # far quicker than Tensor.__dlpack__
+
+    def as_bytes(tensor: Any) -> object:  # Older releases have no DLPack for fp8.
+        return to_dlpack(tensor.detach().view(torch.uint8))
+
+    ours = {getattr(torch, dtype.name): dtype for dtype in DType}
+    return {key: (own, as_bytes if key.itemsize == 1 else to_dlpack) for key, own in ours.items()}
 
 
 def export(name: str, tensor: Any) -> object:
@@ -77,15 +85,12 @@ def export(name: str, tensor: Any) -> object:
 
 def capsule(name: str, tensor: Any) -> object:
     """`export` for a PyTorch tensor on any device."""
-    torch = sys.modules["torch"]
-    dtype = _torch_dtypes().get(tensor.dtype)
-    if dtype is None:
+    reading = _torch_dtypes().get(tensor.dtype)
+    if reading is None:
         raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32, float16 or bfloat16.")
-    if tensor.layout is not torch.strided or tensor.is_neg():
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg():
         raise ArgumentError(f"{name} is sparse or lazily negated. Pass a plain copy.")
-    if tensor.itemsize == 1:  # Older releases have no DLPack for fp8.
-        tensor = tensor.detach().view(torch.uint8)
-    return tensor, dtype, torch.utils.dlpack.to_dlpack  # far quicker than Tensor.__dlpack__
+    return tensor, *reading
 
 
 def optional_export(name: str, tensor: Any) -> object:
@@ -127,7 +132,8 @@ def empty_like(model: Any, shape: tuple[int, ...], *, float32: bool = False) -> 
     try:
         if isinstance(model, np.ndarray):
             return np.empty(shape, np.float32 if float32 else model.dtype)
-        dtype = sys.modules["torch"].float32 if float32 else model.dtype
-        return model.new_empty(shape, dtype=dtype)
+        if float32:
+            return model.new_empty(shape, dtype=sys.modules["torch"].float32)
+        return model.new_empty(shape)  # Naming the dtype makes this much slower.
     except ALLOCATION_ERRORS as error:
         reraise(f"a result of shape {list(shape)}", error)

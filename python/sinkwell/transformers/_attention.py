@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -109,26 +108,16 @@ def attend(
         _require_same(module, key, value, pending[1:])
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value
-        if query.is_cpu and torch.bfloat16 not in (query.dtype, key.dtype, value.dtype):
-            return _attend_as_arrays(query, key, value, layer=layer, **call), None
         out = attention(
             layer=layer, query=by_token(query), key=by_token(key), value=by_token(value), **call
         )
-    return out.view(query.shape[0], -1, *out.shape[1:]), None
+    rows, heads, tokens = query.shape[:3]
+    return out.view(rows, tokens, heads, -1), None
 
 
 def by_token(states: torch.Tensor) -> torch.Tensor:
     """[rows, heads, tokens, dim] as [rows x tokens, heads, dim]."""
     return states.squeeze(2) if states.shape[2] == 1 else states.transpose(1, 2).flatten(0, 1)
-
-
-def _attend_as_arrays(*states: torch.Tensor, **call: Any) -> torch.Tensor:
-    """In decode, views and exports cost more in PyTorch than the attention. NumPy's are cheaper."""
-    arrays = [each.numpy().swapaxes(1, 2) for each in states]
-    out = np.empty((*arrays[0].shape[:3], arrays[2].shape[3]), arrays[0].dtype)
-    query, key, value, results = [each.reshape(-1, *each.shape[2:]) for each in (*arrays, out)]
-    attention(query=query, key=key, value=value, out=results, **call)
-    return torch.from_numpy(out)
 
 
 def _require_same(
