@@ -100,12 +100,12 @@ format: .venv/tools
 bench: .venv/installed .venv/ggml
 	$(BIN)/sinkwell bench --ggml $(LLAMA_CPP)/build $(ARGS)
 
-# At depth 0 the gap is smaller than a machine's drift, so the settings take many turns.
+# At a small depth the gap is smaller than a machine's drift, so the settings take many turns.
 bench-ggml: BENCH_MODEL := bench/ggml_model.py $(addprefix $(LLAMA_CPP)/,source build model.gguf)
 bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target llama-bench
 	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build
-	$(BIN)/python $(BENCH_MODEL) --depths 0 --rounds 15
+	$(BIN)/python $(BENCH_MODEL) --depths 0,128 --rounds 30
 	$(BIN)/python $(BENCH_MODEL) --depths 8192
 
 include cuda.mk

@@ -9,6 +9,7 @@ compared both with its default and with its fastest.
 import argparse
 import copy
 import os
+import random
 import statistics
 import time
 from collections import defaultdict
@@ -19,6 +20,7 @@ from typing import Any
 
 import torch
 from flags import model_parser, positive
+from paired import LEGEND, speedup
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 import sinkwell as sw
@@ -30,6 +32,7 @@ DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 # The largest relative difference of logits that rounding explains.
 TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
 SAMPLE = 128
+WARM_UP = 3
 OURS = "sinkwell"
 DEFAULT = "sdpa"
 # For each layer, keys and values of [1, kv_heads, tokens, dim].
@@ -103,27 +106,33 @@ def decode(model: Any, cache: Any, tokens: int) -> tuple[list[float], torch.Tens
 
 def measure(
     models: tuple[Any, Any], seed: Seed, tolerance: float, args: argparse.Namespace
-) -> dict[str, float]:
-    """Each contender's median milliseconds a token, over interleaved rounds."""
-    entrants = list(contenders(models[0], seed, args.tokens))
-    seconds: dict[str, list[float]] = defaultdict(list)
+) -> dict[str, list[float]]:
+    """Each contender's median milliseconds a token, in each round."""
+    entrants = list(contenders(models[0], seed, max(args.tokens, WARM_UP)))
     expected = torch.empty(0)
-    # The first round is short. It warms up, checks, and drops stock settings that are far behind.
-    for turn in range(1 + args.rounds):
-        for name, attention, make_cache in entrants:
-            model = models[name != OURS]
-            model.set_attn_implementation(attention)
-            steps, logits = decode(model, make_cache(), args.tokens if turn else 3)
-            seconds[name] = steps if turn <= 1 else seconds[name] + steps
-            expected = logits if name == OURS else expected
-            if not (error := (logits - expected).norm() / expected.norm()) <= tolerance:
-                raise SystemExit(f"The logits of {name} differ from ours by {error:.1%}.")
-        if turn == 0:
-            best = min(min(steps) for name, steps in seconds.items() if name != OURS)
-            entrants = [
-                e for e in entrants if e[0] in (OURS, DEFAULT) or min(seconds[e[0]]) < 1.2 * best
-            ]
-    return {name: 1e3 * statistics.median(steps) for name, steps in seconds.items()}
+
+    def take_turn(
+        name: str, attention: str, make_cache: Callable[[], Any], tokens: int
+    ) -> list[float]:
+        nonlocal expected
+        model = models[name != OURS]
+        model.set_attn_implementation(attention)
+        steps, logits = decode(model, make_cache(), tokens)
+        expected = logits if name == OURS else expected
+        if not (error := (logits - expected).norm() / expected.norm()) <= tolerance:
+            raise SystemExit(f"The logits of {name} differ from ours by {error:.1%}.")
+        return steps
+
+    # A first round warms up, and drops stock settings that are far behind.
+    least = {entrant[0]: min(take_turn(*entrant, WARM_UP)) for entrant in entrants}
+    best = min(seconds for name, seconds in least.items() if name != OURS)
+    entrants = [e for e in entrants if e[0] in (OURS, DEFAULT) or least[e[0]] < 1.2 * best]
+    times: dict[str, list[float]] = defaultdict(list)
+    shuffler = random.Random(0)
+    for _ in range(args.rounds):
+        for entrant in shuffler.sample(entrants, len(entrants)):
+            times[entrant[0]].append(1e3 * statistics.median(take_turn(*entrant, args.tokens)))
+    return times
 
 
 def arguments() -> argparse.Namespace:
@@ -131,8 +140,8 @@ def arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--contexts", type=positive, nargs="+", default=[128, 8000])
     add("--dtypes", choices=DTYPES, nargs="+", default=list(DTYPES))
-    add("--tokens", type=positive, default=12, help="to time in each round")
-    add("--rounds", type=positive, default=4)
+    add("--tokens", type=positive, default=3, help="to time in each round")
+    add("--rounds", type=positive, default=30)
     add("--threads", type=positive, default=2)
     return parser.parse_args()
 
@@ -150,7 +159,7 @@ def main() -> None:
     if reader.config.model_type != "llama":
         raise SystemExit(f"--model is a {reader.config.model_type}, but must be a llama.")
     print(f"{args.model}, {sw.info()['isa']}, {args.threads} threads, PyTorch {torch.__version__}")
-    print(f"Median ms a token, over {args.rounds} interleaved rounds of {args.tokens}.\n")
+    print(f"Median ms a token, over {args.rounds} interleaved rounds of {args.tokens}.\n{LEGEND}\n")
     headings = ["dtype", "context", OURS, "stock's default", "ratio", "stock's fastest", "ratio"]
     print(f"| {' | '.join(headings)} |\n{'| --- ' * len(headings)}|")
     for name in args.dtypes:
@@ -163,10 +172,11 @@ def main() -> None:
             ]
             times = measure((model, stock), seed, TOLERANCES[name], args)
             ours = times.pop(OURS)
-            best = min(times, key=times.__getitem__)
-            row = [name, f"{context:,}", f"{ours:.1f}"]
-            row += [f"{times[DEFAULT]:.1f}", f"{times[DEFAULT] / ours:.2f}x"]
-            row += [f"{times[best]:.1f} ({best})", f"{times[best] / ours:.2f}x"]
+            medians = {setting: statistics.median(own) for setting, own in times.items()}
+            best = min(medians, key=medians.__getitem__)
+            row = [name, f"{context:,}", f"{statistics.median(ours):.1f}"]
+            row += [f"{medians[DEFAULT]:.1f}", speedup(ours, times[DEFAULT])]
+            row += [f"{medians[best]:.1f} ({best})", speedup(ours, times[best])]
             print(f"| {' | '.join(row)} |", flush=True)
 
 
