@@ -95,11 +95,17 @@ void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequ
   // A caller's memory is read much more slowly a head at a time, so fewer tasks are worth it.
   const double shares = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;
   while (heads > 1 && !fits(heads, rows, shares)) heads = ceil_div(heads, 2);
+  // Many rows gain nothing from a cache's heads lying together, and their states are costly to
+  // keep.
+  const bool by_head = problem.borrowed == nullptr && rows >= cpu::kFewestSpanRows && may_split;
+  if (by_head) heads = 1;
   for (Index head = 0; head < kv_heads; head += heads) {
+    // So only the last heads are cut finely, which is enough for an even finish.
+    const double own_share = by_head && head + plan.threads < kv_heads ? 2.5 * share : share;
     for (Index row = 0; row < rows; row += step) {
       const cpu::RowBlock block{
           &sequence, {head, std::min(head + heads, kv_heads)}, {row, std::min(row + step, rows)}};
-      add_block(plan, problem, block, may_split ? share : HUGE_VAL);
+      add_block(plan, problem, block, may_split ? own_share : HUGE_VAL);
     }
   }
 }

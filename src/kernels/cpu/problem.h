@@ -69,6 +69,8 @@ inline Index state_floats(const Problem& problem) {
 /// The most rows in a block. Their queries, scores and sums stay in the second-level cache, and
 /// each tile is fetched once for all of them.
 inline constexpr Index kBlockRows = 192;
+/// From so many rows of a KV head on, they go through several pages at a time.
+inline constexpr Index kFewestSpanRows = 16;
 
 /// Some rows of one sequence, for each of some KV heads. A KV head's rows are the sequence's tokens
 /// x its query heads.

@@ -128,7 +128,7 @@ class TileBlock {
     }
   }
 
-  /// The product of the two second parts is below float32's own rounding of 16-bit weights.
+  /// The product of the two second parts is left out: it is at most 2^-15 of the whole.
   SINKWELL_INLINE void step(const Operand& right, Index first) {
     const float* left = left_ + first / kGroup;
     if constexpr (kInTwoParts<Arithmetic>) {

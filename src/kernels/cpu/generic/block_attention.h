@@ -4,6 +4,7 @@
 #include "kernels/cpu/generic/mixing.h"
 #include "kernels/cpu/generic/rope.h"
 #include "kernels/cpu/generic/tile_attention.h"
+#include "kernels/cpu/generic/tile_request.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 

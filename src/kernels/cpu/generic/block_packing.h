@@ -90,15 +90,14 @@ struct BlockPacking {
       for (Index block = 0; block < blocks_; ++block, to += kPageTokens) {
         SINKWELL_UNROLL
         for (Index i = 0; i < kStrip; i += kLanes) {
-          store(to + i,
-                widen_f16(load<Halves>(const_cast<std::uint16_t*>(&halves_[block][i]))) * kHalf);
+          store(to + i, widen_f16(load<Halves>(&halves_[block][i])) * kHalf);
         }
       }
     }
 
    private:
     Index blocks_;
-    volatile std::uint16_t halves_[kMaxHeadDim / kBlockValues][kStrip];
+    std::array<std::array<std::uint16_t, kStrip>, kMaxHeadDim / kBlockValues> halves_;
   };
 
   static SINKWELL_INLINE Index start_of(StripRows rows, Index piece) {

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/generic/block_packing.h"
 #include "kernels/cpu/generic/tensor_rows.h"
-#include "kernels/cpu/generic/tile_attention.h"
+#include "kernels/cpu/generic/tile_request.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 

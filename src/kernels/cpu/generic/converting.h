@@ -4,8 +4,8 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// Calls `Line::convert(from, to, from_group_bytes, to_group_bytes)` for each strip of every
-/// `Line::kFromGroups` groups, which become `Line::kToGroups`.
+/// Calls `line.convert(step, from, from_group_bytes, to, to_group_bytes)` for each strip of each
+/// step. A step is `Line::kFromGroups` groups, which become `Line::kToGroups`.
 template <class Line>
 SINKWELL_INLINE void convert_lines(const Conversion& given, Lookahead& lookahead, Line& line) {
   const auto& [from, depth, strips, panel, to] = given;

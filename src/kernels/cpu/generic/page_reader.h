@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/generic/packing.h"
-#include "kernels/cpu/generic/tile_attention.h"
+#include "kernels/cpu/generic/tile_request.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 

@@ -1,36 +1,10 @@
 #pragma once
 
+#include "kernels/cpu/generic/row_array.h"
 #include "kernels/cpu/generic/tensor_rows.h"
 #include "kernels/cpu/generic/vector_engine.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
-
-/// An element for each row of a block. None is initialised, since most blocks have few rows.
-template <class Element>
-union RowArray {
-  RowArray() {}  // NOLINT(modernize-use-equals-default): that would be deleted
-
-  Element& operator[](Index row) { return elements[row]; }
-  const Element& operator[](Index row) const { return elements[row]; }
-  std::span<Element> first(Index rows) { return std::span(elements).first(rows); }
-
-  std::array<Element, kBlockRows> elements;
-};
-
-/// What a block opens its reader on: a page, for as many KV heads as the reader takes at once, or a
-/// span of pages. It then asks for panels of `keys` and `values`, each good until the next of its
-/// page.
-struct TileRequest {
-  Range pages;
-  Index first_kv_head;
-  /// The keys are to be as this token of the step sees them.
-  Index token;
-  Range slots;
-  /// About how many turns the block's own work will take at the lookahead.
-  Index turns;
-  /// Prefetching goes no further.
-  Index last_page;
-};
 
 /// One head's tiles of pages that follow each other.
 struct TileSpan {
@@ -86,8 +60,7 @@ class TileAttention {
 
   /// Whether `attend_whole` pays for so many rows. For fewer, memory's own order matters more.
   [[nodiscard]] bool takes_spans(Index rows) const {
-    constexpr Index kFewestRows = 16;
-    return rows >= kFewestRows && values_.routines.engine(rows).span_rows > 0;
+    return rows >= kFewestSpanRows && values_.routines.engine(rows).span_rows > 0;
   }
 
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
