@@ -8,6 +8,7 @@
 #include "attention/tensor_checks.h"
 #include "core/float_mode.h"
 #include "core/refusal.h"
+#include "kernels/cpu/kernel.h"
 
 namespace sinkwell {
 namespace {
@@ -91,7 +92,7 @@ cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tok
   const double scale = call.scale.value_or(1 / std::sqrt(static_cast<double>(spec.head_dim)));
   return {
       .layer = layer,
-      .format = cpu::PageFormat(spec),
+      .format = cpu::chosen_format(spec),
       .group = heads / spec.kv_heads,
       .query = call.query,
       .out = call.out,

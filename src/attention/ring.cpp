@@ -49,9 +49,10 @@ std::uint64_t mark_of(const CheckedLayer& layer, Index pages) {
     ((mark = (mark ^ static_cast<std::uint64_t>(words)) * 0x100000001b3U), ...);
   };
   const Layer& spec = layer.spec;
-  add(cpu::kPageLayout, pages, spec.kv_heads, spec.head_dim, value_dim(spec), spec.values_in_keys,
-      spec.sink_tokens, layer.rule.reach(), spec.storage.key, spec.storage.value,
-      layer.rotation.interleaved, std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
+  add(cpu::kPageLayout, cpu::chosen_isa().kernel->order, pages, spec.kv_heads, spec.head_dim,
+      value_dim(spec), spec.values_in_keys, spec.sink_tokens, layer.rule.reach(), spec.storage.key,
+      spec.storage.value, layer.rotation.interleaved,
+      std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
   for (const std::uint64_t turns : layer.rotation.turns) add(turns);
   return mark;
 }
@@ -71,7 +72,7 @@ struct detail::RingLayout {
         max_length(checked_length(spec, options)),
         max_forward(std::min(options.max_forward, max_length)),
         pages(detail::most_pages(layer.rule, max_length, max_forward, 0)),
-        page_bytes(cpu::PageFormat(spec).bytes),
+        page_bytes(cpu::page_bytes(spec)),
         bytes(detail::add_product(kOverhead, pages, page_bytes)),
         mark(mark_of(layer, pages)) {
     if (bytes == detail::kTooManyBytes) {

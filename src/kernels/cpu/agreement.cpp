@@ -37,7 +37,7 @@ std::vector<float> attend(const Kernel& kernel, Storage storage, Index queries) 
   };
   std::vector<float> out(kTokens * kDim);
   const Problem problem{.layer = layer,
-                        .format = PageFormat(layer.spec),
+                        .format = PageFormat(layer.spec, kernel.order),
                         .query = tensor(inputs[0]),
                         .key = tensor(inputs[1]),
                         .value = tensor(inputs[2]),

@@ -7,6 +7,7 @@
 #include <limits>
 #include <memory>
 
+#include "kernels/cpu/kernel.h"
 #include "kernels/cpu/page_format.h"
 #include "kernels/cpu/page_rows.h"
 
@@ -51,7 +52,7 @@ void discard(void* memory, Index bytes) {
 HostStore::HostStore(std::optional<Index> max_bytes)
     : capacity_(physical_memory()), budget_(max_bytes.value_or(capacity_)) {}
 
-Index HostStore::page_bytes(const Layer& layer) const { return PageFormat(layer).bytes; }
+Index HostStore::page_bytes(const Layer& layer) const { return cpu::page_bytes(layer); }
 
 std::byte* HostStore::allocate(Index bytes) {
   Spares& spares = spares_[bytes];
@@ -104,7 +105,7 @@ void HostStore::discard_spares_beyond_budget() noexcept {
 
 void HostStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
                             Index tokens) const noexcept {
-  const PageFormat format(layer);
+  const PageFormat format = chosen_format(layer);
   for (Index head = 0; head < layer.kv_heads; ++head) {
     const Index offset = format.keys_offset(head);
     format.copy_tokens(from + offset, to + offset, tokens);
@@ -113,7 +114,7 @@ void HostStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte
 
 void HostStore::copy_token(const Layer& layer, const std::byte* from, Index from_slot,
                            std::byte* to, Index to_slot) const noexcept {
-  const PageFormat format(layer);
+  const PageFormat format = chosen_format(layer);
   for (Index head = 0; head < layer.kv_heads; ++head) {
     const Index offset = format.keys_offset(head);
     format.copy_token(from + offset, from_slot, to + offset, to_slot);

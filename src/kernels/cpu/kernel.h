@@ -31,6 +31,7 @@ struct Kernel {
   void (*store_in_slots)(const borrowed::StoreArgs&, const borrowed::NewTokens&, Range tokens);
   void (*merge_parts)(const borrowed::MergeArgs&, Index token);
   detail::MaskTiles::Scan scan_mask;
+  PanelOrder order;
 };
 
 struct Isa {
@@ -49,5 +50,8 @@ std::span<const Isa> all_isas();
 
 /// The one that SINKWELL_ISA names, or else the fastest, chosen once. Throws DeviceError.
 const Isa& chosen_isa();
+
+/// That of all pages in this process. Throws as `chosen_isa` does.
+inline PageFormat chosen_format(const Layer& layer) { return {layer, chosen_isa().kernel->order}; }
 
 }  // namespace sinkwell::cpu

@@ -53,12 +53,14 @@ void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::b
   }
 }
 
-/// Copies the first `rows` rows of the first `columns` columns, in whole groups and bands.
+/// Copies the first `rows` rows of the first `columns` columns, in whole groups, and strips or
+/// bands.
 void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
                  std::byte* to) {
   copy_scales(panel, from, 0, to, 0, kPageTokens);
   const Index groups = ceil_div(rows, rows_per_group(panel.storage()));
-  for (Index strip = 0; strip * kStrip < columns; strip += kBandStrips) {
+  const Index together = panel.group_bytes(0) / panel.line_bytes();
+  for (Index strip = 0; strip * kStrip < columns; strip += together) {
     const Index offset = panel.line(0, strip);
     std::memcpy(to + offset, from + offset,
                 static_cast<std::size_t>(groups * panel.group_bytes(strip)));

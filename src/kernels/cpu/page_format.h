@@ -73,13 +73,20 @@ struct Channels {
   Index block;
 };
 
-/// The right-hand matrix of a product, [rows, columns], laid out as
-/// [band][group of rows][column in band]. A product that takes a band at a time reads it from start
-/// to end, which is what a processor fetches fastest, and needs no horizontal sum. The tokens'
+/// How a panel's lines follow each other. A kernel takes the order in which its block of registers
+/// reads them, since that is what a processor fetches fastest.
+enum class PanelOrder : std::uint8_t {
+  /// [strip][group of rows][column in strip]
+  strips,
+  /// [band][group of rows][column in band]. The last band may be narrower than the others.
+  bands
+};
+
+/// The right-hand matrix of a product, [rows, columns], which needs no horizontal sum. The tokens'
 /// scales, if any, come first, since they are needed before the values.
 class Panel {
  public:
-  constexpr Panel(Storage storage, Index rows, Index columns)
+  constexpr Panel(Storage storage, Index rows, Index columns, PanelOrder order)
       : storage_(storage),
         groups_(ceil_div(rows, rows_per_group(storage))),
         rows_(groups_ * rows_per_group(storage)),
@@ -87,13 +94,19 @@ class Panel {
         line_bytes_(kStrip * (storage == Storage::f16 ? 2 : 4)),
         first_code_(is_quantised(storage) ? kPageTokens * Index{sizeof(float)} : 0),
         band_bytes_(groups_ * kBandStrips * line_bytes_),
-        group_bytes_{kBandStrips * line_bytes_, strips_ % kBandStrips * line_bytes_} {}
+        strip_bytes_(groups_ * line_bytes_),
+        group_bytes_{line_bytes_, line_bytes_} {
+    if (order == PanelOrder::strips) return;
+    strip_bytes_ = line_bytes_;
+    group_bytes_ = {kBandStrips * line_bytes_, strips_ % kBandStrips * line_bytes_};
+  }
 
   /// The same matrix where each row lies in one piece, `stride` bytes after the one before. Only
   /// for a type whose groups are single rows.
   [[nodiscard]] constexpr Panel in_rows(Index stride) const {
     Panel panel = *this;
     panel.band_bytes_ = kBandStrips * line_bytes_;
+    panel.strip_bytes_ = line_bytes_;
     panel.group_bytes_ = {stride, stride};
     return panel;
   }
@@ -108,7 +121,10 @@ class Panel {
   [[nodiscard]] constexpr Index code_bytes() const { return strips_ * groups_ * line_bytes_; }
   [[nodiscard]] constexpr Index bytes() const { return first_code_ + code_bytes(); }
 
-  /// From one of a strip's lines to the next. The last band may be narrower than the others.
+  /// From one strip of a band to the next.
+  [[nodiscard]] constexpr Index strip_bytes() const { return strip_bytes_; }
+
+  /// From one of a strip's lines to the next.
   [[nodiscard]] constexpr Index group_bytes(Index strip) const {
     return group_bytes_[(strip | (kBandStrips - 1)) < strips_ ? 0 : 1];
   }
@@ -116,7 +132,7 @@ class Panel {
   /// The byte offset of a line.
   [[nodiscard]] constexpr Index line(Index group, Index strip) const {
     const auto [band, own] = std::pair{strip >> kBandShift, strip & (kBandStrips - 1)};
-    return first_code_ + band * band_bytes_ + group * group_bytes(strip) + own * line_bytes_;
+    return first_code_ + band * band_bytes_ + group * group_bytes(strip) + own * strip_bytes_;
   }
 
   /// The byte offset of one column of a group.
@@ -139,6 +155,7 @@ class Panel {
   Index line_bytes_;
   Index first_code_;
   Index band_bytes_;
+  Index strip_bytes_;
   /// In a whole band, and in a narrower one.
   std::array<Index, 2> group_bytes_;
 };
@@ -147,14 +164,14 @@ class Panel {
 inline constexpr int kPageLayout = 2;
 
 /// A page holds, for each KV head, keys as [channel, token] and then values as [token, channel].
-/// The format is the same for every instruction set.
+/// Its size is the same in either order.
 struct PageFormat {
-  explicit PageFormat(const Layer& layer)
+  PageFormat(const Layer& layer, PanelOrder order)
       : key_channels(layer.storage.key, layer.head_dim),
         value_channels(layer.values_in_keys ? key_channels.leading(value_dim(layer))
                                             : Channels(layer.storage.value, value_dim(layer))),
-        keys(layer.storage.key, key_channels.count, kPageTokens),
-        values(layer.storage.value, kPageTokens, value_channels.count),
+        keys(layer.storage.key, key_channels.count, kPageTokens, order),
+        values(layer.storage.value, kPageTokens, value_channels.count, order),
         head_bytes(keys.bytes() + (layer.values_in_keys ? 0 : values.bytes())),
         bytes(layer.kv_heads * head_bytes) {}
 
@@ -174,5 +191,7 @@ struct PageFormat {
   Index head_bytes;
   Index bytes;
 };
+
+inline Index page_bytes(const Layer& layer) { return PageFormat(layer, PanelOrder::strips).bytes; }
 
 }  // namespace sinkwell::cpu

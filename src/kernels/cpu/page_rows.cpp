@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "kernels/cpu/kernel.h"
 #include "kernels/cpu/page_format.h"
 
 namespace sinkwell::cpu {
@@ -37,22 +38,24 @@ class Transposition {
   /// an odd count of bf16 leaves half a word over.
   static void get_keys(const Panel& panel, const std::byte* keys, const HeadRows& to) {
     const Index whole = to.bytes / kUnit;
+    const Index step = panel.group_bytes(0);
     for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
       const std::byte* column = keys + panel.offset(0, slot);
       std::byte* row = to.row(slot);
-      for (Index i = 0; i < whole; ++i) move_word<false>(column + i * kKeyGroup, row + i * kUnit);
-      if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * kKeyGroup, 2);
+      for (Index i = 0; i < whole; ++i) move_word<false>(column + i * step, row + i * kUnit);
+      if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * step, 2);
     }
     get_scales(panel, keys, to);
   }
 
   static void put_keys(const Panel& panel, const HeadRows& from, std::byte* keys) {
     const Index whole = from.bytes / kUnit;
+    const Index step = panel.group_bytes(0);
     for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
       std::byte* column = keys + panel.offset(0, slot);
       const std::byte* row = from.row(slot);
-      for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * kKeyGroup);
-      if (whole < panel.groups()) std::memcpy(column + whole * kKeyGroup, row + whole * kUnit, 2);
+      for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * step);
+      if (whole < panel.groups()) std::memcpy(column + whole * step, row + whole * kUnit, 2);
     }
     put_scales(from, keys);
   }
@@ -97,8 +100,6 @@ class Transposition {
   /// What one column of a group is held in.
   using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
   static constexpr Index kUnit = sizeof(Unit);
-  /// One group of all of a page's keys.
-  static constexpr Index kKeyGroup = kPageTokens * kUnit;
   /// One strip of one row.
   static constexpr Index kPiece = kStrip * kBits / 8;
   /// An element, or for int4 two of them.
@@ -186,7 +187,7 @@ HeadRows values_of(const Layer& layer, const TokenRows& rows, Range slots, Index
 }  // namespace
 
 void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const TokenRows& to) {
-  const PageFormat format(layer);
+  const PageFormat format = chosen_format(layer);
   for (Index head = 0; head < layer.kv_heads; ++head) {
     mover_for(layer.storage.key)
         .get_keys(format.keys, page + format.keys_offset(head), keys_of(layer, to, slots, head));
@@ -198,7 +199,7 @@ void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const 
 }
 
 void rows_to_page(const Layer& layer, const TokenRows& from, std::byte* page, Range slots) {
-  const PageFormat format(layer);
+  const PageFormat format = chosen_format(layer);
   for (Index head = 0; head < layer.kv_heads; ++head) {
     std::memset(page + format.keys_offset(head), 0, static_cast<std::size_t>(format.head_bytes));
     mover_for(layer.storage.key)

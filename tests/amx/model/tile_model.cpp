@@ -162,8 +162,8 @@ void store(int tile, void* first, Index stride) {
     std::array<Words, 2> totals_by_half{};
     for (int quad = 0; quad < depth; ++quad) {
 #pragma GCC unroll 8
-      for (unsigned i = 0; i < 8; ++i) {
-        const unsigned shift = i / 2 * 8;
+      for (int i = 0; i < 8; ++i) {
+        const int shift = i / 2 * 8;
         const auto factor = static_cast<std::int8_t>(unit.tiles[left].data[row][quad] >> shift);
         const Words codes = half_of<Words>(unit.tiles[right], quad, i % 2) >> shift & 0xffU;
         totals_by_half[i % 2] += codes * static_cast<std::uint32_t>(factor);

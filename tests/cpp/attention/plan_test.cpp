@@ -11,7 +11,8 @@ namespace {
 
 Plan plan_for(const Layer& spec, Index heads, Range positions, int threads) {
   const CheckedLayer layer(spec);
-  const cpu::Problem problem{.layer = layer, .format = cpu::PageFormat(spec), .group = heads};
+  const cpu::Problem problem{
+      .layer = layer, .format = cpu::PageFormat(spec, cpu::PanelOrder::bands), .group = heads};
   const std::array sequences{SequenceView{.places = positions}};
   Plan plan;
   plan.make(problem, sequences, threads);

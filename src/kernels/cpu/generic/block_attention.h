@@ -121,7 +121,7 @@ class BlockAttention {
   /// The first of `pages` that can go together: each of many rows sees all of the same keys there.
   template <class Reader>
   [[nodiscard]] Range seen_whole(const Reader& reader, Range pages) const {
-    const Index most = tiles_.takes_spans(block_.rows.size()) ? kSpanPages : 0;
+    const Index most = tiles_.span_pages(block_.rows.size());
     Range span{pages.begin, pages.begin};
     while (span.size() < most && span.end < pages.end &&
            all_see_all(grid_.positions_of(span.end)) && reader.may_join_span(span.end)) {

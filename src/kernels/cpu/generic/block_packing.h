@@ -14,14 +14,15 @@ struct BlockPacking {
     const Index blocks = panel.rows() / kBlockValues;
     const HalfScales scales(rows, blocks);
     Fetcher fetcher = lookahead.share(blocks * kPieces);
+    const Index stride = panel.group_bytes(0);
     std::byte* to = keys + panel.line(0, slot / kStrip);
-    for (Index piece = 0; piece < blocks * kPieces; ++piece, to += 4 * kGroupBytes) {
+    for (Index piece = 0; piece < blocks * kPieces; ++piece, to += 4 * stride) {
       fetcher.take_turn(piece);
       SINKWELL_UNROLL
       for (Index token = 0; token < kStrip; token += kLanes) {
         const std::array<Words, 4> words = columns_of(rows.starts + token, start_of(rows, piece));
         SINKWELL_UNROLL
-        for (Index i = 0; i < 4; ++i) store(to + i * kGroupBytes + 4 * token, words[i] ^ kFlip);
+        for (Index i = 0; i < 4; ++i) store(to + i * stride + 4 * token, words[i] ^ kFlip);
       }
     }
     scales.put(keys + panel.bytes(), slot);
@@ -48,7 +49,7 @@ struct BlockPacking {
             const Words own = quads[2 * group][i];
             const Words later = quads[2 * group + 1][i];
             store(to + group * stride, (own & kLow) | (later << 4U & ~kLow));
-            store(to + group * stride + kCacheLine, (own >> 4U & kLow) | (later & ~kLow));
+            store(to + group * stride + panel.strip_bytes(), (own >> 4U & kLow) | (later & ~kLow));
           }
         }
       }
@@ -61,8 +62,6 @@ struct BlockPacking {
   /// A block's codes are read 16 bytes at a time.
   static constexpr Index kPieces = (kSize - kBlockScaleBytes) / 16;
   static constexpr Index kGroups = kStrip / rows_per_group(S);
-  /// Of the keys.
-  static constexpr Index kGroupBytes = kBandStrips * kCacheLine;
   /// Panels hold codes with an offset, which q4_0's already have.
   static constexpr std::uint32_t kFlip = S == Storage::int8 ? 0x80808080U : 0;
   static constexpr std::uint32_t kLow = 0x0f0f0f0fU;

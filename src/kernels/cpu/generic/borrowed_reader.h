@@ -144,7 +144,8 @@ class BorrowedReader {
   /// pays if they are read once: rows that lie far apart do not stay in the cache together.
   [[nodiscard]] std::optional<Panel> panel_in_rows(Index rows) const {
     const Panel& panel = format_.values;
-    if (rows > kMaxRows || rows_per_group(panel.storage()) > 1 || !values_.is_ready) {
+    if (!kTakesBands || rows > kMaxRows || rows_per_group(panel.storage()) > 1 ||
+        !values_.is_ready) {
       return std::nullopt;
     }
     return panel.in_rows(values_.pages.strides[1] * values_.size);

@@ -11,7 +11,8 @@ SINKWELL_INLINE void convert_lines(const Conversion& given, Lookahead& lookahead
   const auto& [from, depth, strips, panel, to] = given;
   const Index rows = rows_per_group(from.panel->storage()) * Line::kFromGroups;
   const Range steps{depth.begin / rows, ceil_div(depth.end, rows)};
-  const Index line_bytes = from.panel->line_bytes();
+  const Index from_strip = from.panel->strip_bytes();
+  const Index to_strip = panel.strip_bytes();
   for (Index strip = strips.begin; strip < strips.end;) {
     const Index count = std::min((strip | (kBandStrips - 1)) + 1, strips.end) - strip;
     const Index from_bytes = from.panel->group_bytes(strip);
@@ -22,7 +23,7 @@ SINKWELL_INLINE void convert_lines(const Conversion& given, Lookahead& lookahead
     for (Index step = steps.begin; step < steps.end; ++step) {
       fetcher.take_turn(step - steps.begin);
       for (Index i = 0; i < count; ++i) {
-        line.convert(step, source + i * line_bytes, from_bytes, target + i * kCacheLine, to_bytes);
+        line.convert(step, source + i * from_strip, from_bytes, target + i * to_strip, to_bytes);
       }
       source += Line::kFromGroups * from_bytes;
       target += Line::kToGroups * to_bytes;

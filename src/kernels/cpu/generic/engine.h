@@ -6,6 +6,11 @@
 // dots (vector_engine.h), or the tile unit (amx_engine.h). All above it is shared.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+/// Whether a block of registers is as wide as a band. A narrower one reads a band several times, so
+/// it gains nothing from work that takes the band out of the first-level cache.
+constexpr bool kTakesBands = kMaxRows * kBandStrips * kStrip / kLanes <= kAccumulators;
+constexpr PanelOrder kOrder = kTakesBands ? PanelOrder::bands : PanelOrder::strips;
+
 /// The keys or the values of one page and head.
 struct Operand {
   const Panel* panel;
@@ -14,7 +19,9 @@ struct Operand {
   const float* block_scales = nullptr;
 
   [[nodiscard]] const std::byte* line(Index group, Index strip) const {
-    return first + panel->line(group, strip);
+    if constexpr (kTakesBands) return first + panel->line(group, strip);
+    // The same without the bands' arithmetic, which a narrow block of registers would notice.
+    return first + panel->line(0, 0) + strip * panel->strip_bytes() + group * panel->line_bytes();
   }
 };
 

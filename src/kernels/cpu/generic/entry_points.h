@@ -69,7 +69,7 @@ struct EntryPoints {
 
   /// Constant, so that no code of this instruction set runs before one is chosen.
   static constexpr Kernel kKernel{&store_tokens,   &attend,      &attend_segments, &merge,
-                                  &store_in_slots, &merge_parts, &scan_mask};
+                                  &store_in_slots, &merge_parts, &scan_mask,       kOrder};
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

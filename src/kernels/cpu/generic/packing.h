@@ -16,6 +16,7 @@ class Packing {
   static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot) {
     encode(row, panel.rows(), keys, slot);
     const Index groups = panel.groups();
+    const Index step = panel.group_bytes(0);
     std::byte* column = keys + panel.offset(0, slot);
     for (Index group = 0; group < groups; ++group) {
       std::uint32_t word = 0;
@@ -23,7 +24,7 @@ class Packing {
       for (Index i = 0; i < kGroup; ++i) {
         word |= load<std::uint32_t>(row + group * kGroup + i) << shift_of_row(S, i);
       }
-      store(column + group * kPageTokens * kUnit, static_cast<Unit>(word));
+      store(column + group * step, static_cast<Unit>(word));
     }
   }
 
@@ -58,12 +59,16 @@ class Packing {
       }
       const Columns to{values + format.values.line(strips.begin * kLines, strip),
                        format.values.group_bytes(strip)};
-      if constexpr (kGroup == 1) {
-        transpose_strip<S>({groups.data(), 0}, strips.size() * kStrip, to, nullptr);
-      } else {
-        for (Index i = 0; i < strips.size(); ++i) {
-          transpose_lines({groups.data(), i * kCacheLine},
-                          {to.first + i * kLines * to.stride, to.stride});
+      // Strips that lie side by side are one long row.
+      const Index step = format.keys.strip_bytes();
+      const Index together = kGroup == 1 && step == format.keys.line_bytes() ? strips.size() : 1;
+      for (Index i = 0; i < strips.size(); i += together) {
+        const StripRows rows{groups.data(), i * step};
+        const Columns own{to.first + i * kLines * to.stride, to.stride};
+        if constexpr (kGroup == 1) {
+          transpose_strip<S>(rows, together * kStrip, own, nullptr);
+        } else {
+          transpose_lines(rows, own);
         }
       }
     }

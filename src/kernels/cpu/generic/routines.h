@@ -54,7 +54,8 @@ constexpr Routines routines_of(Engine for_few = kOnVectors<Arithmetic>,
 /// For many rows, the panels of `Arithmetic` become those of `Wide`.
 template <class Arithmetic, class Wide>
 constexpr Routines routines_that_widen() {
-  if (Arithmetic::kStorage == Wide::kStorage) return routines_of<Arithmetic>();
+  const bool pays = kTakesBands || is_quantised(Arithmetic::kStorage);
+  if (Arithmetic::kStorage == Wide::kStorage || !pays) return routines_of<Arithmetic>();
   return routines_of<Arithmetic>(kOnVectors<Arithmetic>,
                                  after(&widen_panel<Arithmetic>, Wide::kStorage, kOnVectors<Wide>));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/generic/lookahead.h"
+#include "kernels/cpu/generic/engine.h"
 #include "kernels/cpu/generic/transposing.h"
 
 // Packs a strip of tokens at a time, from rows that hold a panel's own element type without gaps,
@@ -97,7 +97,7 @@ struct StripPacking {
   /// The tokens become the columns from `slot` on.
   static void put_keys(StripRows rows, const Panel& panel, std::byte* keys, Index slot,
                        Lookahead& __restrict lookahead) {
-    const Columns to{keys + panel.line(0, slot / kStrip), kPageTokens * kSize * kGroup};
+    const Columns to{keys + panel.line(0, slot / kStrip), panel.group_bytes(0)};
     Fetcher fetcher = lookahead.share(panel.groups() * panel.line_bytes() / kRunBytes);
     transpose_strip<S>(rows, panel.rows(), to, &fetcher);
   }
@@ -108,7 +108,7 @@ struct StripPacking {
     for (Index strip = 0; strip < panel.strips(); strip += kBandStrips) {
       const Index at = strip * kStrip * kSize;
       const Index group_bytes = panel.group_bytes(strip);
-      const Index bytes = group_bytes / kGroup;
+      const Index bytes = std::min(kBandStrips, panel.strips() - strip) * kStrip * kSize;
       std::byte* to = values + panel.line(slot / kGroup, strip);
       Fetcher fetcher = lookahead.share(kStrip / kGroup);
       for (Index token = 0; token < kStrip; token += kGroup, to += group_bytes) {
@@ -116,26 +116,38 @@ struct StripPacking {
         const std::byte* even = rows[token] + at;
         const std::byte* odd = rows[token + kGroup - 1] + at;
         if (bytes == kBandStrips * kStrip * kSize) {
-          put_band(even, odd, to);
+          put_band(even, odd, {to, panel.strip_bytes()});
         } else {
           for (Index i = 0; i < bytes; i += kLanes * kSize)
-            put_vector(even + i, odd + i, to + i * kGroup);
+            put_vector(even + i, odd + i, Band{to, panel.strip_bytes()}.at(i * kGroup));
         }
       }
     }
   }
 
  private:
-  static SINKWELL_INLINE void put_band(const std::byte* even, const std::byte* odd, std::byte* to) {
+  /// One group of a band's strips.
+  struct Band {
+    std::byte* first;
+    Index strip_bytes;
+
+    [[nodiscard]] SINKWELL_INLINE std::byte* at(Index byte) const {
+      constexpr Index kLineBytes = kStrip * kSize * kGroup;
+      return kTakesBands ? first + byte
+                         : first + byte / kLineBytes * strip_bytes + byte % kLineBytes;
+    }
+  };
+
+  static SINKWELL_INLINE void put_band(const std::byte* even, const std::byte* odd, Band to) {
     SINKWELL_UNROLL
     for (Index i = 0; i < kBandStrips * kStrip * kSize; i += sizeof(Words)) {
       if constexpr (kGroup == 1) {
-        store(to + i, load<Words>(even + i));
+        store(to.at(i), load<Words>(even + i));
       } else {
         const auto low = load<Shorts>(even + i);
         const auto high = load<Shorts>(odd + i);
-        store(to + 2 * i, shuffle<zipped<0>>(low, high));
-        store(to + 2 * i + sizeof(Words), shuffle<zipped<1>>(low, high));
+        store(to.at(2 * i), shuffle<zipped<0>>(low, high));
+        store(to.at(2 * i + Index{sizeof(Words)}), shuffle<zipped<1>>(low, high));
       }
     }
   }

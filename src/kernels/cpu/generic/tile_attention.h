@@ -58,9 +58,12 @@ class TileAttention {
     return keys_.turns(rows.size()) + values_.turns(rows.size()) + rows.size() * kTurnsPerRow;
   }
 
-  /// Whether `attend_whole` pays for so many rows. For fewer, memory's own order matters more.
-  [[nodiscard]] bool takes_spans(Index rows) const {
-    return rows >= kFewestSpanRows && values_.routines.engine(rows).span_rows > 0;
+  /// The most pages for `attend_whole`, which must fit the second-level cache twice over. 0 for few
+  /// rows, where memory's own order matters more.
+  [[nodiscard]] Index span_pages(Index rows) const {
+    constexpr Index kSpanRuns = (Index{320} << 10U) / kRunBytes;
+    if (rows < kFewestSpanRows || values_.routines.engine(rows).span_rows == 0) return 0;
+    return std::clamp<Index>(kSpanRuns / (keys_.runs + values_.runs), 1, kSpanPages);
   }
 
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
@@ -122,7 +125,7 @@ class TileAttention {
   struct Side {
     Side(const Routines& own, const Panel& stored)
         : routines(own),
-          converted(own.for_many.converted, stored.rows(), stored.strips() * kStrip),
+          converted(own.for_many.converted, stored.rows(), stored.strips() * kStrip, kOrder),
           runs(stored.code_bytes() / kRunBytes) {}
 
     [[nodiscard]] Index turns(Index rows) const {

@@ -20,7 +20,7 @@ class RegisterBlock {
   /// Whether the sums stay in registers from page to page. Each page's integer rows have a size of
   /// their own.
   static constexpr bool kJoinsPages =
-      std::is_same_v<typename Arithmetic::Lanes, Floats> && kChains<Arithmetic> == 1;
+      kTakesBands && std::is_same_v<typename Arithmetic::Lanes, Floats> && kChains<Arithmetic> == 1;
 
   SINKWELL_INLINE RegisterBlock(const Product& product, Index row, Index strip)
       : product_(product),
@@ -32,17 +32,17 @@ class RegisterBlock {
   SINKWELL_INLINE void multiply(Index page, Lookahead& lookahead) {
     const Operand* right = product_.right.data() + page;
     left_ += page * product_.left_page_stride;
-    if constexpr (kJoinsPages) {
-      start_floats(product_.accumulate);
-      for (; right != std::to_address(product_.right.end()); ++right) {
-        add_depth(*right, product_.depth, lookahead);
-        left_ += product_.left_page_stride;
-      }
-      store_floats();
-    } else if constexpr (kInIntegers) {
+    if constexpr (kInIntegers) {
       start_integers();
       add_depth(*right, product_.depth, lookahead);
       finish_integers();
+    } else if constexpr (kChains<Arithmetic> == 1) {
+      start_floats(product_.accumulate);
+      do {
+        add_depth(*right, product_.depth, lookahead);
+        left_ += product_.left_page_stride;
+      } while (kJoinsPages && ++right != std::to_address(product_.right.end()));
+      store_floats();
     } else {
       multiply_in_chains(*right, lookahead);
     }
@@ -64,7 +64,9 @@ class RegisterBlock {
     const float* left;
     Index left_stride;
     const std::byte* right;
+    /// Of these two, the compiler knows the one that is a line.
     Index group_bytes;
+    Index strip_bytes;
   };
 
   /// Where a row's results lie. Were its address not hidden, GCC would work out every result's
@@ -144,7 +146,8 @@ class RegisterBlock {
     Cursor at{.left = left_ + group * Arithmetic::kPasses,
               .left_stride = product_.left_stride,
               .right = right.line(group, strip_),
-              .group_bytes = right.panel->group_bytes(strip_)};
+              .group_bytes = kTakesBands ? right.panel->group_bytes(strip_) : kLineBytes,
+              .strip_bytes = kTakesBands ? kLineBytes : right.panel->strip_bytes()};
     if constexpr (Arithmetic::kStorage == Storage::bf16) {
       if (begin % 2 != 0) [[unlikely]]
         add_group(block_, at, Words{} + 0xffff0000U);
@@ -192,7 +195,8 @@ class RegisterBlock {
       for (int i = 0; i < kResults; ++i) {
         const int row = Rows >= kVectors ? i / kVectors : i % Rows;
         const int vector = Rows >= kVectors ? i % kVectors : i / Rows;
-        const std::byte* right = at.right + vector * (kLineBytes / kPerStrip);
+        const std::byte* right = at.right + vector / kPerStrip * at.strip_bytes +
+                                 vector % kPerStrip * (kLineBytes / kPerStrip);
         Lanes& sum = block[pass % kChains<Arithmetic> * kResults + row * kVectors + vector];
         sum = Arithmetic::multiply_add(spread<Lanes>(at.left + row * at.left_stride + pass),
                                        Arithmetic::right(right, pass, keep), sum);
@@ -234,7 +238,8 @@ class VectorEngine {
     }
   }
 
-  static constexpr Engine kEngine{.multiply = &multiply, .rows = kRows, .span_rows = 4 * kRows};
+  static constexpr Engine kEngine{
+      .multiply = &multiply, .rows = kRows, .span_rows = kTakesBands ? 4 * kRows : 0};
 
  private:
   static constexpr bool kJoinsPages = RegisterBlock<Arithmetic, 1, 1>::kJoinsPages;
@@ -254,9 +259,10 @@ class VectorEngine {
   static SINKWELL_INLINE void multiply_strips(const Product& product, Index page, Index row,
                                               Range strips, Lookahead& lookahead) {
     if constexpr (kChains<Arithmetic> * kStrip / kLanes * Strips * Rows <= kAccumulators) {
-      for (; strips.begin + Strips <= strips.end; strips.begin += Strips) {
-        multiply_block<Rows, Strips>(product, page, row, strips.begin, lookahead);
-      }
+      const Index first = strips.begin;
+      strips.begin += (strips.end - first) & -Strips;
+      if (strips.begin > first)
+        multiply_blocks<Rows, Strips>(product, page, row, {first, strips.begin}, lookahead);
     }
     if constexpr (Strips > 1)
       multiply_strips<Rows, Strips / 2>(product, page, row, strips, lookahead);
@@ -264,10 +270,13 @@ class VectorEngine {
 
   // Stores to the sums must not be taken to change the product or the lookahead.
   template <int Rows, int Strips>
-  [[gnu::noinline]] static void multiply_block(const Product& __restrict product, Index page,
-                                               Index row, Index strip,
-                                               Lookahead& __restrict lookahead) {
-    RegisterBlock<Arithmetic, Rows, Strips>(product, row, strip).multiply(page, lookahead);
+  [[gnu::noinline]] static void multiply_blocks(const Product& __restrict product, Index page,
+                                                Index row, Range strips,
+                                                Lookahead& __restrict lookahead) {
+    Index strip = strips.begin;
+    do {
+      RegisterBlock<Arithmetic, Rows, Strips>(product, row, strip).multiply(page, lookahead);
+    } while (Strips < kBandStrips && (strip += Strips) < strips.end);
   }
 };
 
