@@ -15,8 +15,9 @@ int main(int argc, char** argv) {
   } catch (const sinkwell::DeviceError& error) {
     std::cout << error.what() << '\n';
     // A kernel that this machine runs, and that is refused all the same, has failed.
-    const auto is_asked = [](const sinkwell::cpu::Isa& isa) {
-      return isa.runs && isa.name == std::getenv("SINKWELL_ISA");
+    const char* asked = std::getenv("SINKWELL_ISA");
+    const auto is_asked = [asked](const sinkwell::cpu::Isa& isa) {
+      return isa.runs && asked != nullptr && isa.name == asked;
     };
     return std::ranges::any_of(sinkwell::cpu::all_isas(), is_asked) ? 1 : kSkipped;
   }

@@ -31,6 +31,8 @@ SINKWELL_INLINE Floats polynomial(Floats x, Coefficients... coefficients) {
 /// or of 1e-4, which is far below that of any quantised value.
 enum class Precision : std::uint8_t { full, half, rough };
 
+// NOLINTBEGIN(modernize-use-std-numbers): a fitted coefficient is near ln 2, but is not it
+
 /// (2^x - 1) / x, for x from -0.5 to 0.5.
 template <Precision P, class Vectors>
 SINKWELL_INLINE Vectors exp2_slope(const Vectors& x) {
@@ -75,6 +77,8 @@ SINKWELL_INLINE void exp2_by_scaling(std::array<Vector, N>& x) {
   for (std::size_t i = 0; i < N; ++i)
     x[i] = Scaler<Vector>::scale(powers[i], x[i], kSmallestExponent);
 }
+
+// NOLINTEND(modernize-use-std-numbers)
 
 /// 2^x for x up to 127, in place. 2^0 is exactly 1, and NaN stays NaN.
 template <Precision P, std::size_t N>

@@ -102,7 +102,7 @@ struct Integers {
       largest[row] =
           row < rows ? largest_of(first + row * kScoresStride, floats) : as<Ints>(splat(1));
     }
-    Floats sizes = as<Floats>(across_lanes_of_four<Greater>(largest));
+    auto sizes = as<Floats>(across_lanes_of_four<Greater>(largest));
     Floats factors = kLimit / sizes;
     if (any_greater(splat(1 / kBoost), sizes)) [[unlikely]] {
       factors = factors_for_tiny(first, floats, sizes);
@@ -188,7 +188,9 @@ struct Integers {
         const SignedOctets bytes = narrow_to_bytes(codes);
         store(row + first / 4, bytes);
         totals.codes[index] += sums_of_four(bytes);
-        totals.kept[index] += sums_of_four(bytes < 0 ? -bytes : bytes);
+        // A NaN gives -128, which only unsigned arithmetic may negate.
+        totals.kept[index] +=
+            sums_of_four(bytes < 0 ? as<SignedOctets>(-as<Octets>(bytes)) : bytes);
       }
     }
   }

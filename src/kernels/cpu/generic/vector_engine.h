@@ -89,7 +89,8 @@ class RegisterBlock {
     for (int row = 0; row < Rows; ++row) {
       const float* sums = sums_of(row);
       SINKWELL_UNROLL
-      for (int i = 0; i < kVectors; ++i) block_[row * kVectors + i] = load(sums + i * kLanes);
+      for (int i = 0; i < kVectors; ++i)
+        block_[row * kVectors + i] = load(sums + Index{i} * kLanes);
     }
   }
 
@@ -98,7 +99,8 @@ class RegisterBlock {
     for (int row = 0; row < Rows; ++row) {
       float* sums = sums_of(row);
       SINKWELL_UNROLL
-      for (int i = 0; i < kVectors; ++i) store(sums + i * kLanes, block_[row * kVectors + i]);
+      for (int i = 0; i < kVectors; ++i)
+        store(sums + Index{i} * kLanes, block_[row * kVectors + i]);
     }
   }
 
