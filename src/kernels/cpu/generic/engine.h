@@ -3,7 +3,7 @@
 #include "kernels/cpu/generic/folding.h"
 
 // The seam under the kernel's loop. An engine is whatever multiplies a block: vector FMA or vector
-// dots (vector_engine.h), or the tile unit (amx_engine.h). All above it is shared.
+// dots (vector_engine.h), or the tile unit (amx/tile_engine.h). All above it is shared.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// Whether a block of registers is as wide as a band. A narrower one reads a band several times, so
@@ -59,7 +59,7 @@ struct Conversion {
 };
 
 struct Engine {
-  /// Takes any number of rows.
+  /// Takes any number of rows, but an engine that serves only few may stop at kMaxRows.
   void (*multiply)(const Product&, Lookahead&);
   /// How many of them meet a panel in one reading of it.
   Index rows;
