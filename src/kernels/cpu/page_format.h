@@ -101,16 +101,6 @@ class Panel {
     group_bytes_ = {kBandStrips * line_bytes_, strips_ % kBandStrips * line_bytes_};
   }
 
-  /// The same matrix where each row lies in one piece, `stride` bytes after the one before. Only
-  /// for a type whose groups are single rows.
-  [[nodiscard]] constexpr Panel in_rows(Index stride) const {
-    Panel panel = *this;
-    panel.band_bytes_ = kBandStrips * line_bytes_;
-    panel.strip_bytes_ = line_bytes_;
-    panel.group_bytes_ = {stride, stride};
-    return panel;
-  }
-
   [[nodiscard]] constexpr Storage storage() const { return storage_; }
   /// Rounded up to whole groups.
   [[nodiscard]] constexpr Index rows() const { return rows_; }

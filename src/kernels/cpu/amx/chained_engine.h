@@ -16,11 +16,14 @@ struct Chained : Widening {};
 template <class Widening>
 constexpr int kChains<Chained<Widening>> = 2;
 
-template <class Widening>
+/// It takes no more than kMaxRows.
+template <class Widening, template <Storage, int> class From>
 class ChainedEngine {
-  using Inner = VectorEngine<Chained<Widening>>;
+  using Inner = VectorEngine<Chained<Widening>, From>;
 
  public:
+  static constexpr int kRows = Inner::kRows;
+
   static void multiply(const Product& product, Lookahead& lookahead) {
     constexpr unsigned kFlushDenormals = 0x8040;
     constexpr Index kStride = kMaxHeadDim + kStrip;
@@ -40,9 +43,9 @@ class ChainedEngine {
     Inner::multiply(widened, lookahead);
     _mm_setcsr(mode);
   }
-
-  /// It takes no more than kMaxRows.
-  static constexpr Engine kEngine{.multiply = &multiply, .rows = Inner::kRows, .span_rows = 0};
 };
+
+template <class Widening>
+constexpr Engine kInChains = engine_of<ChainedEngine, Widening>(0);
 
 }  // namespace sinkwell::cpu::amx

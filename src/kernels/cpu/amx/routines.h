@@ -28,8 +28,8 @@ struct OnTiles {
 
   static constexpr RoutineTable kTable{
       std::array{routines_of<Widened<Storage::f32>>(), routines_of<F16>(kForF16, kForF16),
-                 routines_of<Bf16>(ChainedEngine<WidenedBf16>::kEngine, kForBf16, kMany),
-                 routines_of<Fp8>(ChainedEngine<Fp8As<WidenedBf16>>::kEngine, kForFp8, kMany),
+                 routines_of<Bf16>(kInChains<WidenedBf16>, kForBf16, kMany),
+                 routines_of<Fp8>(kInChains<Fp8As<WidenedBf16>>, kForFp8, kMany),
                  routines_of<Int8>(kOnVectors<Int8>, kForInt8, kMany),
                  routines_of<Int4>(kOnVectors<Int4>, kForInt4, kMany)},
       {BlockRoutines<Int8, kForInt8>::kForKeys, BlockRoutines<Int4, kForInt4>::kForKeys},

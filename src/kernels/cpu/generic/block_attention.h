@@ -165,6 +165,7 @@ class BlockAttention {
       request.turns += tiles_.turns(own.rows);
     }
     if (request.slots.empty()) return;
+    request.takes_in_place = tiles_.takes_in_place(block_.rows.size());
 
     Lookahead lookahead = reader.open(request);
     const auto for_each_piece = [&](const auto& work) {

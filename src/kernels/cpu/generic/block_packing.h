@@ -9,7 +9,7 @@ template <Storage S, DType D>
 struct BlockPacking {
   static constexpr DType kDType = D;
 
-  static void put_keys(StripRows rows, const Panel& __restrict panel, std::byte* keys, Index slot,
+  static void put_keys(ScatteredRows rows, const Panel& __restrict panel, std::byte* keys, Index slot,
                        Lookahead& __restrict lookahead) {
     const Index blocks = panel.rows() / kBlockValues;
     const HalfScales scales(rows, blocks);
@@ -28,7 +28,7 @@ struct BlockPacking {
     scales.put(keys + panel.bytes(), slot);
   }
 
-  static void put_values(StripRows rows, const Panel& __restrict panel, std::byte* values,
+  static void put_values(ScatteredRows rows, const Panel& __restrict panel, std::byte* values,
                          Index slot, Lookahead& __restrict lookahead) {
     const Index blocks = panel.strips() * kStrip / kBlockValues;
     const HalfScales scales(rows, blocks);
@@ -73,7 +73,7 @@ struct BlockPacking {
   /// are read as vectors only once those stores have long been done.
   class HalfScales {
    public:
-    SINKWELL_INLINE HalfScales(StripRows rows, Index blocks) : blocks_(blocks) {
+    SINKWELL_INLINE HalfScales(ScatteredRows rows, Index blocks) : blocks_(blocks) {
       for (Index block = 0; block < blocks; ++block) {
         asm("" : "+r"(rows.starts));  // as in transpose_strip
         SINKWELL_UNROLL
@@ -99,13 +99,13 @@ struct BlockPacking {
     std::array<std::array<std::uint16_t, kStrip>, kMaxHeadDim / kBlockValues> halves_;
   };
 
-  static SINKWELL_INLINE Index start_of(StripRows rows, Index piece) {
+  static SINKWELL_INLINE Index start_of(ScatteredRows rows, Index piece) {
     return rows.offset +
            static_cast<Index>(static_cast<std::size_t>(piece) / kPieces + 1) * kBlockScaleBytes +
            piece * 16;
   }
 
-  static SINKWELL_INLINE Quads quads_of(StripRows rows, Index piece) {
+  static SINKWELL_INLINE Quads quads_of(ScatteredRows rows, Index piece) {
     constexpr Index kParts = kLanes / 4;
     Quads quads;
     SINKWELL_UNROLL

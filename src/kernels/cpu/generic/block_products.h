@@ -100,9 +100,9 @@ void multiply_value_blocks(const Product& whole, Lookahead& lookahead) {
 }
 
 /// `inner`, a block at a time.
-template <void (*Multiply)(const Product&, Lookahead&)>
+template <Multiply ByBlocks>
 constexpr Engine by_blocks(Engine inner) {
-  inner.multiply = Multiply;
+  inner.multiply = ByBlocks;
   inner.span_rows = 0;
   return inner;
 }

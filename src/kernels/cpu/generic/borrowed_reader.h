@@ -9,8 +9,8 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 struct StripPacker {
   /// The element type of the rows that it takes.
   DType dtype;
-  void (*put_keys)(StripRows, const Panel&, std::byte*, Index, Lookahead&);
-  void (*put_values)(StripRows, const Panel&, std::byte*, Index, Lookahead&);
+  void (*put_keys)(ScatteredRows, const Panel&, std::byte*, Index, Lookahead&);
+  void (*put_values)(ScatteredRows, const Panel&, std::byte*, Index, Lookahead&);
 };
 
 template <class Packed>
@@ -42,10 +42,9 @@ class BorrowedReader {
         keys_(args_.key_pages, format_.keys, &Places::keys, args_.value_query.has_value()),
         values_(args_.value_pages, format_.values, &Places::values, false),
         heads_(block.kv_heads),
-        piece_(heads_.size() > 1 && !has_blocks() ? 2 * kStrip : kPageTokens),
+        piece_(heads_.size() > 1 && !has_blocks() ? kInPlaceMultiple : kPageTokens),
         grid_(problem.layer.rule),
-        visible_(block.sequence->rule(problem.layer), block.queries(problem)),
-        values_in_rows_(panel_in_rows(block.rows.size())) {}
+        visible_(block.sequence->rule(problem.layer), block.queries(problem)) {}
 
   [[nodiscard]] Index heads_at_once() const { return heads_.size(); }
   [[nodiscard]] Index slots_at_once() const { return piece_; }
@@ -58,8 +57,8 @@ class BorrowedReader {
 
   Lookahead open(const TileRequest& request) {
     first_page_ = request.pages.begin;
-    const Index packed =
-        format_.keys.code_bytes() + (values_in_rows_ ? 0 : format_.values.code_bytes());
+    in_place_ = request.takes_in_place && keys_.may_stay && values_.may_stay;
+    const Index packed = in_place_ ? 0 : format_.keys.code_bytes() + format_.values.code_bytes();
     const Index packing = request.pages.size() * heads_.size() * (packed / kRunBytes);
     return {scratch_.runs, list_runs(request), request.turns + packing};
   }
@@ -70,6 +69,7 @@ class BorrowedReader {
   Operand keys(Index index, Index kv_head, Range slots, Lookahead& lookahead) {
     const Panel& panel = format_.keys;
     const Places& places = places_of(first_page_ + index);
+    if (in_place_) return {&panel, nullptr, nullptr, keys_.rows(places, kv_head)};
     std::byte* keys = scratch_.panel(index, Scratch::kKeys);
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
       keys_.packer.put_keys(rows_of(keys_, places, kv_head, slot), panel, keys, slot, lookahead);
@@ -80,11 +80,7 @@ class BorrowedReader {
   Operand values(Index index, Index kv_head, Range slots, Lookahead& lookahead) {
     const Panel& panel = format_.values;
     const Places& places = places_of(first_page_ + index);
-    if (values_in_rows_ && places.are_evenly_spaced(slots)) {
-      const borrowed::ConstPages& pages = args_.value_pages;
-      const Index offset = kv_head * pages.strides[2] - slots.begin * pages.strides[1];
-      return {&*values_in_rows_, places.values[slots.begin] + offset * value_bytes(pages.dtype)};
-    }
+    if (in_place_) return {&panel, nullptr, nullptr, values_.rows(places, kv_head)};
     std::byte* values = scratch_.panel(index, Scratch::kValues);
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
       values_.packer.put_values(rows_of(values_, places, kv_head, slot), panel, values, slot,
@@ -118,7 +114,12 @@ class BorrowedReader {
           size(element_bytes(given.dtype)),
           head_bytes(given.strides[2] * size),
           is_ready(!joined && given.dtype == packer.dtype && given.strides[3] == 1 &&
-                   channels_of(given) % kStrip == 0) {}
+                   channels_of(given) % kStrip == 0),
+          may_stay(is_ready && channels_of(given) % kInPlaceMultiple == 0) {}
+
+    [[nodiscard]] ScatteredRows rows(const Places& places, Index kv_head) const {
+      return {(places.*starts).data(), kv_head * head_bytes};
+    }
 
     [[nodiscard]] CallerRow<const std::byte> row(const Places& places, Index kv_head,
                                                  Index slot) const {
@@ -133,22 +134,13 @@ class BorrowedReader {
     Index head_bytes;
     /// Whether the packer can take the rows as they are.
     bool is_ready;
+    /// Whether they can even be multiplied where they lie.
+    bool may_stay;
   };
 
   /// Their weights are quantised a tile at a time, so pieces would change the bits.
   [[nodiscard]] bool has_blocks() const {
     return is_block(args_.key_pages.dtype) || is_block(args_.value_pages.dtype);
-  }
-
-  /// A caller's values are [token, channel] already, so without words they need no packing. That
-  /// pays if they are read once: rows that lie far apart do not stay in the cache together.
-  [[nodiscard]] std::optional<Panel> panel_in_rows(Index rows) const {
-    const Panel& panel = format_.values;
-    if (!kTakesBands || rows > kMaxRows || rows_per_group(panel.storage()) > 1 ||
-        !values_.is_ready) {
-      return std::nullopt;
-    }
-    return panel.in_rows(values_.pages.strides[1] * values_.size);
   }
 
   static Operand packed(const Panel& panel, const std::byte* first) {
@@ -198,14 +190,14 @@ class BorrowedReader {
 
   /// A strip of tokens in the form that packing takes: where they lie if they have it, and
   /// otherwise staged.
-  SINKWELL_INLINE StripRows rows_of(const Source& source, const Places& places, Index kv_head,
+  SINKWELL_INLINE ScatteredRows rows_of(const Source& source, const Places& places, Index kv_head,
                                     Index slot) {
     if (!source.is_ready) return staged(source, places, kv_head, slot);
-    return {&(places.*source.starts)[slot], kv_head * source.head_bytes};
+    return source.rows(places, kv_head).from(slot);
   }
 
   /// With a value query, each key is followed by the token's value.
-  StripRows staged(const Source& source, const Places& places, Index kv_head, Index slot) {
+  ScatteredRows staged(const Source& source, const Places& places, Index kv_head, Index slot) {
     const bool and_values = &source == &keys_ && args_.value_query;
     const Index count =
         round_up(source.pages.shape[3] + (and_values ? values_.pages.shape[3] : 0), kStrip);
@@ -267,7 +259,7 @@ class BorrowedReader {
   Index piece_;
   PageGrid grid_;
   VisiblePages visible_;
-  std::optional<Panel> values_in_rows_;
+  bool in_place_ = false;
   Index first_page_ = 0;
   std::array<const std::byte*, kStrip> staged_;
   /// For a span and the next.

@@ -63,9 +63,7 @@ void widen_panel(const Conversion& conversion, Lookahead& lookahead) {
 /// `engine`, for panels that `convert` first takes to the type `converted`.
 constexpr Engine after(void (*convert)(const Conversion&, Lookahead&), Storage converted,
                        Engine engine) {
-  engine.convert = convert;
-  engine.converted = converted;
-  return engine;
+  return {engine.multiply, engine.rows, engine.span_rows, convert, converted};
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -11,12 +11,28 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 constexpr bool kTakesBands = kMaxRows * kBandStrips * kStrip / kLanes <= kAccumulators;
 constexpr PanelOrder kOrder = kTakesBands ? PanelOrder::bands : PanelOrder::strips;
 
+/// Rows that each start `offset` bytes after one of `starts`.
+struct ScatteredRows {
+  const std::byte* const* starts;
+  Index offset;
+
+  const std::byte* operator[](Index row) const { return starts[row] + offset; }
+  [[nodiscard]] ScatteredRows from(Index row) const { return {starts + row, offset}; }
+};
+
+/// A caller's tokens are multiplied in place only in so many at a time, and so many channels.
+constexpr Index kInPlaceMultiple = 2 * kStrip;
+
 /// The keys or the values of one page and head.
 struct Operand {
   const Panel* panel;
   const std::byte* first;
   /// For a caller's block-quantised tokens: [blocks, kPageTokens].
   const float* block_scales = nullptr;
+  /// In place of `first`: a caller's token for each slot.
+  ScatteredRows tokens = {};
+
+  [[nodiscard]] bool is_in_place() const { return tokens.starts != nullptr; }
 
   [[nodiscard]] const std::byte* line(Index group, Index strip) const {
     if constexpr (kTakesBands) return first + panel->line(group, strip);
@@ -58,9 +74,11 @@ struct Conversion {
   std::byte* to;
 };
 
+using Multiply = void (*)(const Product&, Lookahead&);
+
 struct Engine {
   /// Takes any number of rows, but an engine that serves only few may stop at kMaxRows.
-  void (*multiply)(const Product&, Lookahead&);
+  Multiply multiply;
   /// How many of them meet a panel in one reading of it.
   Index rows;
   /// How many go through a span of pages before the next ones do. 0 if it takes only one page.
@@ -68,6 +86,9 @@ struct Engine {
   /// Null if it multiplies a panel as it is stored.
   void (*convert)(const Conversion&, Lookahead&) = nullptr;
   Storage converted = Storage::f32;
+  /// For up to kMaxRows rows and a caller's tokens in place. Null if it takes only panels.
+  Multiply times_keys_in_place = nullptr;
+  Multiply times_values_in_place = nullptr;
 };
 
 /// All that depends on a storage type. Keys pick one and values another, and the two meet per tile.

@@ -63,7 +63,7 @@ class Packing {
       const Index step = format.keys.strip_bytes();
       const Index together = kGroup == 1 && step == format.keys.line_bytes() ? strips.size() : 1;
       for (Index i = 0; i < strips.size(); i += together) {
-        const StripRows rows{groups.data(), i * step};
+        const ScatteredRows rows{groups.data(), i * step};
         const Columns own{to.first + i * kLines * to.stride, to.stride};
         if constexpr (kGroup == 1) {
           transpose_strip<S>(rows, together * kStrip, own, nullptr);
@@ -97,7 +97,7 @@ class Packing {
   }
 
   /// Transposes the squares in each of kLines lines, and then those squares among the lines.
-  static SINKWELL_INLINE void transpose_lines(StripRows from, Columns to) {
+  static SINKWELL_INLINE void transpose_lines(ScatteredRows from, Columns to) {
     constexpr Index kVectorBytes = sizeof(Words);
     constexpr Index kSquareBytes = kGroup * kUnit;
     constexpr Index kSide = std::max<Index>(1, kVectorBytes / kSquareBytes);

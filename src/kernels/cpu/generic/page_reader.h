@@ -34,10 +34,12 @@ class PageReader {
   [[nodiscard]] static Index slots_at_once() { return kPageTokens; }
 
   Lookahead open(const TileRequest& request) {
-    const auto [pages, kv_head, token, slots, turns, last_page] = request;
+    const Range pages = request.pages;
+    const Index kv_head = request.first_kv_head;
     for (Index page = pages.begin; page < pages.end; ++page) {
       heads_in_use_[page - pages.begin] =
-          has_nodes(page) ? along_path(page, kv_head, token, slots) : head_of(page, kv_head);
+          has_nodes(page) ? along_path(page, kv_head, request.token, request.slots)
+                          : head_of(page, kv_head);
     }
     return pages.size() == 1 ? after_tile(request) : after_span(request);
   }

@@ -38,9 +38,6 @@ double pack_row(float* row, Index floats) {
   return Arithmetic::pack(row, floats);
 }
 
-template <class Arithmetic>
-constexpr Engine kOnVectors = VectorEngine<Arithmetic>::kEngine;
-
 /// From so many rows on, it pays to widen a panel once for them all.
 constexpr Index kRowsWorthWidening = 24;
 

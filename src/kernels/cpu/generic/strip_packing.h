@@ -7,14 +7,6 @@
 // in a whole number of strips. Each loop takes a turn for every run that it writes.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
-/// kStrip rows, each of which starts `offset` bytes after one of `starts`.
-struct StripRows {
-  const std::byte* const* starts;
-  Index offset;
-
-  const std::byte* operator[](Index row) const { return starts[row] + offset; }
-};
-
 /// Where a strip's first line goes, and how far each of the others lies from the one before.
 struct Columns {
   std::byte* first;
@@ -37,6 +29,13 @@ constexpr int zipped(int lane) {
   return Half * kLanes + lane / 2 + lane % 2 * 2 * kLanes;
 }
 
+/// A vector of 16-bit elements from each of two rows, as words that hold one of each.
+SINKWELL_INLINE std::array<Shorts, 2> zip(const std::byte* even, const std::byte* odd) {
+  const auto low = load<Shorts>(even);
+  const auto high = load<Shorts>(odd);
+  return {shuffle<zipped<0>>(low, high), shuffle<zipped<1>>(low, high)};
+}
+
 constexpr int evens_then_odds(int lane) { return lane % kLanes * 2 + lane / kLanes; }
 
 /// Stores one word of each of kLanes rows. float16 has no words, so there it is up to two lines.
@@ -51,11 +50,11 @@ SINKWELL_INLINE void put_column(Words words, std::byte* to, Index stride, bool i
   }
 }
 
-/// The first `count` elements of each row become a column. Rows often lie a power of two apart, and
-/// so in one set of the cache, where they push each other out. So each is loaded a vector at a
-/// time.
+/// The first `count` elements of each of kStrip rows become a column. Rows often lie a power of two
+/// apart, and so in one set of the cache, where they push each other out. So each is loaded a
+/// vector at a time.
 template <Storage S>
-SINKWELL_INLINE void transpose_strip(StripRows rows, Index count, Columns columns,
+SINKWELL_INLINE void transpose_strip(ScatteredRows rows, Index count, Columns columns,
                                      Fetcher* fetcher) {
   constexpr Index kWordsPerTurn = kRunBytes / sizeof(Words);
   constexpr Index kSize = element_bits(S) / 8;
@@ -95,7 +94,7 @@ struct StripPacking {
   static constexpr Index kGroup = rows_per_group(S);
 
   /// The tokens become the columns from `slot` on.
-  static void put_keys(StripRows rows, const Panel& panel, std::byte* keys, Index slot,
+  static void put_keys(ScatteredRows rows, const Panel& panel, std::byte* keys, Index slot,
                        Lookahead& __restrict lookahead) {
     const Columns to{keys + panel.line(0, slot / kStrip), panel.group_bytes(0)};
     Fetcher fetcher = lookahead.share(panel.groups() * panel.line_bytes() / kRunBytes);
@@ -103,7 +102,7 @@ struct StripPacking {
   }
 
   /// The tokens become the rows from `slot` on.
-  static void put_values(StripRows rows, const Panel& __restrict panel, std::byte* values,
+  static void put_values(ScatteredRows rows, const Panel& __restrict panel, std::byte* values,
                          Index slot, Lookahead& __restrict lookahead) {
     for (Index strip = 0; strip < panel.strips(); strip += kBandStrips) {
       const Index at = strip * kStrip * kSize;
@@ -144,10 +143,9 @@ struct StripPacking {
       if constexpr (kGroup == 1) {
         store(to.at(i), load<Words>(even + i));
       } else {
-        const auto low = load<Shorts>(even + i);
-        const auto high = load<Shorts>(odd + i);
-        store(to.at(2 * i), shuffle<zipped<0>>(low, high));
-        store(to.at(2 * i + Index{sizeof(Words)}), shuffle<zipped<1>>(low, high));
+        const auto [low, high] = zip(even + i, odd + i);
+        store(to.at(2 * i), low);
+        store(to.at(2 * i + Index{sizeof(Words)}), high);
       }
     }
   }

@@ -66,9 +66,20 @@ class TileAttention {
     return std::clamp<Index>(kSpanRuns / (keys_.runs + values_.runs), 1, kSpanPages);
   }
 
+  /// Whether so many rows of each head can take a caller's tokens in place, in the next tile.
+  [[nodiscard]] bool takes_in_place(Index rows) const {
+    return all_see_all_ && rows <= kMaxRows &&
+           keys_.routines.for_few.times_keys_in_place != nullptr &&
+           values_.routines.for_few.times_values_in_place != nullptr;
+  }
+
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
   void score(Operand keys, Range piece, Range all, Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(all.size());
+    if (keys.is_in_place()) {
+      engine.times_keys_in_place(times_keys(keys, all, piece, scores_of(all.begin)), lookahead);
+      return;
+    }
     keys = keys_.ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     for_each_group(engine, all, piece, [&](Range rows, Range slots) {
       engine.multiply(times_keys(keys, rows, slots, scores_of(rows.begin)), lookahead);
@@ -85,6 +96,13 @@ class TileAttention {
   /// see different slots go together if the values are finite, and otherwise each takes its own.
   void accumulate(const Operand& values, Range piece, Range all, SoftmaxStates states,
                   Lookahead& lookahead) const {
+    if (values.is_in_place()) {
+      values_.routines.for_few.times_values_in_place(
+          times_values({&values, 1}, scores_of(all.begin), all.size(), piece,
+                       states[all.begin].values()),
+          lookahead);
+      return;
+    }
     if (all_see_all_ || is_quantised(values.panel->storage()) || see_the_same(all) ||
         are_finite(values, piece, lookahead.paused())) {
       add_values(values, piece, all, states, lookahead);

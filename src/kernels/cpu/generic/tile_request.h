@@ -17,6 +17,8 @@ struct TileRequest {
   Index turns;
   /// Prefetching goes no further.
   Index last_page;
+  /// Whether the block can multiply a caller's tokens where they lie.
+  bool takes_in_place = false;
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/generic/engine.h"
+#include "kernels/cpu/generic/in_place.h"
 
 // The engine of vector FMA and vector dots. Both products of attention, queries x keys and
 // weights x values, are this one loop. Each sum takes its terms in the order of the panel's rows,
@@ -13,14 +13,24 @@ template <class Arithmetic>
 constexpr int kChains = 1;
 constexpr Index kChainedRows = 32;
 
+/// Where the right-hand matrix comes from, unless it is from one of in_place.h.
+template <Storage, int Strips>
+struct InPanel {
+  static constexpr bool kExists = true;
+};
+
 /// The sums of some rows by some strips of one band.
-template <class Arithmetic, int Rows, int Strips>
+template <class Arithmetic, int Rows, int Strips, template <Storage, int> class From>
 class RegisterBlock {
+  using Source = From<Arithmetic::kStorage, Strips>;
+  static constexpr bool kInPlace = requires { Source::kRuns; };
+
  public:
   /// Whether the sums stay in registers from page to page. Each page's integer rows have a size of
   /// their own.
   static constexpr bool kJoinsPages =
-      kTakesBands && std::is_same_v<typename Arithmetic::Lanes, Floats> && kChains<Arithmetic> == 1;
+      kTakesBands && std::is_same_v<typename Arithmetic::Lanes, Floats> &&
+      kChains<Arithmetic> == 1 && !kInPlace;
 
   SINKWELL_INLINE RegisterBlock(const Product& product, Index row, Index strip)
       : product_(product),
@@ -143,6 +153,36 @@ class RegisterBlock {
   }
 
   SINKWELL_INLINE void add_depth(const Operand& right, Range depth, Lookahead& lookahead) {
+    if constexpr (kInPlace) {
+      add_in_place(right.tokens, depth, lookahead);
+    } else {
+      add_panel(right, depth, lookahead);
+    }
+  }
+
+  SINKWELL_INLINE void add_in_place(ScatteredRows tokens, Range depth, Lookahead& lookahead) {
+    constexpr Index kRowsPerRun = kUnrolled * kGroup;
+    Cursor at{.left = left_ + depth.begin / kGroup * Arithmetic::kPasses,
+              .left_stride = product_.left_stride,
+              .right = nullptr,
+              .group_bytes = Strips * kLineBytes,
+              .strip_bytes = kLineBytes};
+    Index turns = depth.size() / kRowsPerRun;
+    Fetcher fetcher = lookahead.share(turns);
+    for (Index row = depth.begin; turns > 0; row += Source::kRuns * kRowsPerRun) {
+      Source source(tokens, strip_, row);
+      SINKWELL_UNROLL
+      for (Index i = 0; i < Source::kRuns; ++i) {
+        fetcher.take_turn(--turns);
+        alignas(kCacheLine) PanelRun run;
+        source.put(i, run);
+        at.right = run.data();
+        add_run<kUnrolled>(block_, at);
+      }
+    }
+  }
+
+  SINKWELL_INLINE void add_panel(const Operand& right, Range depth, Lookahead& lookahead) {
     const auto [begin, end] = depth;
     const auto group = static_cast<Index>(static_cast<std::size_t>(begin) / kGroup);
     Cursor at{.left = left_ + group * Arithmetic::kPasses,
@@ -221,7 +261,7 @@ constexpr Index next_rows(Index left, Index most) {
   return left < 2 * most ? ceil_div(left, 2) : most;
 }
 
-template <class Arithmetic>
+template <class Arithmetic, template <Storage, int> class From>
 class VectorEngine {
  public:
   static constexpr int kRows =
@@ -240,11 +280,8 @@ class VectorEngine {
     }
   }
 
-  static constexpr Engine kEngine{
-      .multiply = &multiply, .rows = kRows, .span_rows = kTakesBands ? 4 * kRows : 0};
-
  private:
-  static constexpr bool kJoinsPages = RegisterBlock<Arithmetic, 1, 1>::kJoinsPages;
+  static constexpr bool kJoinsPages = RegisterBlock<Arithmetic, 1, 1, From>::kJoinsPages;
 
   template <int Rows = kRows>
   static SINKWELL_INLINE void multiply_rows(const Product& product, Index page, Range rows,
@@ -260,7 +297,7 @@ class VectorEngine {
   template <int Rows, int Strips = kBandStrips>
   static SINKWELL_INLINE void multiply_strips(const Product& product, Index page, Index row,
                                               Range strips, Lookahead& lookahead) {
-    if constexpr (kChains<Arithmetic> * kStrip / kLanes * Strips * Rows <= kAccumulators) {
+    if constexpr (kChains<Arithmetic> * kStrip / kLanes * Strips * Rows <= kAccumulators && From<Arithmetic::kStorage, Strips>::kExists) {
       const Index first = strips.begin;
       strips.begin += (strips.end - first) & -Strips;
       if (strips.begin > first)
@@ -277,9 +314,24 @@ class VectorEngine {
                                                 Lookahead& __restrict lookahead) {
     Index strip = strips.begin;
     do {
-      RegisterBlock<Arithmetic, Rows, Strips>(product, row, strip).multiply(page, lookahead);
+      RegisterBlock<Arithmetic, Rows, Strips, From>(product, row, strip).multiply(page, lookahead);
     } while (Strips < kBandStrips && (strip += Strips) < strips.end);
   }
 };
+
+/// The `Engine` of a class like VectorEngine.
+template <template <class, template <Storage, int> class> class Of, class Arithmetic>
+constexpr Engine engine_of(Index span_rows) {
+  Engine engine{&Of<Arithmetic, InPanel>::multiply, Of<Arithmetic, InPanel>::kRows, span_rows};
+  // A narrow block of registers would come back to each token several times.
+  if constexpr (kTakesBands && !is_quantised(Arithmetic::kStorage)) {
+    engine.times_keys_in_place = &Of<Arithmetic, KeysInPlace>::multiply;
+    engine.times_values_in_place = &Of<Arithmetic, ValuesInPlace>::multiply;
+  }
+  return engine;
+}
+
+template <class Arithmetic>
+constexpr Engine kOnVectors = engine_of<VectorEngine, Arithmetic>(kTakesBands ? 4 * kMaxRows : 0);
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA
