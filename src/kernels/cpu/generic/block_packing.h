@@ -75,7 +75,7 @@ struct BlockPacking {
    public:
     SINKWELL_INLINE HalfScales(ScatteredRows rows, Index blocks) : blocks_(blocks) {
       for (Index block = 0; block < blocks; ++block) {
-        asm("" : "+r"(rows.starts));  // as in transpose_strip
+        rows = hidden(rows);
         SINKWELL_UNROLL
         for (Index i = 0; i < kStrip; ++i) {
           halves_[block][i] = load<std::uint16_t>(rows[i] + block * kSize);

@@ -23,15 +23,14 @@ class KeysInPlace {
   static constexpr bool kExists = Strips == 1;
   static constexpr Index kRuns = kStrip * kCacheLine / kRunBytes;
 
-  SINKWELL_INLINE KeysInPlace(ScatteredRows keys, Index strip, Index row) {
-    keys = keys.from(strip * kStrip);
-    keys.offset += row * (element_bits(S) / 8);
-    asm volatile("" : "+r"(keys.starts));  // as in transpose_strip
+  SINKWELL_INLINE KeysInPlace(ScatteredRows keys, Index strip, Index row)
+      : keys_{keys.starts + strip * kStrip, keys.offset + row * (element_bits(S) / 8)} {
+    const ScatteredRows lines = hidden(keys_);
     SINKWELL_UNROLL
     for (Index i = 0; i < kPerPart; ++i) {
       std::array<Words, kPieces> own;
       SINKWELL_UNROLL
-      for (Index j = 0; j < kPieces; ++j) own[j] = load<Words>(keys[i + j * kPerPart]);
+      for (Index j = 0; j < kPieces; ++j) own[j] = load<Words>(lines[i + j * kPerPart]);
       if constexpr (S == Storage::f16) {
         own = {shuffle<parts_in_turn<0>>(own[0], own[1]), shuffle<parts_in_turn<1>>(own[0], own[1])};
       } else {
@@ -46,6 +45,10 @@ class KeysInPlace {
   /// their high ones.
   SINKWELL_INLINE void put(Index run, PanelRun& to) {
     constexpr Index kRunsPerPiece = kRuns / kPieces;
+    // No processor foresees that each token's next line will be wanted.
+    const ScatteredRows lines = hidden(keys_).from(run * kStrip / kRuns);
+    SINKWELL_UNROLL
+    for (Index i = 0; i < kStrip / kRuns; ++i) __builtin_prefetch(lines[i] + kCacheLine);
     auto& piece = pieces_[run / kRunsPerPiece];
     if (run % kRunsPerPiece == 0) piece = transposed_parts<16 / kPerPart>(piece);
     SINKWELL_UNROLL
@@ -64,6 +67,7 @@ class KeysInPlace {
   static constexpr Index kPerPart = S == Storage::f16 ? 8 : 4;
   static constexpr Index kPieces = kStrip / kPerPart;
 
+  ScatteredRows keys_;
   std::array<std::array<Words, kPerPart>, kPieces> pieces_;
 };
 

@@ -7,6 +7,12 @@
 // in a whole number of strips. Each loop takes a turn for every run that it writes.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+/// The same rows. GCC would otherwise keep all their addresses in registers that a loop needs.
+SINKWELL_INLINE ScatteredRows hidden(ScatteredRows rows) {
+  asm volatile("" : "+r"(rows.starts));
+  return rows;
+}
+
 /// Where a strip's first line goes, and how far each of the others lies from the one before.
 struct Columns {
   std::byte* first;
@@ -65,8 +71,7 @@ SINKWELL_INLINE void transpose_strip(ScatteredRows rows, Index count, Columns co
     Index at = 0;
     for (; at + Index{sizeof(Words)} <= bytes; at += sizeof(Words)) {
       std::array<Words, kLanes> square;
-      // Hidden, or GCC would keep all the rows' addresses in the registers that the square needs.
-      asm("" : "+r"(rows.starts));
+      rows = hidden(rows);
       SINKWELL_UNROLL
       for (Index i = 0; i < kLanes; ++i) square[i] = load<Words>(rows[row + i] + at);
       square = transposed(square);
