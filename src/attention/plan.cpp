@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <iterator>
 
+#include "kernels/cpu/scratch.h"
+
 namespace sinkwell {
 namespace {
 
@@ -18,6 +20,8 @@ constexpr double kTasksPerThread = 8;
 /// Blocks shrink in steps of whole register blocks. Below two of those, fetching keys again for
 /// each block costs so much that it is done only to keep threads from idling.
 constexpr Index kRegisterRows = 6;
+/// Heads share a block that is split only up to so many rows.
+constexpr Index kSplitRows = 16;
 /// 4 MiB. Without a cap, the states of split blocks would grow as queries x keys.
 constexpr Index kStateFloatsPerThread = Index{1} << 20;
 
@@ -46,25 +50,38 @@ double cost_of(const cpu::Problem& problem, const SequenceView& sequence) {
   return cost;
 }
 
-void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, double share) {
+/// How large tasks may be. Each costs a start of its own, and only the last ones need to be small
+/// for an even finish, so they shrink with the work that is left.
+struct Shares {
+  /// A sequence that costs no more is never split.
+  double even;
+  double left;
+  int threads;
+
+  /// Half a thread's part, so that one that runs at half the speed does not hold the others up.
+  [[nodiscard]] double next() const { return std::max(kCostWorthThreads, left / (2 * threads)); }
+};
+
+void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, bool may_split,
+               Shares& shares) {
   const VisibleSegments segments = block.segments(problem);
+  const auto cost_of_segment = [&](Index i) { return cost_of(problem, block, segments[i].size()); };
   const double cost = cost_of(problem, block, segments.keys());
-  const Index parts = std::min(segments.size(), static_cast<Index>(std::ceil(cost / share)));
-  if (parts <= 1) {
+  if (!may_split || segments.size() <= 1 || cost <= shares.next()) {
     plan.tasks.push_back({.block = block, .segments = {0, segments.size()}, .cost = cost});
+    if (may_split) shares.left -= cost;
     return;
   }
-  // The parts halve towards the end, which leaves small tasks to even out the finish.
   Plan::Split split{.first_float = plan.state_floats};
   for (Range own; own.end < segments.size(); ++split.unfinished_tasks) {
-    const Index half = ceil_div(segments.size() - own.end, 2);
-    own = {own.end, own.end + std::min(half, ceil_div(segments.size(), parts))};
-    Index keys = 0;
-    for (Index segment = own.begin; segment < own.end; ++segment) keys += segments[segment].size();
-    plan.tasks.push_back({.block = block,
-                          .segments = own,
-                          .split = std::ssize(plan.splits),
-                          .cost = cost_of(problem, block, keys)});
+    own = {own.end, own.end + 1};
+    double own_cost = cost_of_segment(own.begin);
+    while (own.end < segments.size() && own_cost + cost_of_segment(own.end) <= shares.next()) {
+      own_cost += cost_of_segment(own.end++);
+    }
+    plan.tasks.push_back(
+        {.block = block, .segments = own, .split = std::ssize(plan.splits), .cost = own_cost});
+    shares.left -= own_cost;
   }
   plan.splits.push_back(split);
   plan.state_floats += segments.size() * block.segment_floats(problem);
@@ -73,39 +90,43 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
 /// The length of the fewest, and most even, pieces of `total` that are no longer than `most`.
 Index even_piece(Index total, Index most) { return ceil_div(total, ceil_div(total, most)); }
 
-/// Splits keys among tasks if there is room for the states, and otherwise only rows. A few rows go
-/// together for several heads, whose keys lie side by side in memory.
+/// A few rows go together for several heads, whose keys lie side by side in memory.
+Index most_heads(const cpu::Problem& problem, Index rows, bool will_split) {
+  // The states of a split block are costly to keep, but a caller's memory is read much more slowly
+  // a head at a time. There, a page of all the block's heads is fetched ahead at once.
+  if (problem.borrowed == nullptr) return (will_split ? kSplitRows : cpu::kBlockRows) / rows;
+  const Index bytes = problem.format.head_bytes;
+  return std::min(cpu::kBlockRows / rows, cpu::kMostRuns * cpu::kRunBytes / bytes);
+}
+
+/// Splits keys among tasks if there is room for the states, and otherwise only rows.
 void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequence,
-               double share) {
+               Shares& shares) {
   const Index kv_heads = problem.layer.spec.kv_heads;
   const Index rows = sequence.places.size() * problem.group;
   const VisibleSegments segments = cpu::RowBlock{&sequence, {}, {0, rows}}.segments(problem);
   const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
-  const bool may_split = segments.size() > 1 &&
+  const double cost = cost_of(problem, sequence);
+  const bool may_split = cost > shares.even && segments.size() > 1 &&
                          rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
 
   const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
-  const auto fits = [&](Index heads, Index own_rows, double shares) {
-    return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= shares * share;
+  const auto fits = [&](Index heads, Index own_rows, double count) {
+    return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= count * shares.even;
   };
   Index step = round_up(even_piece(rows, cpu::kBlockRows), kRegisterRows);
   while (step > 2 * kRegisterRows && !fits(1, step, 1.5)) step = round_up(step / 2, kRegisterRows);
   while (step > 3 && !fits(1, std::min(step, rows), 0.75 * kTasksPerThread)) step /= 2;
-  Index heads = even_piece(kv_heads, std::max<Index>(1, cpu::kBlockRows / rows));
-  // A caller's memory is read much more slowly a head at a time, so fewer tasks are worth it.
-  const double shares = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;
-  while (heads > 1 && !fits(heads, rows, shares)) heads = ceil_div(heads, 2);
-  // Many rows gain nothing from a cache's heads lying together, and their states are costly to
-  // keep.
-  const bool by_head = problem.borrowed == nullptr && rows >= cpu::kFewestSpanRows && may_split;
-  if (by_head) heads = 1;
+  const bool will_split = may_split && cost > shares.next();
+  Index heads = even_piece(kv_heads, std::max<Index>(1, most_heads(problem, rows, will_split)));
+  // For a caller's memory, keeping heads together is worth fewer tasks.
+  const double count = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;
+  while (heads > 1 && !fits(heads, rows, count)) heads = ceil_div(heads, 2);
   for (Index head = 0; head < kv_heads; head += heads) {
-    // So only the last heads are cut finely, which is enough for an even finish.
-    const double own_share = by_head && head + plan.threads < kv_heads ? 2.5 * share : share;
     for (Index row = 0; row < rows; row += step) {
       const cpu::RowBlock block{
           &sequence, {head, std::min(head + heads, kv_heads)}, {row, std::min(row + step, rows)}};
-      add_block(plan, problem, block, may_split ? own_share : HUGE_VAL);
+      add_block(plan, problem, block, may_split, shares);
     }
   }
 }
@@ -157,13 +178,14 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
   const Index stored = problem.key.shape[0] * problem.layer.spec.kv_heads * channels(problem);
   store_threads = threads_to_move(static_cast<double>(stored), max_threads);
   threads = cost < kCostWorthThreads ? 1 : max_threads;
-  const double share =
+  const double even =
       threads == 1 ? HUGE_VAL : std::max(kCostWorthThreads, cost / (threads * kTasksPerThread));
+  Shares shares{even, cost, threads};
 
   for (const SequenceView& sequence : sequences) {
     if (sequence.places.empty()) continue;
     if (stored > 0) add_stores(*this, problem.layer, sequence);
-    add_tasks(*this, problem, sequence, share);
+    add_tasks(*this, problem, sequence, shares);
   }
   if (threads > 1) std::ranges::sort(tasks, std::ranges::greater(), &Task::cost);
 }
