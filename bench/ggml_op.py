@@ -11,7 +11,7 @@ from ggml_graphs import Engine, Graph, back_end_for
 from sinkwell.bench.bandwidth import read_probe
 from sinkwell.bench.figures import out_of
 from sinkwell.bench.machine import cold_bytes
-from sinkwell.bench.probe import Gauge, Probe
+from sinkwell.bench.probe import Probe, ProbedTimer
 from sinkwell.bench.targets import BORROWED_SHARE, DECODE
 from sinkwell.bench.timing import Timer, interleave
 from sinkwell.bench.workloads import STUDIES, Workload
@@ -28,7 +28,7 @@ class Timing:
     ours: float
     # The bytes of a layer's keys and values.
     size: int
-    # Bytes per second, if the probe took turns with them.
+    # Bytes per second, if the probe was read around them.
     bandwidth: float | None
 
 
@@ -48,18 +48,18 @@ def measure(engine: Engine, work: Workload, name: str, repeats: int, read: Probe
     for graph in graphs:
         graph.build(query.shape, keys, caches)
         graph.set(query, work.mask(keys)[None])
-    timers = [Timer(graphs[0].run, may_sit_out=True), Timer(graphs[1].run)]
+    probed = ProbedTimer(graphs[1].run, [read] if read else [])
+    timers = [Timer(graphs[0].run, may_sit_out=True), probed]
     theirs, ours = (graph.outputs(work.value_dim) for graph in graphs)
     if graphs[1].backends() != {"sinkwell"}:
         raise RuntimeError(f"the back end was not given {work.name} in {name}")
     if not np.linalg.norm(ours - theirs) < AGREEMENT * np.linalg.norm(theirs):
         raise RuntimeError(f"the results of {work.name} in {name} differ")
-    gauge = Gauge(read) if read else None
-    interleave([*timers, *gauge.timers] if gauge else timers, repeats, lambda _: None)
+    interleave(timers, repeats, lambda _: None)
     for graph in reversed(graphs):
         graph.close()
     stock, back_end = (statistics.median(timer.samples) / layers for timer in timers)
-    return Timing(stock, back_end, size, statistics.median(gauge.rates()) if gauge else None)
+    return Timing(stock, back_end, size, probed.typical_rates()[read] if read else None)
 
 
 def bandwidth_cells(timing: Timing) -> list[str]:

@@ -2,12 +2,10 @@
 // with compilers that lack an extension's intrinsics.
 #include "peaks.h"
 
+#include "kernels/cpu/tile_permission.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
-#ifdef __linux__
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -106,36 +104,12 @@ SINKWELL_TILES(amx_bf16, "tdpbf16ps")
 SINKWELL_TILES(amx_int8, "tdpbssd")
 // clang-format on
 
-struct Features {
-  unsigned eax = 0;
-  unsigned ebx = 0;
-  unsigned ecx = 0;
-  unsigned edx = 0;
-};
-
-/// A part of CPUID's leaf 7, or zeros, for the extensions that Clang 14 cannot ask for by name.
-Features features(unsigned subleaf) {
-  Features found;
-  __get_cpuid_count(7, subleaf, &found.eax, &found.ebx, &found.ecx, &found.edx);
-  return found;
-}
-
+/// Clang 14 cannot ask for it by name.
 bool has_avx_vnni() {
   constexpr unsigned kAvxVnni = 1U << 4;
-  return (features(1).eax & kAvxVnni) != 0;
-}
-
-/// The processor has tiles with both products, and Linux lets this process use them.
-bool may_use_tiles() {
-#ifdef __linux__
-  constexpr unsigned kAmx = 1U << 22 | 1U << 24 | 1U << 25;  // AMX-BF16, AMX-TILE and AMX-INT8
-  constexpr long kRequestPermission = 0x1023;                // ARCH_REQ_XCOMP_PERM
-  constexpr long kTileData = 18;                             // XFEATURE_XTILEDATA
-  return (features(0).edx & kAmx) == kAmx &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-#else
-  return false;
-#endif
+  std::array<unsigned, 4> words{};
+  __get_cpuid_count(7, 1, words.data(), &words[1], &words[2], &words[3]);
+  return (words[0] & kAvxVnni) != 0;
 }
 
 #elif defined(__aarch64__)
@@ -206,7 +180,7 @@ std::vector<Peak> available_peaks() {
   add(avx512, "AVX-512 vpmaddubsw sequence", "int8", 12, 64, avx512_sequence);
   add(avx2 && has_avx_vnni(), "AVX-VNNI int8 dot", "int8", 14, 32, avx_vnni);
   add(vnni, "AVX-512 VNNI int8 dot", "int8", 14, 64, avx512_vnni);
-  if (may_use_tiles()) {
+  if (cpu::may_use_tiles()) {
     // Four tiles of 16 x 16 sums, each of which gains the products of two rows of 64 bytes.
     constexpr std::int64_t kSums = std::int64_t{4} * 16 * 16;
     peaks.push_back({"AMX bf16 tiles", "bf16", 2 * kSums * 32, amx_bf16, true});

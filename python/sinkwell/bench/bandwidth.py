@@ -14,8 +14,8 @@ from .timing import fastest
 
 READ = "read"
 DISTANCES = (512, 2048, 8192)
-# The rounds of each heat, and how many patterns it leaves. The last ones are all timed in turn
-# with the workloads, since the fastest changes with what else uses the memory.
+# The rounds of each heat, and how many patterns it leaves. The last ones are all part of every
+# reading, since the fastest changes with what else uses the memory.
 HEATS = ((3, 16), (7, 4))
 
 

@@ -108,7 +108,7 @@ def limit(work: Workload, storage: Storage, rates: Mapping[str, float]) -> Limit
 
 
 class Machine:
-    """Picks the fastest probes. They are then timed in turn with the workloads."""
+    """Picks the fastest probes. They are then read around each sample."""
 
     def __init__(self, threads: int, cold: int) -> None:
         self._threads = threads

@@ -85,7 +85,8 @@ class Report:
     omissions: list[Omission] = field(default_factory=list)
     # Each instruction's operations per second, from the trial that picks the fastest.
     trials: dict[str, float] = field(default_factory=dict)
-    # Bytes or operations per second in every repeat, for each chosen probe and read pattern.
+    # For each chosen probe and read pattern: bytes or operations per second, before and after
+    # each sample, in turn.
     rates: dict[str, list[float]] = field(default_factory=dict)
     # Idle threads went on spinning into another contender's turn.
     disturbed: bool = False

@@ -1,7 +1,6 @@
 """Builds the contenders, checks their outputs, and times them beside the machine's probes."""
 
 import os
-import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,8 +13,8 @@ from .._core import info, set_threads
 from .._errors import ArgumentError, Error
 from . import _native, own_cache, peers
 from .inputs import Floats, Inputs
-from .machine import Machine
-from .probe import Gauge
+from .machine import Limit, Machine
+from .probe import ProbedTimer
 from .results import Omission, Report, Result, Setup
 from .runner import Peer, Runner, UnsupportedError
 from .storage import NAMES, Storage, Width
@@ -152,9 +151,8 @@ class Session:
         except (ArgumentError, UnsupportedError) as error:
             self._omit(name, str(error), work, storage.width)
             return
-        entrant = _Entrant(
-            name, str(storage), inputs.work, storage.width, runner, Timer(runner.call), storage
-        )
+        timer = ProbedTimer(runner.call, self._machine.probes(inputs.work, storage).values())
+        entrant = _Entrant(name, str(storage), inputs.work, storage.width, runner, timer, storage)
         self._check(entrant)
         yield entrant
 
@@ -214,25 +212,15 @@ class Session:
     def _time(self, entrants: list[_Entrant]) -> None:
         if not entrants:
             return
-        self._say("choosing the probes")
-        needs = [self._machine.probes(e.work, e.storage) if e.storage else {} for e in entrants]
-        distinct = dict.fromkeys(probe for need in needs for probe in need.values())
-        gauges = {probe: Gauge(probe) for probe in distinct}
-        timers = [timer for gauge in gauges.values() for timer in gauge.timers]
-        timers += [entrant.timer for entrant in entrants]
+        timers = [entrant.timer for entrant in entrants]
         repeats = self._plan.repeats
         interleave(timers, repeats, lambda index: self._say(f"repeat {index + 1} of {repeats}"))
         self.report.disturbed |= any(timer.disturbed for timer in timers)
 
-        for probe, gauge in gauges.items():
-            for name, rates in ({probe.name: gauge.rates()} | gauge.rates_of_calls()).items():
-                self.report.rates.setdefault(name, []).extend(rates)
-        medians = {probe: statistics.median(gauge.rates()) for probe, gauge in gauges.items()}
         for entrant in entrants:
             # Again, in case repeating a call has spoilt its cache.
             if (difference := self._check(entrant)) is None:
                 continue
-            storage = entrant.storage
             result = Result(
                 workload=entrant.work.name,
                 contender=entrant.contender,
@@ -240,9 +228,17 @@ class Session:
                 width=str(entrant.width),
                 samples=[seconds / entrant.runner.attentions for seconds in entrant.timer.samples],
                 difference=difference,
-                limit=self._machine.limit(entrant.work, storage, medians) if storage else None,
+                limit=self._limit(entrant),
             )
             self.report.results.append(result)
+
+    def _limit(self, entrant: _Entrant) -> Limit | None:
+        """Also puts the readings that it comes from in the report."""
+        if not (entrant.storage and isinstance(entrant.timer, ProbedTimer)):
+            return None
+        for name, rates in entrant.timer.rates.items():
+            self.report.rates.setdefault(name, []).extend(rates)
+        return self._machine.limit(entrant.work, entrant.storage, entrant.timer.typical_rates())
 
 
 def _interface(name: str) -> Callable[[Inputs, Storage], Runner]:

@@ -12,7 +12,7 @@ from .results import Report, Result
 from .targets import verdicts
 
 REASON_LENGTH = 110
-# The bandwidth counts as steady if its quartiles are within this much of its median.
+# The bandwidth counts as steady if the two readings around a sample mostly differ by no more.
 STEADY = 0.05
 
 
@@ -38,9 +38,12 @@ def summary(report: Report) -> list[str]:
     if not setup.has_int8_dot:
         lines.append("There is no int8 dot, so the target for prefill in int8 does not apply.")
     if READ in report.rates:
-        low, median, high = np.quantile(report.rates[READ], (0.25, 0.5, 0.75))
-        if (drift := max(median - low, high - median) / median) > STEADY:
-            lines.append(f"The bandwidth moved by {drift:.0%}, so shares of it are uncertain.")
+        pairs = np.reshape(report.rates[READ], (-1, 2))
+        drift = np.median(np.ptp(pairs, axis=1) / pairs.mean(axis=1))
+        lines.append(
+            f"The bandwidth moved by {drift:.1%} during a sample, in the median"
+            + (", so shares of it are uncertain." if drift > STEADY else ".")
+        )
     if report.disturbed:
         lines.append("Idle threads kept spinning, and may have slowed other contenders.")
     lines.append(f"Times are medians, with their quartiles. Repeats: {setup.repeats}.")

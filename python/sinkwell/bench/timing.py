@@ -39,10 +39,7 @@ class Timer:
 
     def sample(self) -> float:
         self.disturbed |= not settle()
-        # Wakes the threads and warms the caches, which a long call does not notice.
-        if self.latest < SAMPLE_SECONDS:
-            self._mean_over(SAMPLE_SECONDS / 4)
-        self.latest = self._mean_over(SAMPLE_SECONDS)
+        self.latest = self._warm_and_time()
         return self.latest
 
     def best_of(self, tries: int) -> float:
@@ -56,6 +53,12 @@ class Timer:
         affordable = max(FEWEST_REPEATS, math.floor(PEER_SECONDS / self.latest))
         count = min(repeats, affordable) if self._may_sit_out else repeats
         return {(2 * i + 1) * repeats // (2 * count) for i in range(count)}
+
+    def _warm_and_time(self) -> float:
+        # Wakes the threads and warms the caches, which a long call does not notice.
+        if self.latest < SAMPLE_SECONDS:
+            self._mean_over(SAMPLE_SECONDS / 4)
+        return self._mean_over(SAMPLE_SECONDS)
 
     def _mean_over(self, seconds: float) -> float:
         call, clock = self._call, time.perf_counter

@@ -101,8 +101,8 @@ def test_what_does_not_fit_in_memory_together_keeps_its_peers(bench, monkeypatch
         lambda timers, *rest: groups.append(len(timers)) or interleave(timers, *rest),
     )
     assert bench("--workloads decode-mqa --storage f16 f32 bf16 --peers torch")[0] == 0
-    # Beside one probe or two: f16, bf16 and PyTorch, and then f32 and PyTorch.
-    assert groups in ([4, 3], [5, 3])
+    # f16, bf16 and PyTorch, and then f32 and PyTorch.
+    assert groups == [3, 2]
 
 
 @pytest.mark.parametrize("wrong", [0.0, np.nan])

@@ -117,10 +117,10 @@ def test_a_share_comes_with_the_rate_reached_and_the_rate_probed():
 
 def test_a_bandwidth_that_is_not_steady_is_pointed_out():
     found = report()
-    found.rates["read"] = [10, 96, 100, 104, 200]
-    assert "bandwidth moved" not in to_markdown(found)
-    found.rates["read"] = [10, 92, 100, 104, 200]
-    assert "The bandwidth moved by 8%" in to_markdown(found)
+    found.rates["read"] = [10, 10, 98, 102, 200, 50]
+    assert "moved by 4.0% during a sample, in the median." in to_markdown(found)
+    found.rates["read"] = [10, 10, 104, 96, 200, 50]
+    assert "moved by 8.0% during a sample, in the median, so shares" in to_markdown(found)
 
 
 def test_ratios_between_results_are_judged_the_right_way_up():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sinkwell.bench import timing
-from sinkwell.bench.probe import Gauge, Probe
+from sinkwell.bench import probe, timing
+from sinkwell.bench.probe import Probe, ProbedTimer
 from sinkwell.bench.timing import Timer, fastest, interleave, settle
 
 
@@ -38,6 +38,7 @@ class Clock:
 def clock(monkeypatch):
     monkeypatch.undo()
     monkeypatch.setattr(timing, "time", clock := Clock())
+    monkeypatch.setattr(probe, "time", clock)
     return clock
 
 
@@ -80,7 +81,31 @@ def test_one_lucky_or_unlucky_call_does_not_change_the_ranking(clock):
     assert fastest(calls, 3) == ["unlucky", "steady", "lucky"]
 
 
-def test_a_probe_gives_the_rate_of_its_fastest_call_in_each_round(clock):
-    gauge = Gauge(Probe("read", {"a": taking(clock, 1, 2, 8), "b": taking(clock, 1, 4, 1)}, 8))
-    interleave(gauge.timers, 2, lambda _: None)
-    assert gauge.rates() == pytest.approx([4, 8])
+def test_a_probe_gives_the_rate_of_its_fastest_call(clock):
+    read = Probe("read", {"a": taking(clock, 2, 8), "b": taking(clock, 4, 1)}, 8)
+    assert read.read() == {"a": 4, "b": 2, "read": 4}
+    assert read.read() == {"a": 1, "b": 8, "read": 8}
+
+
+def test_a_share_holds_on_a_machine_that_wakes_at_another_speed(clock):
+    slowness, sleep = [1, 3, 1, 2, 5, 1], clock.sleep
+    clock.sleep = lambda seconds: slowness.pop(0) and sleep(seconds)
+
+    def work(seconds):
+        clock.now += seconds * slowness[0]
+
+    read = Probe("read", {"a": lambda: work(1)}, 30)
+    timer = ProbedTimer(lambda: work(4), [read, read])
+    interleave([timer], 5, lambda _: None)
+    assert timer.samples == pytest.approx([12, 4, 8, 20, 4])
+    assert timer.rates["read"] == pytest.approx([10, 10, 30, 30, 15, 15, 6, 6, 30, 30])
+    # In each sample's time the probe reads 120, and the median sample takes 8.
+    assert timer.typical_rates() == pytest.approx({read: 15})
+
+
+def test_a_sample_is_held_against_its_own_readings(clock):
+    read = Probe("read", {"a": taking(clock, 1, 3, 2, 2, 6, 6)}, 6)
+    timer = ProbedTimer(taking(clock, 1, 1, 5, 3), [read])
+    interleave([timer], 3, lambda _: None)
+    # The rates are 4, 3 and 1, so the probe reads 4, 15 and 3 in the samples' times.
+    assert timer.typical_rates() == pytest.approx({read: 4 / 3})
