@@ -11,8 +11,9 @@ namespace sinkwell {
 namespace {
 
 // Costs are in multiply-adds.
-constexpr double kCostWorthThreads = 2e5;
-constexpr double kMoveCostPerElement = 16;
+/// About 8 microseconds. A smaller task loses more by its cold start than a thread gains.
+constexpr double kCostWorthThreads = 6e5;
+constexpr double kMoveCostPerElement = 48;
 /// Fetching a key costs about as much as using it for this many rows.
 constexpr Index kRowsPerFetch = 4;
 

@@ -11,8 +11,9 @@ namespace {
 
 Plan plan_for(const Layer& spec, Index heads, Range positions, int threads) {
   const CheckedLayer layer(spec);
-  const cpu::Problem problem{
-      .layer = layer, .format = cpu::PageFormat(spec, cpu::PanelOrder::bands), .group = heads};
+  const cpu::Problem problem{.layer = layer,
+                             .format = cpu::PageFormat(spec, cpu::PanelOrder::bands),
+                             .group = heads / spec.kv_heads};
   const std::array sequences{SequenceView{.places = positions}};
   Plan plan;
   plan.make(problem, sequences, threads);
@@ -25,7 +26,14 @@ TEST(Plan, OneKvHeadInDecodeGivesEveryThreadWork) {
   EXPECT_GE(plan_for(layer, 1, {8191, 8192}, 8).tasks.size(), 8);
 }
 
-// The figures in docs/performance.md. Each worker takes the next task as it comes free.
+/// Each worker takes the next task as it comes free.
+double greatest_load(const Plan& plan) {
+  std::vector<double> loads(plan.threads);
+  for (const Plan::Task& task : plan.tasks) *std::ranges::min_element(loads) += task.cost;
+  return std::ranges::max(loads);
+}
+
+// The figures in docs/performance.md.
 TEST(Plan, OneKvHeadDividesEvenlyAmong64Threads) {
   const Layer mla{.kv_heads = 1, .head_dim = 576, .value_dim = 512, .values_in_keys = true};
   const Layer plain{.kv_heads = 1, .head_dim = 128};
@@ -34,23 +42,40 @@ TEST(Plan, OneKvHeadDividesEvenlyAmong64Threads) {
     Index heads;
     Range positions;
     std::size_t tasks;
-    double balance;
+    double speedup;
   };
-  for (const Call& call : {Call{mla, 128, {8191, 8192}, 176, 0.89},
-                           {plain, 32, {16383, 16384}, 176, 0.9},
-                           {plain, 32, {8184, 8192}, 176, 0.89},
-                           {plain, 32, {3584, 4096}, 623, 0.97},
-                           {plain, 8, {65535, 65536}, 192, 0.99}}) {
+  for (const Call& call : {Call{mla, 128, {8191, 8192}, 176, 35},
+                           {plain, 32, {16383, 16384}, 96, 28.5},
+                           {plain, 32, {8184, 8192}, 176, 43.5},
+                           {plain, 32, {3584, 4096}, 428, 61},
+                           {plain, 8, {65535, 65536}, 64, 63.9}}) {
     const Plan plan = plan_for(call.layer, call.heads, call.positions, 64);
-    std::vector<double> loads(64);
-    double total = 0;
-    for (const Plan::Task& task : plan.tasks) {
-      *std::ranges::min_element(loads) += task.cost;
-      total += task.cost;
-    }
+    const Plan alone = plan_for(call.layer, call.heads, call.positions, 1);
     EXPECT_EQ(plan.tasks.size(), call.tasks);
-    EXPECT_GE(total / 64 / std::ranges::max(loads), call.balance);
+    EXPECT_GE(greatest_load(alone) / greatest_load(plan), call.speedup);
   }
+}
+
+TEST(Plan, TasksShrinkFromHalfAThreadsPartToOneSegment) {
+  const Plan plan = plan_for({.kv_heads = 1, .head_dim = 128}, 4, {32767, 32768}, 2);
+  std::vector<Index> segments;
+  for (const Plan::Task& task : plan.tasks) segments.push_back(task.segments.size());
+  // Each is a quarter of what is left of 32, rounded down.
+  EXPECT_EQ(segments, (std::vector<Index>{8, 6, 4, 3, 2, 2, 1, 1, 1, 1, 1, 1, 1}));
+}
+
+TEST(Plan, ABlockOfACallersHeadsIsNoMoreThanCanBeFetchedAhead) {
+  const Layer spec{.kv_heads = 32, .head_dim = 128};
+  const CheckedLayer layer(spec);
+  const borrowed::AttentionArgs args{};
+  const cpu::Problem problem{
+      .layer = layer, .format = cpu::PageFormat(spec, cpu::PanelOrder::bands), .borrowed = &args};
+  const std::array sequences{SequenceView{.places = {4095, 4096}}};
+  Plan plan;
+  plan.make(problem, sequences, 1);
+  // A head's page is 32 KiB, and 512 KiB are fetched ahead.
+  ASSERT_EQ(plan.tasks.size(), 2);
+  EXPECT_EQ(plan.tasks[0].block.kv_heads.size(), 16);
 }
 
 TEST(Plan, KeptStatesStayUnder4MiBForEachThreadAndStillAllThreadsWork) {
