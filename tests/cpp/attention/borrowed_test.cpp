@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "caller_tensor.h"
+#include "core/range.h"
 #include "driver.h"
 
 namespace sinkwell::test {
@@ -147,31 +148,81 @@ TEST_F(Probe, NoSlotIsWrittenTwiceOrFromThePagesThemselves) {
   EXPECT_EQ(values_[7], 7);
 }
 
-TEST(Borrowed, GivesTheBitsOfTheCache) {
-  std::mt19937 random(0);
-  const Layer layer{.kv_heads = 2, .head_dim = 32, .window = 1100, .sink_tokens = 3};
-  const Index count = 1300;
-  const Tokens tokens = random_tokens(layer, 4, count, random);
-  CallerPages keys(DType::bf16, {1, count, 2, 32});
-  CallerPages values(DType::bf16, {1, count, 2, 32});
-  for (Index slot = 0; slot < count; ++slot) {
+/// The last token's output, from pages of 8 tokens that lie in reverse order.
+std::vector<float> decode_from_pages(const Layer& layer, DType dtype, const Tokens& tokens) {
+  constexpr Index kPageSize = 8;
+  const Index count = std::ssize(tokens);
+  const Index dim = layer.head_dim;
+  std::vector<std::int32_t> table(ceil_div(count, kPageSize));
+  std::iota(table.rbegin(), table.rend(), 0);
+  CallerPages keys(dtype, {std::ssize(table), kPageSize, layer.kv_heads, dim});
+  CallerPages values = keys;
+  for (Index i = 0; i < count; ++i) {
+    const Index slot = table[i / kPageSize] * kPageSize + i % kPageSize;
     const borrowed::NewTokens token{
-        ConstTensor::dense(tokens[slot].key.data(), DType::f32, {1, 2, 32}),
-        ConstTensor::dense(tokens[slot].value.data(), DType::f32, {1, 2, 32}),
+        ConstTensor::dense(tokens[i].key.data(), DType::f32, {1, layer.kv_heads, dim}),
+        ConstTensor::dense(tokens[i].value.data(), DType::f32, {1, layer.kv_heads, dim}),
         {&slot, 1}};
     borrowed::store({keys.view(), values.view(), {&token, 1}});
   }
-  const Entry entry{.queries = 1, .keys = count};
+  const Entry entry{.queries = 1, .keys = count, .page_table = table};
   std::vector<float> out(tokens.back().query.size());
+  const Index heads = std::ssize(out) / dim;
   borrowed::attention(
       {.entries = {&entry, 1},
-       .query = ConstTensor::dense(tokens.back().query.data(), DType::f32, {1, 4, 32}),
+       .query = ConstTensor::dense(tokens.back().query.data(), DType::f32, {1, heads, dim}),
        .key_pages = keys.view(),
        .value_pages = values.view(),
-       .out = Tensor::dense(out.data(), DType::f32, {1, 4, 32}),
+       .out = Tensor::dense(out.data(), DType::f32, {1, heads, dim}),
        .window = layer.window,
        .sink_tokens = layer.sink_tokens});
-  EXPECT_EQ(out, run(layer, tokens).back().out);
+  return out;
+}
+
+TEST(Borrowed, GivesTheBitsOfTheCache) {
+  std::mt19937 random(0);
+  const Layer layer{.kv_heads = 2, .head_dim = 32, .window = 1100, .sink_tokens = 3};
+  const Tokens tokens = random_tokens(layer, 4, 1300, random);
+  EXPECT_EQ(decode_from_pages(layer, DType::bf16, tokens), run(layer, tokens).back().out);
+}
+
+// Up to 12 rows of a head meet a caller's tokens in place, in blocks of every shape.
+TEST(Borrowed, GivesTheBitsOfTheCacheForAnyGroupOfHeads) {
+  std::mt19937 random(0);
+  for (const auto& [storage, dtype] : {std::pair{Storage::f32, DType::f32},
+                                       {Storage::f16, DType::f16},
+                                       {Storage::bf16, DType::bf16}}) {
+    for (const Index group : {1, 2, 3, 4, 5, 6, 7, 12, 13}) {
+      const Layer layer{.kv_heads = 1 + group % 2, .head_dim = 96, .storage = storage};
+      const Tokens tokens = random_tokens(layer, layer.kv_heads * group, 66, random);
+      EXPECT_EQ(decode_from_pages(layer, dtype, tokens), run(layer, tokens).back().out)
+          << group << " rows in " << kStorageNames[static_cast<std::size_t>(storage)];
+    }
+  }
+}
+
+// A row that sees one key gives that key's value.
+TEST(Borrowed, EveryFp8CodeIsAttendedAsItsValue) {
+  for (const DType dtype : {DType::fp8_e4m3, DType::fp8_e5m2}) {
+    for (const DType of_query : {DType::f32, DType::bf16}) {
+      std::array<std::uint8_t, 256> codes{};
+      std::iota(codes.begin(), codes.end(), 0);
+      const std::array<float, 256> zeros{};
+      std::array<float, 256> out{};
+      const Entry entry{.queries = 1, .keys = 1};
+      borrowed::attention(
+          {.entries = {&entry, 1},
+           .query = ConstTensor::dense(zeros.data(), of_query, {1, 1, 256}),
+           .key_pages = borrowed::ConstPages::dense(zeros.data(), dtype, {1, 1, 1, 256}),
+           .value_pages = borrowed::ConstPages::dense(codes.data(), dtype, {1, 1, 1, 256}),
+           .out = Tensor::dense(out.data(), DType::f32, {1, 1, 256})});
+      for (const std::uint8_t code : codes) {
+        const double expected = decode(dtype, code);
+        EXPECT_TRUE(out[code] == expected || (std::isnan(out[code]) && std::isnan(expected)))
+            << int{code} << " gives " << out[code];
+      }
+    }
+  }
 }
 
 unsigned stored_as(DType dtype, float value, float scale = 1) {

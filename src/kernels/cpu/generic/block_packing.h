@@ -9,8 +9,8 @@ template <Storage S, DType D>
 struct BlockPacking {
   static constexpr DType kDType = D;
 
-  static void put_keys(ScatteredRows rows, const Panel& __restrict panel, std::byte* keys, Index slot,
-                       Lookahead& __restrict lookahead) {
+  static void put_keys(ScatteredRows rows, const Panel& __restrict panel, std::byte* keys,
+                       Index slot, Lookahead& __restrict lookahead) {
     const Index blocks = panel.rows() / kBlockValues;
     const HalfScales scales(rows, blocks);
     Fetcher fetcher = lookahead.share(blocks * kPieces);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/cpu/generic/block_packing.h"
+#include "kernels/cpu/generic/fp8_rows.h"
 #include "kernels/cpu/generic/tensor_rows.h"
 #include "kernels/cpu/generic/tile_request.h"
 
@@ -59,7 +60,9 @@ class BorrowedReader {
     first_page_ = request.pages.begin;
     in_place_ = request.takes_in_place && keys_.may_stay && values_.may_stay;
     const Index packed = in_place_ ? 0 : format_.keys.code_bytes() + format_.values.code_bytes();
-    const Index packing = request.pages.size() * heads_.size() * (packed / kRunBytes);
+    const Index widening =
+        kPageTokens * ((keys_.widen == nullptr ? 0 : 1) + (values_.widen == nullptr ? 0 : 1));
+    const Index packing = request.pages.size() * heads_.size() * (packed / kRunBytes + widening);
     return {scratch_.runs, list_runs(request), request.turns + packing};
   }
 
@@ -72,7 +75,8 @@ class BorrowedReader {
     if (in_place_) return {&panel, nullptr, nullptr, keys_.rows(places, kv_head)};
     std::byte* keys = scratch_.panel(index, Scratch::kKeys);
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      keys_.packer.put_keys(rows_of(keys_, places, kv_head, slot), panel, keys, slot, lookahead);
+      keys_.packer.put_keys(rows_of(keys_, places, kv_head, slot, lookahead), panel, keys, slot,
+                            lookahead);
     }
     return packed(panel, keys);
   }
@@ -83,8 +87,8 @@ class BorrowedReader {
     if (in_place_) return {&panel, nullptr, nullptr, values_.rows(places, kv_head)};
     std::byte* values = scratch_.panel(index, Scratch::kValues);
     for (Index slot = round_down(slots.begin, kStrip); slot < slots.end; slot += kStrip) {
-      values_.packer.put_values(rows_of(values_, places, kv_head, slot), panel, values, slot,
-                                lookahead);
+      values_.packer.put_values(rows_of(values_, places, kv_head, slot, lookahead), panel, values,
+                                slot, lookahead);
     }
     return packed(panel, values);
   }
@@ -111,6 +115,7 @@ class BorrowedReader {
         : pages(given),
           starts(own),
           packer(strip_packer_for(panel)),
+          widen(joined ? nullptr : fp8_widener(given, packer.dtype)),
           size(element_bytes(given.dtype)),
           head_bytes(given.strides[2] * size),
           is_ready(!joined && given.dtype == packer.dtype && given.strides[3] == 1 &&
@@ -130,6 +135,7 @@ class BorrowedReader {
     const borrowed::ConstPages& pages;
     Starts Places::* starts;
     const StripPacker& packer;
+    WidenRows widen;
     Index size;
     Index head_bytes;
     /// Whether the packer can take the rows as they are.
@@ -191,9 +197,14 @@ class BorrowedReader {
   /// A strip of tokens in the form that packing takes: where they lie if they have it, and
   /// otherwise staged.
   SINKWELL_INLINE ScatteredRows rows_of(const Source& source, const Places& places, Index kv_head,
-                                    Index slot) {
-    if (!source.is_ready) return staged(source, places, kv_head, slot);
-    return source.rows(places, kv_head).from(slot);
+                                        Index slot, Lookahead& lookahead) {
+    if (source.is_ready) return source.rows(places, kv_head).from(slot);
+    if (source.widen == nullptr) return staged(source, places, kv_head, slot);
+    const Index count = source.pages.shape[3];
+    auto* wide = reinterpret_cast<std::byte*>(scratch_.staged);
+    source.widen(source.rows(places, kv_head).from(slot), count, wide, lookahead);
+    for (Index i = 0; i < kStrip; ++i) staged_[i] = wide + i * count * 2;
+    return {staged_.data(), 0};
   }
 
   /// With a value query, each key is followed by the token's value.

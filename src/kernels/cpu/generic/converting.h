@@ -14,7 +14,7 @@ SINKWELL_INLINE void convert_lines(const Conversion& given, Lookahead& lookahead
   const Index from_strip = from.panel->strip_bytes();
   const Index to_strip = panel.strip_bytes();
   for (Index strip = strips.begin; strip < strips.end;) {
-    const Index count = std::min((strip | (kBandStrips - 1)) + 1, strips.end) - strip;
+    const Index count = strips_in_band(strip, strips.end).size();
     const Index from_bytes = from.panel->group_bytes(strip);
     const Index to_bytes = panel.group_bytes(strip);
     const std::byte* source = from.line(steps.begin * Line::kFromGroups, strip);

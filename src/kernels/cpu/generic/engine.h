@@ -23,6 +23,13 @@ struct ScatteredRows {
 /// A caller's tokens are multiplied in place only in so many at a time, and so many channels.
 constexpr Index kInPlaceMultiple = 2 * kStrip;
 
+using PanelRun = std::array<std::byte, kRunBytes>;
+
+/// The strips from `first` on that lie in its band, up to `end`.
+constexpr Range strips_in_band(Index first, Index end) {
+  return {first, std::min((first | (kBandStrips - 1)) + 1, end)};
+}
+
 /// The keys or the values of one page and head.
 struct Operand {
   const Panel* panel;
@@ -67,7 +74,7 @@ struct Product {
 
 /// Writes some of a panel again, in the type that an engine multiplies.
 struct Conversion {
-  Operand from;
+  const Operand& from;
   Range depth;
   Range strips;
   const Panel& panel;
@@ -86,7 +93,8 @@ struct Engine {
   /// Null if it multiplies a panel as it is stored.
   void (*convert)(const Conversion&, Lookahead&) = nullptr;
   Storage converted = Storage::f32;
-  /// For up to kMaxRows rows and a caller's tokens in place. Null if it takes only panels.
+  /// For a caller's tokens in place, which it reads again for each `rows`. Null if it takes only
+  /// panels.
   Multiply times_keys_in_place = nullptr;
   Multiply times_values_in_place = nullptr;
 };

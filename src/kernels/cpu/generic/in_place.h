@@ -4,10 +4,9 @@
 
 // For few rows, packing a caller's tokens takes as long as multiplying them. So a block of
 // registers can take them where they lie. Each class here stands for the next kRuns runs of a panel
-// of `Strips`, from the panel's `row` on, which are multiplied before they ever leave the registers.
+// of `Strips`, from the panel's `row` on, which are multiplied before they ever leave the
+// registers.
 namespace sinkwell::cpu::SINKWELL_ISA {
-
-using PanelRun = std::array<std::byte, kRunBytes>;
 
 /// For `shuffle`: the 128-bit parts of one half of each of two vectors, in turn.
 template <int Half>
@@ -32,7 +31,8 @@ class KeysInPlace {
       SINKWELL_UNROLL
       for (Index j = 0; j < kPieces; ++j) own[j] = load<Words>(lines[i + j * kPerPart]);
       if constexpr (S == Storage::f16) {
-        own = {shuffle<parts_in_turn<0>>(own[0], own[1]), shuffle<parts_in_turn<1>>(own[0], own[1])};
+        own = {shuffle<parts_in_turn<0>>(own[0], own[1]),
+               shuffle<parts_in_turn<1>>(own[0], own[1])};
       } else {
         own = transposed(own);
       }
@@ -89,7 +89,8 @@ class ValuesInPlace {
       for (Index i = 0; i < kRowBytes; i += kGroup * kStripBytes) {
         std::byte* own = &to[token * kRowBytes + i * kGroup];
         if constexpr (S == Storage::bf16) {
-          const auto [low, high] = zip(values_[token] + i, values_[token + 1] + i);
+          const auto [low, high] =
+              zip(load<Shorts>(values_[token] + i), load<Shorts>(values_[token + 1] + i));
           store(own, low);
           store(own + sizeof low, high);
         } else {

@@ -41,7 +41,8 @@ class PageReader {
           has_nodes(page) ? along_path(page, kv_head, request.token, request.slots)
                           : head_of(page, kv_head);
     }
-    return pages.size() == 1 ? after_tile(request) : after_span(request);
+    return pages.size() == 1 && streams_ == Streams::two ? in_two_streams(request)
+                                                         : in_one_stream(request);
   }
 
   [[nodiscard]] TileScales scales(Index index) const {
@@ -76,19 +77,13 @@ class PageReader {
     page = std::min(visible_.after(page, pages), last_page);
   }
 
-  [[nodiscard]] Lookahead after_tile(const TileRequest& request) const {
+  [[nodiscard]] Lookahead in_two_streams(const TileRequest& request) const {
     Index page = request.pages.begin;
     Index kv_head = request.first_kv_head;
     const Index bytes = problem_.format.head_bytes;
     const Index half = std::min(ceil_div(bytes, 2 * kRunBytes), kMostRuns / 2);
-    const std::byte* own = head_of(page, kv_head);
     step(page, kv_head, 1, request.last_page);
     const std::byte* next = head_of(page, kv_head);
-    if (streams_ == Streams::one) {
-      // Half a tile ahead of the work, in memory's own order.
-      list_runs_from(next, half, list_runs_from(own + half * kRunBytes, half, scratch_.runs));
-      return {scratch_.runs, 2 * half, request.turns};
-    }
     // The runs alternate between the second half of the next tile and the first half of the tile
     // after that.
     step(page, kv_head, 1, request.last_page);
@@ -101,7 +96,8 @@ class PageReader {
     return {scratch_.runs, 2 * half, request.turns};
   }
 
-  [[nodiscard]] Lookahead after_span(const TileRequest& request) const {
+  /// The next tile, or the next span.
+  [[nodiscard]] Lookahead in_one_stream(const TileRequest& request) const {
     Index page = request.pages.begin;
     Index kv_head = request.first_kv_head;
     const Index pages = request.pages.size();

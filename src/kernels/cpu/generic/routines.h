@@ -48,13 +48,17 @@ constexpr Routines routines_of(Engine for_few = kOnVectors<Arithmetic>,
   return {&pack_row<Arithmetic>, &fold_rows<Arithmetic>, for_few, for_many, fewest_of_many};
 }
 
-/// For many rows, the panels of `Arithmetic` become those of `Wide`.
+/// For many rows, the panels of `Arithmetic` become those of `Wide`. A narrow block of registers
+/// gains less from that in bf16, and nothing in f16, which it widens as it loads.
 template <class Arithmetic, class Wide>
 constexpr Routines routines_that_widen() {
-  const bool pays = kTakesBands || is_quantised(Arithmetic::kStorage);
-  if (Arithmetic::kStorage == Wide::kStorage || !pays) return routines_of<Arithmetic>();
-  return routines_of<Arithmetic>(kOnVectors<Arithmetic>,
-                                 after(&widen_panel<Arithmetic>, Wide::kStorage, kOnVectors<Wide>));
+  constexpr Storage kStorage = Arithmetic::kStorage;
+  if (kStorage == Wide::kStorage || (!kTakesBands && kStorage == Storage::f16)) {
+    return routines_of<Arithmetic>();
+  }
+  return routines_of<Arithmetic>(
+      kOnVectors<Arithmetic>, after(&widen_panel<Arithmetic>, Wide::kStorage, kOnVectors<Wide>),
+      kRowsWorthWidening * (!kTakesBands && kStorage == Storage::bf16 ? 2 : 1));
 }
 
 template <class Arithmetic, const Engine& ForMany = kOnVectors<Arithmetic>>

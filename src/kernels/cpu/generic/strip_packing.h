@@ -35,11 +35,9 @@ constexpr int zipped(int lane) {
   return Half * kLanes + lane / 2 + lane % 2 * 2 * kLanes;
 }
 
-/// A vector of 16-bit elements from each of two rows, as words that hold one of each.
-SINKWELL_INLINE std::array<Shorts, 2> zip(const std::byte* even, const std::byte* odd) {
-  const auto low = load<Shorts>(even);
-  const auto high = load<Shorts>(odd);
-  return {shuffle<zipped<0>>(low, high), shuffle<zipped<1>>(low, high)};
+/// Two vectors of 16-bit elements, as words that hold one of each.
+SINKWELL_INLINE std::array<Shorts, 2> zip(Shorts even, Shorts odd) {
+  return {shuffle<zipped<0>>(even, odd), shuffle<zipped<1>>(even, odd)};
 }
 
 constexpr int evens_then_odds(int lane) { return lane % kLanes * 2 + lane / kLanes; }
@@ -148,7 +146,7 @@ struct StripPacking {
       if constexpr (kGroup == 1) {
         store(to.at(i), load<Words>(even + i));
       } else {
-        const auto [low, high] = zip(even + i, odd + i);
+        const auto [low, high] = zip(load<Shorts>(even + i), load<Shorts>(odd + i));
         store(to.at(2 * i), low);
         store(to.at(2 * i + Index{sizeof(Words)}), high);
       }

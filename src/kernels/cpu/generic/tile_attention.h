@@ -6,6 +6,8 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+constexpr Range kAllSlots{0, kPageTokens};
+
 /// One head's tiles of pages that follow each other.
 struct TileSpan {
   Index pages;
@@ -16,8 +18,8 @@ struct TileSpan {
 };
 
 /// Takes tiles into the softmax states of some rows. Any tile can go by `score` and `accumulate`
-/// for each piece of its slots in order, with `fold` between them. Those that many rows see whole
-/// can also go by `attend_whole`, with the same bits.
+/// for each piece of its slots in order, with `fold` between them. Those that all rows see whole
+/// have shorter ways, with the same bits: `score_whole` and `accumulate_whole`, or `attend_span`.
 class TileAttention {
  public:
   /// With `only_scales`, the logit of a key that is seen is its scaled score.
@@ -39,7 +41,7 @@ class TileAttention {
   void let_all_see_all(Index count) {
     if (std::exchange(all_see_all_, true)) return;
     for (RowInTile& own : rows_.first(count)) {
-      own.slots = {0, kPageTokens};
+      own.slots = kAllSlots;
       own.biases = nullptr;
       own.holes = 0;
     }
@@ -47,7 +49,6 @@ class TileAttention {
 
   /// The slots from the first to the last that any of `rows` sees.
   [[nodiscard]] Range slots_of_any(Range rows) const {
-    if (all_see_all_ && !rows.empty()) return {0, kPageTokens};
     Range slots;
     for (Index row = rows.begin; row < rows.end; ++row) slots = hull(slots, rows_[row].slots);
     return slots;
@@ -58,7 +59,7 @@ class TileAttention {
     return keys_.turns(rows.size()) + values_.turns(rows.size()) + rows.size() * kTurnsPerRow;
   }
 
-  /// The most pages for `attend_whole`, which must fit the second-level cache twice over. 0 for few
+  /// The most pages for `attend_span`, which must fit the second-level cache twice over. 0 for few
   /// rows, where memory's own order matters more.
   [[nodiscard]] Index span_pages(Index rows) const {
     constexpr Index kSpanRuns = (Index{320} << 10U) / kRunBytes;
@@ -66,21 +67,16 @@ class TileAttention {
     return std::clamp<Index>(kSpanRuns / (keys_.runs + values_.runs), 1, kSpanPages);
   }
 
-  /// Whether so many rows of each head can take a caller's tokens in place, in the next tile.
+  /// Whether so many rows of each head can take a caller's tokens in place.
   [[nodiscard]] bool takes_in_place(Index rows) const {
-    return all_see_all_ && rows <= kMaxRows &&
-           keys_.routines.for_few.times_keys_in_place != nullptr &&
-           values_.routines.for_few.times_values_in_place != nullptr;
+    return rows <= 2 * kMaxRows && keys_.routines.engine(rows).times_keys_in_place != nullptr &&
+           values_.routines.engine(rows).times_values_in_place != nullptr;
   }
 
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
   void score(Operand keys, Range piece, Range all, Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(all.size());
-    if (keys.is_in_place()) {
-      engine.times_keys_in_place(times_keys(keys, all, piece, scores_of(all.begin)), lookahead);
-      return;
-    }
-    keys = keys_.ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
+    keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     for_each_group(engine, all, piece, [&](Range rows, Range slots) {
       engine.multiply(times_keys(keys, rows, slots, scores_of(rows.begin)), lookahead);
     });
@@ -96,14 +92,7 @@ class TileAttention {
   /// see different slots go together if the values are finite, and otherwise each takes its own.
   void accumulate(const Operand& values, Range piece, Range all, SoftmaxStates states,
                   Lookahead& lookahead) const {
-    if (values.is_in_place()) {
-      values_.routines.for_few.times_values_in_place(
-          times_values({&values, 1}, scores_of(all.begin), all.size(), piece,
-                       states[all.begin].values()),
-          lookahead);
-      return;
-    }
-    if (all_see_all_ || is_quantised(values.panel->storage()) || see_the_same(all) ||
+    if (is_quantised(values.panel->storage()) || see_the_same(all) ||
         are_finite(values, piece, lookahead.paused())) {
       add_values(values, piece, all, states, lookahead);
       return;
@@ -117,16 +106,34 @@ class TileAttention {
     }
   }
 
+  SINKWELL_INLINE void score_whole(Operand& keys, Range piece, Range rows,
+                                   Lookahead& lookahead) const {
+    const Engine& engine = keys_.routines.engine(rows.size());
+    keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
+    (keys.is_in_place() ? engine.times_keys_in_place : engine.multiply)(
+        times_keys(keys, rows, piece, scores_of(rows.begin)), lookahead);
+  }
+
+  SINKWELL_INLINE void accumulate_whole(Operand& values, Range piece, Range rows,
+                                        SoftmaxStates states, Lookahead& lookahead) const {
+    const Engine& engine = values_.routines.engine(rows.size());
+    values_.make_ready(engine, values, piece, value_strips(), room(), lookahead);
+    (values.is_in_place() ? engine.times_values_in_place : engine.multiply)(
+        times_values({&values, 1}, scores_of(rows.begin), rows.size(), piece,
+                     states[rows.begin].values()),
+        lookahead);
+  }
+
   /// A group of rows goes through all the pages while it is in the first-level cache. One page's
   /// scores are folded while the next one's are made, and the weights wait for one long product.
-  void attend_whole(TileSpan& span, Range all, SoftmaxStates states, Lookahead& lookahead) const {
+  void attend_span(TileSpan& span, Range all, SoftmaxStates states, Lookahead& lookahead) const {
     const Engine& for_keys = keys_.routines.engine(all.size());
     const Engine& for_values = values_.routines.engine(all.size());
     for (Index i = 0; i < span.pages; ++i) {
-      span.keys[i] = keys_.ready(for_keys, span.keys[i], {0, problem_.format.keys.rows()},
-                                 strips_of(kAllSlots), room(i), lookahead);
-      span.values[i] = values_.ready(for_values, span.values[i], kAllSlots, value_strips(),
-                                     room(i, Scratch::kConvertedValues), lookahead);
+      keys_.make_ready(for_keys, span.keys[i], {0, problem_.format.keys.rows()},
+                       strips_of(kAllSlots), room(i), lookahead);
+      values_.make_ready(for_values, span.values[i], kAllSlots, value_strips(),
+                         room(i, Scratch::kConvertedValues), lookahead);
     }
     for (Range rows{all.begin, all.begin}; rows.end < all.end;) {
       // A few rows that are left over go with the group before.
@@ -137,8 +144,6 @@ class TileAttention {
   }
 
  private:
-  static constexpr Range kAllSlots{0, kPageTokens};
-
   /// Keys or values: their routines, and the panel that an engine may convert them to.
   struct Side {
     Side(const Routines& own, const Panel& stored)
@@ -153,11 +158,13 @@ class TileAttention {
       return runs + readings * converted.code_bytes() / kRunBytes;
     }
 
-    [[nodiscard]] Operand ready(const Engine& engine, const Operand& stored, Range depth,
-                                Range strips, std::byte* room, Lookahead& lookahead) const {
-      if (engine.convert == nullptr) return stored;
-      engine.convert({stored, depth, strips, converted, room}, lookahead);
-      return {&converted, room, stored.block_scales};
+    /// In place, since a copy of a fresh operand would wait for every store before it.
+    SINKWELL_INLINE void make_ready(const Engine& engine, Operand& operand, Range depth,
+                                    Range strips, std::byte* room, Lookahead& lookahead) const {
+      if (engine.convert == nullptr) return;
+      engine.convert({operand, depth, strips, converted, room}, lookahead);
+      operand.panel = &converted;
+      operand.first = room;
     }
 
     const Routines& routines;
@@ -208,7 +215,6 @@ class TileAttention {
   /// Rows that see different slots are multiplied a group at a time, over what that group sees.
   template <class Work>
   void for_each_group(const Engine& engine, Range all, Range piece, const Work& work) const {
-    if (all_see_all_) return work(all, piece);
     for (Range rows{all.begin, all.begin}; rows.end < all.end;) {
       rows = {rows.end, rows.end + next_rows(all.end - rows.end, engine.rows)};
       const Range slots = intersect(slots_of_any(rows), piece);
@@ -259,7 +265,7 @@ class TileAttention {
   void add_values(Operand values, Range piece, Range all, SoftmaxStates states,
                   Lookahead& lookahead) const {
     const Engine& engine = values_.routines.engine(all.size());
-    values = values_.ready(engine, values, piece, value_strips(), room(), lookahead);
+    values_.make_ready(engine, values, piece, value_strips(), room(), lookahead);
     for_each_group(engine, all, piece, [&](Range rows, Range slots) {
       engine.multiply(times_values({&values, 1}, scores_of(rows.begin), rows.size(), slots,
                                    states[rows.begin].values()),
@@ -278,7 +284,7 @@ class TileAttention {
   [[nodiscard]] bool are_finite(Operand values, Range slots, Lookahead paused) const {
     static constexpr std::array<float, kPageTokens> kZeros{};
     const Engine& engine = values_.routines.engine(1);
-    values = values_.ready(engine, values, slots, value_strips(), room(), paused);
+    values_.make_ready(engine, values, slots, value_strips(), room(), paused);
     RowBuffer sums;
     Product product = times_values({&values, 1}, kZeros.data(), 1, slots, sums.data());
     product.accumulate = false;
