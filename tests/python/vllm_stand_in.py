@@ -75,6 +75,7 @@ def cpu_attention_with_kv_cache(
 
 def mla_decode_kvcache_cpu(out, query, kv_cache, scale, block_tables, seq_lens):
     assert (*kv_cache.shape[1:], out.shape[2]) == (16, 576, 512)
+    assert query.data_ptr() % 64 == 0
     for index, length in enumerate(seq_lens):
         keys = kv_cache.view(-1, 1, 576)[_slots(block_tables[index], 16, length)]
         out[index] = _attend(query[index, None], keys, keys[..., :512], scale)[0]

@@ -6,6 +6,7 @@ from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -57,6 +58,10 @@ def test_every_setting_computes_the_workload(install, work, bits):
 @pytest.mark.parametrize(("bits", "count"), [(32, 1), (16, 5)])
 def test_values_in_keys_go_to_its_latent_kernels(install, bits, count):
     given = small(LATENT)
+    # NumPy aligns an array to less than a cache line, which one of the kernels cannot read.
+    shifted = np.empty(given.query.size + 1, np.float32)[1:].reshape(given.query.shape)
+    shifted[...] = given.query
+    given.query = shifted
     settings = install().settings(given, Width(bits, bits))
     assert len(settings) == count
     for setting in settings.values():

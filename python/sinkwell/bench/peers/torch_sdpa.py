@@ -64,7 +64,7 @@ class _Attention:
 
 
 def _by_head(array: Floats, dtype: torch.dtype) -> torch.Tensor:
-    return torch.from_numpy(array).to(dtype).transpose(0, 1).contiguous()[None]
+    return torch.from_numpy(array).to(dtype, copy=True).transpose(0, 1).contiguous()[None]
 
 
 def _mask(inputs: Inputs, span: int, dtype: torch.dtype, folded: bool) -> torch.Tensor | None:

@@ -105,7 +105,8 @@ class _Blocks:
 
 
 def _tensors(dtype: torch.dtype, *arrays: Floats) -> list[Tensor]:
-    return [torch.from_numpy(array).to(dtype).contiguous() for array in arrays]
+    """Copies, since its kernels fault on memory that is less aligned than PyTorch's own."""
+    return [torch.from_numpy(array).to(dtype, copy=True).contiguous() for array in arrays]
 
 
 def _runner(
