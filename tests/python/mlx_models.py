@@ -5,6 +5,7 @@ import importlib
 import mlx.core as mx
 import numpy as np
 from mlx_lm.models.base import create_attention_mask, scaled_dot_product_attention
+from mlx_lm.tuner.utils import linear_to_lora_layers
 
 SIZES = {
     "vocab_size": 97,
@@ -19,12 +20,46 @@ SIZES = {
     "rope_theta": 1e4,
     "tie_word_embeddings": False,
 }
+MIXED = {"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 8}
+FAMILIES = {
+    "llama": MIXED,
+    "qwen2": {},
+    "qwen3": {},
+    "phi3": {},
+    "gemma3_text": {"sliding_window": 8, "sliding_window_pattern": 2},
+    "gpt_oss": MIXED | {"num_local_experts": 2, "num_experts_per_tok": 1},
+    "lfm2": {
+        "full_attn_idxs": [1],
+        "norm_eps": 1e-5,
+        "conv_bias": False,
+        "conv_L_cache": 3,
+        "block_dim": 64,
+        "block_ff_dim": 32,
+        "block_multiple_of": 32,
+        "block_ffn_dim_multiplier": 1.0,
+        "block_auto_adjust_ff_dim": False,
+    },
+}
 
 
 def small_model(model_type="llama", seed=0, **settings):
     module = importlib.import_module(f"mlx_lm.models.{model_type}")
     mx.random.seed(seed)
     return module.Model(module.ModelArgs.from_dict({"model_type": model_type} | SIZES | settings))
+
+
+def adapt(model, seed):
+    """Gives the keys and values a LoRA adapter, or other numbers for the one that they have."""
+    if "lora_b" not in model.layers[0].self_attn.k_proj:
+        keys = ["self_attn.k_proj", "self_attn.v_proj"]
+        linear_to_lora_layers(model, 2, {"rank": 2, "scale": 2.0, "dropout": 0.0, "keys": keys})
+    mx.random.seed(seed)
+    for _, module in model.named_modules():
+        if "lora_b" in module:
+            module.lora_a, module.lora_b = (
+                mx.random.normal(each.shape) / 8 for each in (module.lora_a, module.lora_b)
+            )
+    return model
 
 
 def random_ids(count):

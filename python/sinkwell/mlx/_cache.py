@@ -2,18 +2,21 @@
 
 import copy
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import mlx.core as mx
 from mlx_lm.models import cache as stock
 
 from .._core import Cache, peak_bytes
-from .._errors import ArgumentError, StateError
+from .._errors import ArgumentError, FormatError, StateError, shown
 from .._layer import Layer, Storage, StorageName
+from ._batch import BatchCache, mixed_batch
 from ._contents import Contents
+from ._origin import Origin
+from ._stand_ins import Keys, Mask, Values
 from ._state import Tokens, plain_tokens, rotating_tokens
-from ._takeover import Keys, Mask, Values, take_over
 
 DEFAULT_REWIND = 64
 DEFAULT_GROUP_SIZE = 64
@@ -27,6 +30,12 @@ class _Floor:
     length: int = 0
 
 
+def _take_over() -> None:
+    from ._takeover import take_over  # which is built on this module
+
+    take_over()
+
+
 class LayerCache:
     """It must never have an attribute `bits`, by which mlx-lm knows its own quantised cache."""
 
@@ -37,20 +46,52 @@ class LayerCache:
         self._rewind = rewind
         self._group_size = DEFAULT_GROUP_SIZE
         self._contents: Contents | None = None
+        self._origin: Origin | None = None
         self._floor = _Floor()
-        # From `update_and_fetch` until attention, which stores them.
+        # From `update_and_fetch` until attention, or else the next use of the cache, stores them.
         self._pending: Keys | None = None
-        take_over()
+        _take_over()
 
     @property
     def offset(self) -> int:
-        """The tokens seen, those that have left the window included."""
+        """The tokens seen, those that have left the window included. Lowering it trims."""
         return self._length + (0 if self._pending is None else self._pending.new.shape[2])
+
+    @offset.setter
+    def offset(self, offset: int) -> None:
+        if _count("offset", offset) > self.offset:
+            raise ArgumentError(
+                f"offset cannot be raised from {self.offset:,} to {offset:,}. Set state instead."
+            )
+        self.trim(self.offset - offset)
+
+    @property
+    def keys(self) -> mx.array | None:
+        """A copy, as in `state`."""
+        return self.keys_and_values()[0]
+
+    @keys.setter
+    def keys(self, keys: object) -> None:
+        _refuse_assignment("keys")
+
+    @property
+    def values(self) -> mx.array | None:
+        """A copy, as in `state`."""
+        return self.keys_and_values()[1]
+
+    @values.setter
+    def values(self, values: object) -> None:
+        _refuse_assignment("values")
+
+    def keys_and_values(self) -> tuple[mx.array, mx.array] | tuple[None, None]:
+        """Copies, as in `state`."""
+        tokens = self._tokens()
+        return (tokens.keys, tokens.values) if tokens else (None, None)
 
     @property
     def nbytes(self) -> int:
         """At most this much is held. Pages that are shared with copies count for each."""
-        if (held := self._contents) is None or not self._length:
+        if (held := self._settled()) is None or not self._length:
             return 0
         peak = peak_bytes([held.layer], context=self._length, max_forward=1, rewind=self._rewind)
         return min(held.pool.bytes_in_use, peak * len(held.sequences))
@@ -60,7 +101,7 @@ class LayerCache:
         return self.offset if window is None else min(self.offset, self._rule.sink_tokens + window)
 
     def empty(self) -> bool:
-        return self._length == 0
+        return self.offset == 0
 
     def make_mask(
         self,
@@ -68,21 +109,21 @@ class LayerCache:
         window_size: int | None = None,
         return_array: bool = False,
     ) -> Mask:
-        return Mask(self.offset, window_size)
+        return Mask((self.offset,), window_size)
 
     def update_and_fetch(self, keys: mx.array, values: mx.array) -> tuple[Keys, Values]:
         """Stand-ins, which only `mx.fast.scaled_dot_product_attention` takes."""
-        if self._pending is not None:
-            self._pending = None
-            raise StateError(
-                "update_and_fetch: the last keys never reached scaled_dot_product_attention, so "
-                "they were not stored. Make a new cache."
+        if not (isinstance(keys, mx.array) and isinstance(values, mx.array)):
+            raise ArgumentError(
+                f"update_and_fetch: keys are a {type(keys).__name__} and values a "
+                f"{type(values).__name__}, but both must be arrays of MLX."
             )
         if keys.ndim != 4 or values.shape[:-1] != keys.shape[:-1]:
             raise ArgumentError(
                 f"update_and_fetch: keys are {list(keys.shape)} and values {list(values.shape)}, "
                 "but both must be [batch, kv_heads, tokens, dim]."
             )
+        self._settled()
         self._pending = Keys(keys, Values(values), self._attend)
         return self._pending, self._pending.values
 
@@ -92,36 +133,43 @@ class LayerCache:
 
     def trim(self, n: int) -> int:
         """Forgets the last `n` tokens, or refuses: mlx-lm would not notice a shorter trim."""
-        length = self._length
-        if (n := min(operator.index(n), length)) < 0:
-            raise ArgumentError(f"trim: n is {n}, but must be 0 or more.")
-        if n > (most := length - self._floor.length):
+        held, length = self._settled(), self._length
+        n = min(_count("trim: n", n), length)
+        if held is None or n == length:
+            self._restore(None, _Floor())
+        elif n > (most := length - self._floor.length):
             raise ArgumentError(
                 f"trim: cannot take back {n:,} tokens, only {most:,}, because older keys have left "
                 "the window. Make the cache with a larger rewind, or start a new one."
             )
-        for sequence in self._contents.sequences if self._contents else ():
-            sequence.rewind(n)
+        elif n:
+            self._contents = held.trimmed(n)
         return n
+
+    @classmethod
+    def merge(cls, caches: Sequence["LayerCache"]) -> Any:
+        """A batch whose rows are copies of these, for mlx-lm's `BatchGenerator`."""
+        for each in caches:
+            if not isinstance(each, LayerCache):
+                raise mixed_batch(each)
+        return BatchCache(caches)
 
     def to_quantized(self, group_size: int = DEFAULT_GROUP_SIZE, bits: int = 4) -> Self:
         """A cache in int8 or int4. Each head of a token has one scale: groups are for files."""
-        if bits not in STORAGE_OF_BITS:
+        if bits not in tuple(STORAGE_OF_BITS):
             raise ArgumentError(f"to_quantized: bits (kv_bits) is {bits}, but must be 8 or 4.")
         # mlx-lm goes on asking after every token.
         if self._storage == STORAGE_OF_BITS[bits]:
             return self
         twin = copy.copy(self)
-        twin._storage, twin._group_size = STORAGE_OF_BITS[bits], group_size
-        twin._restore(self._tokens(), self._floor)
+        twin._storage, twin._group_size = STORAGE_OF_BITS[bits], _count("group_size", group_size)
+        twin._restore(self._tokens(), self._floor, self._origin)
         return twin
 
     def __copy__(self) -> Self:
         """A fork: pages are shared until one side writes."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _pending=None, _floor=replace(self._floor))
-        if held := self._contents:
-            twin._contents = held.fork()
+        twin.__dict__.update(self.__getstate__(), _floor=replace(self._floor))
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
@@ -129,28 +177,35 @@ class LayerCache:
         twin._floor = copy.deepcopy(self._floor, memo)
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._settled()
+        return self.__dict__
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        self.__dict__.update(attributes)
+        _take_over()
+
     @property
     def _length(self) -> int:
-        return self._contents.sequences[0].length if self._contents else 0
+        return self._contents.length if self._contents else 0
 
     def _new_contents(self, keys: mx.array, values: mx.array) -> Contents:
         return Contents.empty(self._rule, self._storage, self._rewind, keys, values)
 
-    def _hold(self, contents: Contents) -> None:
-        self._contents, sequence = contents, contents.sequences[0]
-        self._floor.length = max(self._floor.length, sequence.length - sequence.rewindable)
+    def _settled(self) -> Contents | None:
+        """The contents, with any keys that attention was never given."""
+        if keys := self._pending:
+            self._attend(keys.new, keys, scale=1.0, mask="causal")
+        return self._contents
 
     def _tokens(self) -> Tokens | None:
-        return self._contents.tokens() if self._contents and self._length else None
+        held = self._settled()
+        return held.tokens() if held and held.length else None
 
-    def _restore(self, tokens: Tokens | None, floor: _Floor) -> None:
-        held = None
-        if tokens is not None:
-            held = self._new_contents(tokens.keys, tokens.values)
-            held.restore(tokens)
-        self._contents, self._floor, self._pending = None, floor, None
-        if held is not None:
-            self._hold(held)
+    def _restore(self, tokens: Tokens | None, floor: _Floor, origin: Origin | None = None) -> None:
+        held = tokens and self._new_contents(tokens.keys, tokens.values).holding(tokens)
+        floor.length = max(floor.length, held.floor if held else 0)
+        self._contents, self._floor, self._origin, self._pending = held, floor, origin, None
 
     def _attend(
         self,
@@ -173,8 +228,11 @@ class LayerCache:
             raise ArgumentError(f"sinkwell's caches cannot honour {', '.join(others)}.")
         self._check_mask(mask, keys.new.shape[2])
         held = self._contents or self._new_contents(keys.new, keys.values.new)
-        out = held.attend(queries, keys.new, keys.values.new, scale, sinks)
-        self._hold(held)
+        out, held = held.attend(queries, keys.new, keys.values.new, scale, sinks)
+        self._floor.length = max(self._floor.length, held.floor)
+        # Only the model's own call sees the tokens, and it says so afterwards.
+        origin = replace(self._origin, text=None) if self._origin else None
+        self._contents, self._origin = held, origin
         return out
 
     def _check_mask(self, mask: object, count: int) -> None:
@@ -185,10 +243,10 @@ class LayerCache:
                     f"attention was given {kind}, but sinkwell's caches are causal and apply "
                     "their own window. Pass the cache's make_mask, or use mlx-lm's own caches."
                 )
-        elif mask.offset != self._length:
+        elif mask.offsets != (self._length,):
             raise StateError(
-                f"one layer has seen {mask.offset:,} tokens and another {self._length:,}, as after "
-                "an interrupted forward. Make a new cache, or go on from a copy."
+                f"one layer of this cache has seen {mask.offsets[0]:,} tokens and another "
+                f"{self._length:,}. Trim every layer alike, or make a new cache."
             )
         elif mask.window_size and (
             self._rule.window is None
@@ -200,9 +258,30 @@ class LayerCache:
             )
 
 
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, mx.array) and value.size == 1:
+        value = value.item()
+    if not hasattr(value, "__index__") or value < 0:
+        raise ArgumentError(f"{name} is {shown(value)}, but must be a whole number, 0 or more.")
+    return operator.index(value)
+
+
+def _refuse_assignment(name: str) -> NoReturn:
+    raise ArgumentError(f"{name} cannot be set on sinkwell's caches. Set state, or call trim.")
+
+
+def _stock_with(kind: Any, state: object) -> Any:
+    try:
+        return kind.from_state(state)
+    except (TypeError, ValueError):
+        raise FormatError(
+            f"state is {shown(state)}, but must be that of a {kind.__name__}."
+        ) from None
+
+
 def trim_together(caches: list[LayerCache]) -> None:
     """Has the first of these layers refuse a trim that a later one would have to refuse."""
-    floor = _Floor(max((each._floor.length for each in caches), default=0))
+    floor = _Floor(max((held.floor for each in caches if (held := each._contents)), default=0))
     for each in caches:
         each._floor = floor
 
@@ -220,6 +299,13 @@ class KVCache(LayerCache):
     def __init__(self, *, storage: Storage | None = None) -> None:
         super().__init__(None, 0, storage, 0)
 
+    @classmethod
+    def from_state(cls, state: tuple[Any, ...]) -> Self:
+        """A cache with the `state` of one of this name, from either library."""
+        cache = cls()
+        cache.state = state
+        return cache
+
     @property
     def state(self) -> tuple[Any, ...]:
         """That of mlx-lm's class: a copy, in the model's dtype."""
@@ -227,7 +313,7 @@ class KVCache(LayerCache):
 
     @state.setter
     def state(self, state: tuple[Any, ...]) -> None:
-        self._restore(plain_tokens(stock.KVCache.from_state(state)), _Floor())
+        self._restore(plain_tokens(_stock_with(stock.KVCache, state)), _Floor())
 
 
 class RotatingKVCache(LayerCache):
@@ -256,6 +342,13 @@ class RotatingKVCache(LayerCache):
             )
         super().__init__(int(max_size - keep), int(keep), storage, rewind)
 
+    @classmethod
+    def from_state(cls, state: tuple[Any, ...]) -> Self:
+        """A cache with the `state` of one of this name, from either library."""
+        cache = cls(1)
+        cache.state = state
+        return cache
+
     @property
     def keep(self) -> int:
         return self._rule.sink_tokens
@@ -272,7 +365,7 @@ class RotatingKVCache(LayerCache):
 
     @state.setter
     def state(self, state: tuple[Any, ...]) -> None:
-        theirs = stock.RotatingKVCache.from_state(state)
+        theirs = _stock_with(stock.RotatingKVCache, state)
         fresh = RotatingKVCache(
             theirs.max_size, theirs.keep, storage=self._storage, rewind=self._rewind
         )

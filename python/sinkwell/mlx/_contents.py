@@ -23,12 +23,14 @@ def _(*_: object) -> NoReturn:
     raise StateError("sinkwell's attention has no backward pass. Train without its caches.")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Contents:
-    """What is known only once the first keys have come."""
+    """Never changed: a change is made to forks, which share the pages that it leaves alone."""
 
     layer: Layer
-    dtype: mx.Dtype
+    rewind: int
+    # That of the model, as a key of FLOATS.
+    dtype: str
     pool: Cache
     # One for each row of the batch.
     sequences: list[Sequence]
@@ -47,21 +49,38 @@ class Contents:
             rule, kv_heads=heads, head_dim=dim, value_dim=values.shape[3], storage=storage
         )
         pool = Cache([layer], rewind=rewind)
-        return cls(layer, keys.dtype, pool, [pool.new_sequence() for _ in range(batch)])
+        sequences = [pool.new_sequence() for _ in range(batch)]
+        return cls(layer, rewind, names[keys.dtype], pool, sequences)
 
-    def fork(self) -> Self:
-        return replace(self, sequences=[each.fork() for each in self.sequences])
+    @property
+    def length(self) -> int:
+        return self.sequences[0].length
+
+    @property
+    def floor(self) -> int:
+        """The shortest length that it can be trimmed to."""
+        return self.length - self.sequences[0].rewindable
 
     def tokens(self) -> Tokens:
         rows = zip(*(rows_of(self.layer, each) for each in self.sequences), strict=True)
-        keys, values = (mx.stack(list(each)).swapaxes(1, 2).astype(self.dtype) for each in rows)
-        return Tokens(keys, values, self.sequences[0].length)
+        dtype = FLOATS[self.dtype]
+        keys, values = (mx.stack(list(each)).swapaxes(1, 2).astype(dtype) for each in rows)
+        return Tokens(keys, values, self.length)
 
-    def restore(self, tokens: Tokens) -> None:
+    def holding(self, tokens: Tokens) -> Self:
         rows = zip(tokens.keys.swapaxes(1, 2), tokens.values.swapaxes(1, 2), strict=True)
-        self.sequences = [
-            sequence_of(self.pool, self.layer, keys, values, tokens.length) for keys, values in rows
-        ]
+        sequences = [sequence_of(self.pool, self.layer, *row, tokens.length) for row in rows]
+        return replace(self, sequences=sequences)
+
+    def trimmed(self, count: int) -> Self:
+        forks = [each.fork() for each in self.sequences]
+        for each in forks:
+            each.rewind(count)
+        return replace(self, sequences=forks)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        saved = [each.to_bytes() for each in self.sequences]
+        return _unpickled, (self.layer, self.rewind, self.dtype, saved)
 
     def attend(
         self,
@@ -70,7 +89,8 @@ class Contents:
         values: mx.array,
         scale: float,
         sinks: mx.array | None,
-    ) -> mx.array:
+    ) -> tuple[mx.array, Self]:
+        """The result, and the contents with these keys and values added."""
         batch, _, count, _ = keys.shape
         if len(self.sequences) != batch or queries.shape[::2] != (batch, count):
             raise ArgumentError(
@@ -80,9 +100,16 @@ class Contents:
         inputs = (queries, keys, values)
         query, key, value = (as_numpy(x.swapaxes(1, 2).flatten(0, 1)) for x in inputs)
         logits = None if sinks is None else as_numpy(sinks)
-        with self.pool.step(dict.fromkeys(self.sequences, count)) as step:
+        forks = [each.fork() for each in self.sequences]
+        with self.pool.step(dict.fromkeys(forks, count)) as step:
             out = attention(
                 step=step, layer=0, query=query, key=key, value=value, scale=scale, sinks=logits
             )
         result = mx.unflatten(mx.array(out), 0, (batch, count)).swapaxes(1, 2)
-        return cast(mx.array, _without_backward(result.astype(queries.dtype), *inputs))
+        result = cast(mx.array, _without_backward(result.astype(queries.dtype), *inputs))
+        return result, replace(self, sequences=forks)
+
+
+def _unpickled(layer: Layer, rewind: int, dtype: str, saved: list[bytes]) -> Contents:
+    pool = Cache([layer], rewind=rewind)
+    return Contents(layer, rewind, dtype, pool, [pool.load(each) for each in saved])

@@ -1,9 +1,10 @@
 """mlx-lm's prompt-cache files. mlx-lm itself reads and writes them: this converts the caches."""
 
+import json
 import os
 import re
 import shutil
-import tempfile
+import uuid
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -11,8 +12,9 @@ import mlx.core as mx
 from mlx_lm.models import cache as stock
 from safetensors import safe_open
 
-from .._errors import ArgumentError, FormatError
+from .._errors import ArgumentError, FormatError, shown
 from .._layer import Storage
+from ._batch import BatchCache
 from ._cache import (
     DEFAULT_REWIND,
     STORAGE_OF_BITS,
@@ -21,15 +23,19 @@ from ._cache import (
     RotatingKVCache,
     trim_together,
 )
-from ._model import replace_each
+from ._layers import leaves, own_layers, replace_each
+from ._origin import Origin
 from ._rows import storages
 
 SUFFIX = ".safetensors"
 GROUP_SIZES = (128, 64, 32)
+RECORD_VERSION = 1
 
 
 def _path(file_name: str | os.PathLike[str]) -> Path:
     """MLX adds the suffix when it writes, and needs it when it reads."""
+    if not isinstance(file_name, str | os.PathLike):
+        raise ArgumentError(f"file_name is {shown(file_name)}, but must be a path.")
     return Path(os.fspath(file_name).removesuffix(SUFFIX) + SUFFIX)
 
 
@@ -40,7 +46,13 @@ def save_prompt_cache(
 
     Full layers in int8 or int4 are written quantised, which mlx-lm's function of this name cannot.
     """
-    if not all(isinstance(each, str) for pair in (metadata or {}).items() for each in pair):
+    if not isinstance(cache, list | tuple) or not all(map(_can_be_saved, leaves(cache))):
+        raise ArgumentError(
+            f"save_prompt_cache: cache is {shown(cache)}, but must be a list with a cache for each "
+            "layer. Of a batch, extract one row."
+        )
+    pairs = metadata.items() if isinstance(metadata, dict) else [(metadata,)] if metadata else ()
+    if not all(isinstance(each, str) and len(pair) == 2 for pair in pairs for each in pair):
         raise ArgumentError("save_prompt_cache: metadata must map strings to strings.")
     for key in metadata or ():
         if "." in key or key.isdecimal():
@@ -49,22 +61,57 @@ def save_prompt_cache(
                 "Use one that has no dot and is not a number."
             )
     path = _path(file_name).resolve()
-    with tempfile.TemporaryDirectory(".partial", "sinkwell-", path.parent) as folder:
-        partial = Path(folder, path.name + SUFFIX)
-        try:
-            stock.save_prompt_cache(str(partial), replace_each(cache, _quantised), metadata)
-        except RuntimeError as error:  # which is how MLX reports a full disk
-            raise OSError(f"cannot write {path}: {error}") from error
+    caches = replace_each(cache, _quantised) + _record(own_layers(cache))
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial{SUFFIX}")
+    try:
+        partial.touch()  # for the system's own error
+        stock.save_prompt_cache(str(partial), caches, metadata)
         with partial.open("rb") as written:
             os.fsync(written.fileno())
         if path.exists():
             shutil.copymode(path, partial)
         partial.replace(path)
+    except RuntimeError as error:  # which is how MLX reports a full disk
+        raise OSError(f"cannot write {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _can_be_saved(cache: object) -> bool:
+    return hasattr(type(cache), "state") and not isinstance(cache, BatchCache)
+
+
+def _record(layers: list[LayerCache]) -> list[object]:
+    """A last cache, without arrays, whose class has JSON for a name: where the keys came from.
+
+    mlx-lm writes that name, and passes over it when it loads. Metadata would be handed to the
+    user, and might be saved again with other keys.
+    """
+    origins = list(dict.fromkeys(layer._origin for layer in layers))
+    if not any(origins):
+        return []
+    record = {
+        "sinkwell": RECORD_VERSION,
+        "origins": [origin and origin.to_record() for origin in origins],
+        "layers": [origins.index(layer._origin) for layer in layers],
+    }
+    return [type(json.dumps(record, separators=(",", ":")), (), {"state": ()})()]
+
+
+def _apply_record(name: str, layers: list[LayerCache]) -> None:
+    if not name.startswith("{"):
+        return
+    record = json.loads(name)
+    if record["sinkwell"] != RECORD_VERSION:
+        raise FormatError(f"it is of version {record['sinkwell']!r}. Use a later sinkwell.")
+    origins = [each and Origin.from_record(each) for each in record["origins"]]
+    for layer, index in zip(layers, record["layers"], strict=True):
+        layer._origin = origins[index]
 
 
 def _quantised(cache: Any) -> Any:
     """mlx-lm's quantised cache for one that it can stand for, and any other as it is."""
-    if not isinstance(cache, KVCache) or (held := cache._contents) is None:
+    if not isinstance(cache, KVCache) or (held := cache._settled()) is None:
         return cache
     bits = {name: bits for bits, name in STORAGE_OF_BITS.items()}
     dims = (held.layer.head_dim, held.layer.value_dim or held.layer.head_dim)
@@ -104,7 +151,8 @@ def load_prompt_cache(  # type: ignore[misc]
         rewind: How many tokens can be trimmed once a window has filled.
     """
     RotatingKVCache(1, storage=storage, rewind=rewind)  # so that the file is not blamed for these
-    path = Path(file_name) if Path(file_name).is_file() else _path(file_name)
+    suffixed = _path(file_name)
+    path = Path(file_name) if Path(file_name).is_file() else suffixed
     path.open("rb").close()  # for the system's own error
     ours: list[LayerCache] = []
 
@@ -116,15 +164,21 @@ def load_prompt_cache(  # type: ignore[misc]
         return ours[-1]
 
     try:
-        theirs, metadata = _read(path)
+        header = _check_header(path)
+        theirs, metadata = _read(path, header)
         caches = replace_each(theirs, replace)
+        _apply_record(header.get(f"1.{len(caches)}", ""), ours)
     except MemoryError:
         raise
     except Exception as error:  # mlx-lm checks nothing, so anything may come of a wrong file
         cause = str(error) if isinstance(error, FormatError) else f"{error!r}."
         raise FormatError(f"cannot load {path} as a prompt cache of mlx-lm: {cause}") from error
-    if len(lengths := {each.offset for each in ours}) > 1:
-        raise FormatError(f"cannot load {path}: its layers differ in length: {sorted(lengths)}.")
+    # The layers of a draft model may be a token behind.
+    for origin in {each._origin for each in ours}:
+        if len(lengths := {each.offset for each in ours if each._origin is origin}) > 1:
+            raise FormatError(
+                f"cannot load {path}: its layers differ in length: {sorted(lengths)}."
+            )
     trim_together(ours)
     return (caches, metadata) if return_metadata else caches
 
@@ -144,8 +198,7 @@ def _check_header(path: Path) -> dict[str, str]:
     return metadata
 
 
-def _read(path: Path) -> tuple[list[Any], dict[str, str]]:
-    header = _check_header(path)
+def _read(path: Path, header: dict[str, str]) -> tuple[list[Any], dict[str, str]]:
     if not header.get("2.0"):
         caches, metadata = stock.load_prompt_cache(str(path), return_metadata=True)
         return caches, metadata

@@ -1,7 +1,6 @@
 """Chooses a cache for each layer of a model."""
 
 import copy
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import mlx.core as mx
@@ -10,18 +9,10 @@ from mlx_lm.models import cache as stock
 from .._errors import ArgumentError
 from .._layer import Storage
 from ._cache import DEFAULT_REWIND, KVCache, LayerCache, RotatingKVCache, trim_together
+from ._layers import replace_each
+from ._takeover import guard_model
 
 DEFAULT_KEEP = 4
-
-
-def replace_each(caches: Iterable[Any], replace: Callable[[Any], Any]) -> list[Any]:
-    """Looks inside the lists that layers with both attention and recurrent state have."""
-    return [
-        stock.CacheList(*replace_each(each.caches, replace))
-        if isinstance(each, stock.CacheList)
-        else replace(each)
-        for each in caches
-    ]
 
 
 def make_prompt_cache(
@@ -44,6 +35,11 @@ def make_prompt_cache(
         storage: A storage type of `Layer`, or a (key, value) pair. The model's dtype unless given.
         rewind: How many tokens can be trimmed once a window has filled.
     """
+    if not (callable(model) and (hasattr(model, "make_cache") or hasattr(model, "layers"))):
+        raise ArgumentError(
+            f"make_prompt_cache: model is a {type(model).__name__}, but must be the first of the "
+            "two things that mlx_lm.load returns."
+        )
     if max_kv_size is None and keep:
         raise ArgumentError(f"make_prompt_cache: keep is {keep}, which needs a max_kv_size.")
     options: dict[str, Any] = {"storage": storage, "rewind": rewind}
@@ -55,10 +51,11 @@ def make_prompt_cache(
     ours: list[LayerCache] = []
 
     def replace(own: Any) -> Any:
-        is_ring = type(own) is stock.RotatingKVCache
+        # They are sinkwell's already if the model's make_cache has been replaced.
+        is_ring = type(own) in (stock.RotatingKVCache, RotatingKVCache)
         if is_ring and (max_kv_size is None or own.max_size <= max_kv_size):
             ours.append(RotatingKVCache(own.max_size, own.keep, **options))
-        elif is_ring or type(own) is stock.KVCache:
+        elif is_ring or type(own) in (stock.KVCache, KVCache):
             ours.append(copy.copy(imposed))
         elif isinstance(own, stock.ArraysCache):
             return own
@@ -70,6 +67,7 @@ def make_prompt_cache(
     if not ours:
         raise _refusal(model, "it has no attention layers.")
     trim_together(ours)
+    guard_model(model)
     _try_out(model, copy.deepcopy(caches))
     return caches
 

@@ -1,68 +1,67 @@
-"""Routes MLX's attention to sinkwell, for the keys that come from one of its caches.
+"""The functions of MLX and mlx-lm that sinkwell wraps, once, when its first cache is made.
 
-mlx-lm asks a cache for a mask and for all its keys and values, and hands those to
-`mx.fast.scaled_dot_product_attention`. sinkwell's caches answer with stand-ins, which that function
-is wrapped to recognise. A model that does anything else with one fails, as it is no array.
+Nothing is switched back and forth, and each wrapper passes calls with other caches straight on.
 """
 
 import functools
+import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import mlx.core as mx
+from mlx.nn.layers.base import Module
+from mlx_lm.models import cache as stock
 
-from .._errors import ArgumentError
-
-
-class _UseError(ArgumentError, AttributeError):
-    """An AttributeError too, so that `hasattr` can still be asked."""
-
-
-class _StandIn:
-    def _refuse(self, *_: object) -> NoReturn:
-        raise _UseError(
-            f"this model works on its {type(self).__name__.lower()} outside "
-            "scaled_dot_product_attention, which sinkwell's caches do not allow. Use mlx-lm's own."
-        )
-
-    __getattr__ = __getitem__ = __mlx_array__ = _refuse
-
-
-@dataclass(eq=False)
-class Mask(_StandIn):
-    """What the model has asked for. One layer's cache makes it, and others are given it too."""
-
-    offset: int
-    window_size: int | None
-
-
-@dataclass(eq=False)
-class Values(_StandIn):
-    new: mx.array
-
-
-@dataclass(eq=False)
-class Keys(_StandIn):
-    new: mx.array
-    values: Values
-    attend: Callable[..., mx.array]
+from . import _forward, _prompts, _stand_ins
+from ._layers import all_or_none, is_ours
 
 
 @functools.cache
 def take_over() -> None:
-    stock = mx.fast.scaled_dot_product_attention
+    _wrap(mx.fast, "scaled_dot_product_attention", _stand_ins.attention)
+    _wrap(stock.LRUPromptCache, "insert_cache", _prompts.insert_cache)
+    _wrap(stock.LRUPromptCache, "fetch_nearest_cache", _prompts.fetch_nearest_cache)
+    for module in (stock, importlib.import_module("mlx_lm.generate")):
+        _wrap(module, "trim_prompt_cache", _trim)
+    # A cache may be loaded before the module of its model is.
+    Module.__init_subclass__ = classmethod(_init_subclass)  # type: ignore[assignment,method-assign]
+    _guard_models(Module)
 
-    @functools.wraps(stock)
-    def attention(q: Any, k: Any, v: Any, **options: Any) -> mx.array:
-        if isinstance(k, Keys) and v is k.values:
-            return k.attend(q, k, **options)
-        if any(isinstance(each, _StandIn) for each in (k, v, options.get("mask"))):
-            raise ArgumentError(
-                "attention was given keys, values and a mask that are not all from sinkwell's "
-                "caches. Use those for every attention layer, as sinkwell.mlx.make_prompt_cache "
-                "does. A model that reads another layer's cache needs mlx-lm's own."
-            )
-        return stock(q, k, v, **options)
 
-    mx.fast.scaled_dot_product_attention = attention
+def guard_model(model: Any) -> None:
+    """For one that is not named as mlx-lm's are, and has no part that is."""
+    parts = model.modules() if hasattr(model, "modules") else None
+    if parts and all(type(each).__name__ != "Model" for each in parts):
+        _wrap(type(model), "__call__", _forward.forward)
+
+
+def _init_subclass(kind: type[Module], /, **options: Any) -> None:
+    super(Module, kind).__init_subclass__(**options)
+    _guard_models(kind)
+
+
+def _guard_models(kind: type[Module]) -> None:
+    """mlx-lm's loader requires that the class of a whole model is named so."""
+    if kind.__name__ == "Model" and "__call__" in vars(kind):
+        _wrap(kind, "__call__", _forward.forward)
+    for each in kind.__subclasses__():
+        _guard_models(each)
+
+
+def _trim(trim: Callable[..., Any], /, cache: list[Any], num_tokens: int) -> Any:
+    change = functools.partial(trim, cache, num_tokens)
+    return all_or_none(cache, change) if is_ours(cache) else change()
+
+
+def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
+    """`around` gets the function that it replaces, and then the arguments."""
+    inner = getattr(owner, name)
+    if getattr(inner, "_sinkwell", None) is around:
+        return
+
+    @functools.wraps(inner)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(inner, *args, **kwargs)
+
+    vars(wrapper)["_sinkwell"] = around
+    setattr(owner, name, wrapper)

@@ -1,6 +1,7 @@
 """The probe: with K = 0 and V = the token's position, the output is the mean visible position."""
 
 import copy
+import pickle
 
 import mlx.core as mx
 import numpy as np
@@ -11,7 +12,13 @@ from mlx_lm.models.base import scaled_dot_product_attention
 import sinkwell as sw
 from mlx_models import attend, probe, random_qkv
 from reference import attend_row
-from sinkwell.mlx import KVCache, RotatingKVCache
+from sinkwell.mlx import (
+    KVCache,
+    RotatingKVCache,
+    load_prompt_cache,
+    make_prompt_cache,
+    save_prompt_cache,
+)
 
 
 @pytest.mark.parametrize("chunk", [1, 3, 4, 5, 9, 21])
@@ -121,13 +128,57 @@ def test_a_mask_that_it_cannot_honour_is_refused(mask, words):
     assert cache.offset == 0
 
 
-def test_keys_that_bypass_attention_are_noticed():
-    cache, (_, k, v) = RotatingKVCache(8), random_qkv(3)
-    keys, _ = cache.update_and_fetch(k, v)
+def test_the_keys_that_it_hands_out_are_only_for_attention():
+    keys, _ = RotatingKVCache(8).update_and_fetch(*random_qkv(3)[1:])
     with pytest.raises(sw.ArgumentError, match="works on its keys outside"):
         keys.swapaxes(-1, -2)
-    with pytest.raises(sw.StateError, match="never reached"):
-        cache.update_and_fetch(k, v)
+
+
+@pytest.mark.parametrize("make", [KVCache, lambda: RotatingKVCache(20)])
+def test_keys_that_never_reach_attention_are_stored_all_the_same(make):
+    cache, (_, k, v) = make(), random_qkv(9)
+    cache.update_and_fetch(k[:, :, :4], v[:, :, :4])
+    cache.update_and_fetch(k[:, :, 4:], v[:, :, 4:])
+    twin = copy.deepcopy(cache)
+    assert stock.trim_prompt_cache([cache], 2) == 2
+    assert mx.array_equal(twin.keys, k)
+    assert mx.array_equal(cache.values, v[:, :, :7])
+
+
+def test_lowering_the_offset_trims_and_a_wrapped_cache_can_be_emptied():
+    cache = RotatingKVCache(8, rewind=4)
+    probe(cache, 200)
+    cache.offset -= 3
+    assert probe(cache, 1) == pytest.approx([193.5])
+    assert stock.trim_prompt_cache([cache], 1000) == 198
+    assert probe(cache, 3) == pytest.approx([0, 0.5, 1])
+
+
+@pytest.mark.parametrize(("name", "value"), [("keys", None), ("values", mx.ones(1)), ("offset", 6)])
+def test_an_assignment_that_it_cannot_honour_is_refused(name, value):
+    cache = KVCache()
+    probe(cache, 5)
+    with pytest.raises(sw.ArgumentError, match="Set state"):
+        setattr(cache, name, value)
+    assert probe(cache, 1) == pytest.approx([2.5])
+
+
+def test_a_stock_cache_is_converted_by_its_state():
+    full, ring = stock.KVCache(), stock.RotatingKVCache(8)
+    probe(full, 20), probe(ring, 20)
+    assert probe(KVCache.from_state(full.state), 1) == pytest.approx([10])
+    assert probe(RotatingKVCache.from_state(ring.state), 1) == pytest.approx([16.5])
+    with pytest.raises(sw.FormatError, match="must be that of a KVCache"):
+        KVCache.from_state(ring.state)
+
+
+@pytest.mark.parametrize("storage", [None, "int4"])
+def test_a_pickle_goes_on_with_the_same_bits(storage):
+    cache = RotatingKVCache(20, 3, storage=storage)
+    attend(cache, *random_qkv(150, batch=2, dtype=mx.bfloat16))
+    twin, qkv = pickle.loads(pickle.dumps(cache)), random_qkv(9, batch=2, dtype=mx.bfloat16)
+    assert twin.trim(5) == cache.trim(5)
+    assert mx.array_equal(attend(twin, *qkv), attend(cache, *qkv))
 
 
 def test_a_backward_pass_is_refused():
@@ -144,6 +195,15 @@ def test_a_backward_pass_is_refused():
         (lambda: RotatingKVCache(4, storage="int3"), "int3"),
         (lambda: RotatingKVCache(4, rewind=-1), "rewind"),
         (lambda: copy.copy(KVCache()).to_quantized(bits=6), "8 or 4"),
+        (lambda: KVCache().trim(1.5), "n is 1.5"),
+        (lambda: KVCache().update_and_fetch(None, None), "arrays of MLX"),
+        (lambda: KVCache.merge([KVCache(), stock.KVCache()]), "every prompt"),
+        (lambda: make_prompt_cache(("model", "tokenizer")), "model is a tuple"),
+        (lambda: save_prompt_cache("file", KVCache()), "must be a list"),
+        (lambda: save_prompt_cache("file", [KVCache.merge([KVCache()])]), "extract one row"),
+        (lambda: save_prompt_cache("file", [KVCache()], "words"), "strings to strings"),
+        (lambda: save_prompt_cache([KVCache()], [KVCache()]), "must be a path"),
+        (lambda: load_prompt_cache(None), "must be a path"),
     ],
 )
 def test_bad_options_are_refused_at_once(call, words):

@@ -1,6 +1,5 @@
 import copy
 import re
-import signal
 from pathlib import Path
 
 import mlx.core as mx
@@ -10,29 +9,8 @@ from mlx_lm.generate import generate_step, speculative_generate_step
 from mlx_lm.models import cache as stock
 
 import sinkwell as sw
-from mlx_models import logits, random_ids, small_model
+from mlx_models import FAMILIES, MIXED, logits, random_ids, small_model
 from sinkwell.mlx import KVCache, load_prompt_cache, make_prompt_cache, save_prompt_cache
-
-MIXED = {"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 8}
-FAMILIES = {
-    "llama": MIXED,
-    "qwen2": {},
-    "qwen3": {},
-    "phi3": {},
-    "gemma3_text": {"sliding_window": 8, "sliding_window_pattern": 2},
-    "gpt_oss": MIXED | {"num_local_experts": 2, "num_experts_per_tok": 1},
-    "lfm2": {
-        "full_attn_idxs": [1],
-        "norm_eps": 1e-5,
-        "conv_bias": False,
-        "conv_L_cache": 3,
-        "block_dim": 64,
-        "block_ff_dim": 32,
-        "block_multiple_of": 32,
-        "block_ffn_dim_multiplier": 1.0,
-        "block_auto_adjust_ff_dim": False,
-    },
-}
 
 
 def stock_caches(model, max_size):
@@ -110,17 +88,6 @@ def test_a_refused_trim_leaves_the_full_layers_alone_too():
     assert [each.offset for each in caches] == [40, 40]
     logits(model, original, random_ids(6), 6)
     assert stock.trim_prompt_cache(original, 100) == 6
-
-
-def test_a_forward_that_was_interrupted_between_layers_is_noticed(monkeypatch):
-    model = small_model()
-    caches = make_prompt_cache(model, 12)
-    with monkeypatch.context() as patch:
-        patch.setattr(type(model.layers[0].mlp), "__call__", lambda *_: signal.raise_signal(2))
-        with pytest.raises(KeyboardInterrupt):
-            logits(model, caches, random_ids(5), 5)
-    with pytest.raises(sw.StateError, match="interrupted"):
-        logits(model, caches, random_ids(5), 5)
 
 
 def test_a_stock_cache_is_never_given_sinkwells_mask():
