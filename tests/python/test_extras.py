@@ -22,7 +22,7 @@ NEEDS = {
     "sinkwell.transformers": MODELS,
     "bench": ("rich",),
     "bench --plot a.png": ("matplotlib",),
-    "chat": (*MODELS, "rich"),
+    "chat": (*MODELS, "rich", "chardet"),
     "export model": (*MODELS, "rich", "executorch"),
     "generate hi": (*MODELS, "rich"),
     "perplexity text": (*MODELS, "rich"),

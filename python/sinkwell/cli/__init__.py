@@ -12,7 +12,7 @@ from .._errors import Error
 from .._extras import require_extra
 from .arguments import make_parser
 from .launch import current_launch
-from .terminal import one_line
+from .terminal import note
 
 EXTRA_MODULES = ("torch", "transformers", "rich")
 # Under torchrun, these divide the model's layers among the ranks.
@@ -28,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif args.command == "export":
             require_extra("sinkwell export", "executorch", ("executorch", *EXTRA_MODULES))
         elif args.command not in ("info", "ggml"):
-            require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + plots)
+            texts = ("chardet",) if "encoding" in args else ()
+            require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + texts + plots)
         command = importlib.import_module(f"{__name__}.{args.command}").run
         if args.command in SPLIT_COMMANDS and (launch := current_launch()).ranks > 1:
             from . import split
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (Error, ModuleNotFoundError, OSError) as error:
-        print(f"sinkwell: {one_line(str(error))}", file=sys.stderr)
+        note(str(error))
         return 1
     except KeyboardInterrupt:
         print("\nsinkwell: interrupted", file=sys.stderr)

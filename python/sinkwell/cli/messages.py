@@ -1,13 +1,14 @@
 """Reads what the user says to `sinkwell chat`, from a terminal or a pipe."""
 
 import io
+import json
 import sys
 import unicodedata
 from contextlib import suppress
 from typing import Any
 
 from .._errors import ArgumentError, FormatError
-from .text_file import BYTE_ORDER_MARKS, has_undecoded_bytes
+from .text_file import has_undecoded_bytes
 
 PROMPT, CONTINUATION = "> ", ". "
 # Lines that the up arrow can bring back.
@@ -69,8 +70,8 @@ class Messages:
             return None
         if self._pipe is None:
             data: Any = sys.stdin.buffer
-            marked = (name for mark, name in BYTE_ORDER_MARKS if data.peek(4).startswith(mark))
-            encoding = self._encoding or next(marked, "utf-8")
+            # Each line is answered before the next is read, so only the first bytes can tell.
+            encoding = self._encoding or json.detect_encoding(data.peek(4)[:4])
             self._pipe = io.TextIOWrapper(data, encoding, "surrogateescape")
         line = self._pipe.readline()
         return line.lstrip("\ufeff").removesuffix("\n") if line else None

@@ -51,10 +51,33 @@ def test_latin_1_that_is_partly_valid_utf_8_by_chance_is_still_latin_1(read, tex
     assert read(text.encode("cp1252")) == text
 
 
-def test_another_script_needs_its_encoding_named(read):
+@pytest.mark.parametrize(
+    "text",
+    ["café", "25°C", "½ cup", "5 €", "100 µm ± 3", "non è cambiata", "x " * 150_000 + "née."],
+    ids=lambda text: text[-14:],
+)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16"])
+def test_one_character_beyond_ascii_is_enough(read, capsys, text, encoding):
+    assert read(text.encode(encoding)) == text
+    assert bool(capsys.readouterr().err) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("text", ["\x1b[31mred\x1b[0m\n", "1+AGE- ~{abc~}", "# coding: latin-1\né"])
+def test_utf_8_is_utf_8_whatever_it_looks_like(read, text):
+    assert read(text.encode()) == text
+
+
+def test_a_file_that_is_partly_utf_8_is_announced_with_the_garbled_place(read, capsys):
+    read("Déjà vu. ".encode("latin-1") * 50 + "A naïve line.".encode())
+    notice = capsys.readouterr().err
+    assert "A naÃ¯ve line" in notice
+    assert "in UTF-8 or another encoding comes out garbled" in notice
+
+
+def test_another_script_needs_its_encoding_named(read, capsys):
     text = "Все счастливые семьи похожи друг на друга"  # noqa: RUF001
-    with pytest.raises(sw.FormatError, match="--encoding"):
-        read(text.encode("cp1251"))
+    read(text.encode("cp1251"))
+    assert "--encoding" in capsys.readouterr().err
     assert read(text.encode("cp1251"), "cp1251") == text
     with pytest.raises(sw.ArgumentError, match="not a text encoding"):
         read(b"text", "base64")
@@ -66,10 +89,12 @@ def test_another_script_needs_its_encoding_named(read):
         (b"", "is empty"),
         (codecs.BOM_UTF8 + b" \r\n", "is empty"),
         ("naïve café é".encode()[:-1], "not valid utf-8 at byte 13"),
+        ("“a” ".encode() + b"caf\xe9 au lait", "not valid utf-8 at byte 11"),
         (TEXT.encode("utf-16")[:-1], "not valid utf-16"),
         (bytes(range(256)), "control bytes"),
         ("Привет".encode("utf-16-le"), "control bytes"),
-        ("cut off “".encode()[:-1], "not valid utf-8 at byte 8"),
+        (b"one line, and\0 a second that is long enough", "NUL"),
+        (b"{\\rtf1 text}", "rich text"),
         (gzip.compress(b"text"), "gzip"),
         (b"%PDF-1.7", "a PDF"),
     ],
