@@ -1,6 +1,10 @@
 """Files that are written at the end of long work."""
 
 import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ._errors import ArgumentError
@@ -12,3 +16,21 @@ def check_writable(path: Path) -> None:
         raise ArgumentError(f"cannot write {path}: there is no folder {path.parent}.")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ArgumentError(f"cannot write {path}: it is a folder, or permission is lacking.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """The place to write a file to, so that an earlier one stays whole until the new one is."""
+    target = path.resolve()
+    # Nothing can take the place of a pipe or a device, or of a file in a read-only folder.
+    if (path.exists() and not target.is_file()) or not os.access(target.parent, os.W_OK):
+        yield path
+        return
+    partial = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

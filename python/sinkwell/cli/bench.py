@@ -7,7 +7,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from .._core import info
 from .._errors import ArgumentError
-from .._output_file import check_writable
+from .._output_file import check_writable, replacing
 from ..bench.machine import cold_bytes
 from ..bench.results import Report
 from ..bench.session import Plan, Session
@@ -94,10 +94,12 @@ def run(args: argparse.Namespace) -> None:
     try:
         for path, write in ((args.json, to_json), (args.markdown, to_markdown)):
             if path:
-                path.write_text(write(session.report), encoding="utf-8", errors="backslashreplace")
+                with replacing(path) as partial:
+                    partial.write_text(write(session.report), "utf-8", "backslashreplace")
         if args.plot:
             from ..bench.plot import draw
 
-            draw(session.report, args.plot)
+            with replacing(args.plot) as partial:
+                draw(session.report, partial)
     finally:
         _show(session.report)

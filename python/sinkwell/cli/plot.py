@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from .._output_file import replacing
 from .reading import Reading
 from .terminal import one_line
 
@@ -31,6 +32,6 @@ def draw(readings: list[Reading], title: str, context_length: int, path: Path) -
     memory.set(xlabel="position (tokens)", ylabel="cache (MiB)", xlim=(0, None), ylim=(0, None))
     for axes in (loss, memory):
         axes.grid(alpha=0.3)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), replacing(path) as partial:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a file name in another script
-        figure.savefig(path)
+        figure.savefig(partial)
