@@ -68,6 +68,12 @@ def _add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") ->
     )
     _add_threads_flag(parser)
     add("--encoding", help="the text file's encoding (default: detected)")
+    add(
+        "--control-tokens",
+        action="store_true",
+        help="let the text spell the model's control tokens, such as <|im_end|> (default: only a "
+        "PROMPT without --chat does)",
+    )
 
 
 def _add_limits(add: Callable[..., object]) -> None:
@@ -190,8 +196,8 @@ def _add_plan(parser: argparse.ArgumentParser) -> None:
         add(flag, type=values.count(least), default=default, metavar="N", help=meaning)
 
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a hub name or a folder. Only its config is read")
-    count("--context", 1, "tokens in each sequence (default: the model's context length)")
+    add("model", metavar="MODEL", help="a hub name, a folder or a config.json")
+    count("--context", 1, "tokens in each sequence, say 128k (default: the model's context length)")
     count("--sequences", 1, "sequences in the cache at once", 1)
     count("--max-forward", 1, "the most tokens of a sequence in one forward (default: 512)")
     count("--rewind", 0, "tokens that can be taken back (default: 64)")

@@ -3,7 +3,7 @@
 import argparse
 import re
 import signal
-import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,7 +18,7 @@ from .messages import Messages
 from .model import Model, Policy, load_from_flags
 from .prompt_cache import PromptCache
 from .sampling import sampling_from_flags
-from .terminal import one_line
+from .terminal import note
 from .text_file import argument_or_file
 
 COMMANDS = {
@@ -90,6 +90,10 @@ def _check_budget(model: Model, policy: Policy) -> None:
         ) from None
 
 
+class _SecondInterrupt(KeyboardInterrupt):
+    """Leaves the chat, which a first Ctrl-C at a terminal never does."""
+
+
 @contextmanager
 def _stoppable(is_typed: bool) -> Iterator[Callable[[], bool]]:
     """At a terminal, a first Ctrl-C only asks to stop, so that it falls between two forwards."""
@@ -97,14 +101,16 @@ def _stoppable(is_typed: bool) -> Iterator[Callable[[], bool]]:
 
     def ask(number: int, _: object) -> None:
         if asked:
-            raise KeyboardInterrupt
+            raise _SecondInterrupt
         asked.append(number)
 
-    previous = signal.signal(signal.SIGINT, ask) if is_typed else None
+    previous = signal.getsignal(signal.SIGINT)
     try:
+        if is_typed:
+            signal.signal(signal.SIGINT, ask)
         yield lambda: bool(asked)
     finally:
-        if previous is not None:
+        if is_typed:
             signal.signal(signal.SIGINT, previous)
 
 
@@ -147,34 +153,52 @@ def _act(conversation: Conversation, text: str, stopped: Callable[[], bool]) -> 
     return _report(conversation.say(text.strip(), stopped), stopped())
 
 
-def _next_message(messages: Messages) -> str:
+def _saver(
+    conversation: Conversation, file: PromptCache | None, notes: dict[str, str]
+) -> Callable[[], None]:
+    """A function that saves the conversation, unless the file has it already."""
+    saved = weakref.ref(conversation.cache)
+
+    def save() -> None:
+        nonlocal saved
+        if file is not None and saved() is not conversation.cache:
+            file.save(conversation.cache, notes)
+            saved = weakref.ref(conversation.cache)
+
+    return save
+
+
+def _serve(conversation: Conversation, messages: Messages, save: Callable[[], None]) -> bool:
+    """Acts on the next message. False if there is none."""
     try:
         text = messages.next()
-    except KeyboardInterrupt:
+        if text is None or (text := text.rstrip()) == "/exit":
+            return False
+        if text == "/help":
+            _note("\n".join(HELP))
+        elif text:
+            with _stoppable(messages.is_typed) as stopped:
+                outcome = _act(conversation, text, stopped)
+                _note(f"{outcome}; {_status(conversation)}")
+                save()
+    except Error as error:
+        # A script's later lines count on its earlier ones. A person can see, and go on.
         if not messages.is_typed:
             raise
-        _note("\nCtrl-D or /exit leaves.")
-        return ""
-    return "/exit" if text is None else text.rstrip()
+        note(str(error))
+    return True
 
 
 def _converse(conversation: Conversation, messages: Messages, save: Callable[[], None]) -> None:
-    while True:
+    goes_on = True
+    while goes_on:
         try:
-            text = _next_message(messages)
-            if text == "/exit":
-                return
-            if text == "/help":
-                _note("\n".join(HELP))
-            elif text:
-                with _stoppable(messages.is_typed) as stopped:
-                    _note(f"{_act(conversation, text, stopped)}; {_status(conversation)}")
-                    save()
-        except Error as error:
-            # A script's later lines count on its earlier ones. A person can see, and go on.
-            if not messages.is_typed:
+            goes_on = _serve(conversation, messages, save)
+        except KeyboardInterrupt as interrupt:
+            if isinstance(interrupt, _SecondInterrupt) or not messages.is_typed:
                 raise
-            print(f"sinkwell: {one_line(str(error))}", file=sys.stderr)
+            _note("\nCtrl-D or /exit leaves.")
+    save()  # in case the last attempt failed
 
 
 def run(args: argparse.Namespace) -> None:
@@ -184,7 +208,7 @@ def run(args: argparse.Namespace) -> None:
     messages, system = Messages(args.encoding), _resumed(_system_prompt(args), file)
     sampling = sampling_from_flags(args)
     model, policy = load_from_flags(args, None)
-    template = ChatTemplate(model.tokenizer, system)
+    template = ChatTemplate(model.tokeniser_for(system or "", trusting=args.control_tokens), system)
     # A template may write today's date into the opening, which can change its length.
     noted = file.notes.get("sink_tokens", "") if file else ""
     opening = (
@@ -210,6 +234,4 @@ def run(args: argparse.Namespace) -> None:
     notes = {"sink_tokens": str(policy.sink_tokens)} | (
         {} if system is None else {"system": system}
     )
-    _converse(
-        conversation, messages, lambda: file.save(conversation.cache, notes) if file else None
-    )
+    _converse(conversation, messages, _saver(conversation, file, notes))

@@ -6,34 +6,32 @@ or rewrite earlier turns. So the template is asked only what stands between the 
 """
 
 from itertools import takewhile
-from typing import Any
 
 import torch
 
 from .._errors import ArgumentError
-from .tokens import tokenise
+from .tokens import Tokeniser, control_tokens
 
 # Stand for the messages. They are words that no template or system prompt holds by chance.
 QUESTION, EARLIER_QUESTION, REPLY = "qzxQuestionxzq", "qzxEarlierxzq", "qzxReplyxzq"
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Any, system: str | None) -> None:
-        if not tokenizer.chat_template:
+    def __init__(self, tokeniser: Tokeniser, system: str | None) -> None:
+        if not tokeniser.tokenizer.chat_template:
             raise ArgumentError(
                 "chat needs a model with a chat template, and this one has none. "
                 "Use an instruction-tuned model, or sinkwell generate."
             )
-        self._tokenizer = tokenizer
-        self._special = [
-            token.content for token in tokenizer.added_tokens_decoder.values() if token.special
-        ]
+        self._tokeniser = tokeniser
         opening = [] if system is None else [("system", system)]
-        self._first = self._around(QUESTION, self._render(*opening, ("user", QUESTION)))
+        self._first = self._around(QUESTION, tokeniser.render(*opening, ("user", QUESTION)))
         if system is not None and system.strip() not in "".join(self._first):
             raise ArgumentError("the model's chat template drops a system prompt. Leave it out.")
         # Without the system prompt, which some templates move into the latest turn.
-        three = self._render(("user", EARLIER_QUESTION), ("assistant", REPLY), ("user", QUESTION))
+        three = tokeniser.render(
+            ("user", EARLIER_QUESTION), ("assistant", REPLY), ("user", QUESTION)
+        )
         self._later = self._around(QUESTION, self._around(REPLY, three)[1])
 
     def opening_length(self) -> int:
@@ -42,44 +40,23 @@ class ChatTemplate:
         return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
     def end_of_turn(self) -> set[int]:
-        """The special token with which the template closes a reply, if it has one."""
-        closing = self._later[0].lstrip()
-        closers = [token for token in self._special if closing.startswith(token)]
-        return set(self._tokenizer.convert_tokens_to_ids(closers))
+        """The control token with which the template closes a reply, if it has one."""
+        closing = self._tokeniser.spelt_out(self._later[0]).lstrip()
+        controls = control_tokens(self._tokeniser.tokenizer)
+        return {index for name, index in controls.items() if closing.startswith(name)}
 
     def turn(self, text: str, *, first: bool) -> torch.Tensor:
         """The tokens from the end of the last reply to the start of the one to `text`."""
         before, after = self._first if first else self._later
-        if not any(token in text for token in self._special):
-            return self._encode(before + text + after, follows=not first)
-        # Text that looks like one of the model's own markers stays text.
-        plain = self._encode(text, follows=True, split_special_tokens=True)
-        return torch.cat(
-            [self._encode(before, follows=not first), plain, self._encode(after, follows=True)]
-        )
-
-    def _encode(self, text: str, *, follows: bool, **options: bool) -> torch.Tensor:
-        """Some tokenizers put a space before a text. One that `follows` another gets none."""
-
-        def ids(text: str) -> torch.Tensor:
-            return tokenise(self._tokenizer, text, start_token=False, **options)
-
-        for context in ("\n", ".") if follows else ():
-            lead, whole = ids(context), ids(context + text)
+        # Some tokenizers put a space before a text. One that follows another gets none.
+        for context in () if first else ("\n", "."):
+            lead, whole = self._ids(context), self._ids(context + before + text + after)
             if torch.equal(whole[: len(lead)], lead):
                 return whole[len(lead) :]
-        return ids(text)
+        return self._ids(before + text + after)
 
-    def _render(self, *messages: tuple[str, str]) -> str:
-        turns = [{"role": role, "content": content} for role, content in messages]
-        try:
-            return str(
-                self._tokenizer.apply_chat_template(
-                    turns, add_generation_prompt=True, tokenize=False
-                )
-            )
-        except Exception as error:  # a template is a program, and raises what it likes
-            raise ArgumentError(f"the model's chat template fails: {error}") from None
+    def _ids(self, text: str) -> torch.Tensor:
+        return self._tokeniser.ids(text, start_token=False)
 
     @staticmethod
     def _around(message: str, text: str) -> tuple[str, str]:

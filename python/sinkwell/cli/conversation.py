@@ -2,10 +2,8 @@
 
 import copy
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,12 +19,21 @@ from .sampling import Sampling
 LIVE_SEQUENCES = 3
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Turn:
     before: SinkwellCache
     asked: SinkwellCache
     # Those for the reply's first token.
     logits: torch.Tensor
+
+
+@dataclass(frozen=True)
+class State:
+    """Its caches are never written to: a turn works on a fork."""
+
+    cache: SinkwellCache
+    # Those that can be undone, oldest first.
+    turns: tuple[Turn, ...] = ()
 
 
 @dataclass
@@ -40,7 +47,10 @@ class Reply:
 
 
 class Conversation:
-    """A turn that fails is taken back whole. `stopped` is asked between forwards."""
+    """Each change is one assignment of the state, so a turn that fails has not happened.
+
+    `stopped` is asked between forwards.
+    """
 
     def __init__(
         self,
@@ -52,15 +62,21 @@ class Conversation:
         max_new_tokens: int,
         undo: int,
     ) -> None:
-        self.cache = cache
-        self.turns: deque[Turn] = deque(maxlen=undo)
+        self._state = State(cache)
+        self._undo = undo
         self._model = model
         self._template = template
         self._sampling = sampling
         self._max_new_tokens = max_new_tokens
-        ends = model.network.generation_config.eos_token_id
-        self._ends = {*(ends if isinstance(ends, list) else [ends]), model.tokenizer.eos_token_id}
-        self._ends |= template.end_of_turn()
+        self._ends = {*model.end_tokens, model.tokenizer.eos_token_id, *template.end_of_turn()}
+
+    @property
+    def cache(self) -> SinkwellCache:
+        return self._state.cache
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return self._state.turns
 
     @property
     def length(self) -> int:
@@ -69,47 +85,38 @@ class Conversation:
     def say(self, text: str, stopped: Callable[[], bool]) -> Reply | None:
         """Prints the reply. None if it was stopped before that, which takes the turn back."""
         ids = self._template.turn(text, first=self.length == 0)
-        before = copy.copy(self.cache)
-        with self._falling_back_to(before):
-            start = time.perf_counter()
-            logits = self._feed(ids, stopped)
-            if logits is None:
-                self.cache = before
-                return None
-            reply = Reply(len(ids), time.perf_counter() - start)
-            return self._answer(Turn(before, copy.copy(self.cache), logits), reply, stopped)
+        asked, start = copy.copy(self.cache), time.perf_counter()
+        logits = self._feed(asked, ids, stopped)
+        if logits is None:
+            return None
+        reply = Reply(len(ids), time.perf_counter() - start)
+        return self._answer(Turn(self.cache, asked, logits), reply, stopped)
 
     def retry(self, stopped: Callable[[], bool]) -> Reply:
-        turn = self._pop("retry")
-        self.cache = copy.copy(turn.asked)
-        with self._falling_back_to(turn.before):
-            return self._answer(turn, Reply(), stopped)
+        """If it fails, the message stays, with an empty reply."""
+        turn = self._last("retry")
+        # The old reply makes room for the new one.
+        self._state = State(turn.asked, self.turns)
+        return self._answer(turn, Reply(), stopped)
 
     def undo(self) -> None:
-        self.cache = self._pop("undo").before
+        self._state = State(self._last("undo").before, self.turns[:-1])
 
     def reset(self) -> None:
-        self.turns.clear()
-        self.cache.reset()
+        empty = copy.copy(self.cache)
+        empty.reset()
+        self._state = State(empty)
 
-    def _pop(self, action: str) -> Turn:
+    def _last(self, action: str) -> Turn:
         if not self.turns:
             raise StateError(
                 f"there is no turn to {action}. "
-                f"--undo keeps the last {self.turns.maxlen} of this run, if there is room."
+                f"--undo keeps the last {self._undo} of this run, if there is room."
             )
-        return self.turns.pop()
-
-    @contextmanager
-    def _falling_back_to(self, cache: SinkwellCache) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.cache = cache
-            raise
+        return self.turns[-1]
 
     def _answer(self, turn: Turn, reply: Reply, stopped: Callable[[], bool]) -> Reply:
-        printer = Printer(self._model.tokenizer, skip_special_tokens=True)
+        printer, cache = Printer(self._model.tokenizer), copy.copy(turn.asked)
         start = time.perf_counter()
         logits: torch.Tensor | None = turn.logits
         try:
@@ -119,28 +126,31 @@ class Conversation:
                 if token in self._ends:
                     reply.is_complete = True
                     break
-                logits = self._feed(torch.tensor([token]), stopped)
+                logits = self._feed(cache, torch.tensor([token]), stopped)
                 printer.write(token)
                 reply.written += 1
         finally:
-            printer.finish()
+            printer.end()
         reply.writing_seconds = time.perf_counter() - start
-        self.turns.append(turn)
+        turns = (*(each for each in self.turns if each is not turn), turn)
+        self._state = State(cache, turns[-self._undo :] if self._undo else ())
         return reply
 
-    def _feed(self, ids: torch.Tensor, stopped: Callable[[], bool]) -> torch.Tensor | None:
+    def _feed(
+        self, cache: SinkwellCache, ids: torch.Tensor, stopped: Callable[[], bool]
+    ) -> torch.Tensor | None:
         """The logits after `ids`, or None if stopped short. Old turns give way to make room."""
-        model, start = self._model, self.length
+        model, start = self._model, cache.get_seq_length()
         while True:
             try:
-                if len(rest := ids[self.length - start : -1]):
-                    for _ in read(model, self.cache, rest, "reading", logits=False):
+                if len(rest := ids[cache.get_seq_length() - start : -1]):
+                    for _ in read(model, cache, rest, "reading", logits=False):
                         if stopped():
                             return None
                 with torch.inference_mode():
-                    output = model.network(ids[None, -1:], cache=self.cache)
+                    output = model.network(ids[None, -1:], cache=cache)
                 return torch.as_tensor(output.logits[0, -1])
             except CapacityError:
                 if not self.turns:
                     raise
-                self.turns.popleft()
+                self._state = replace(self._state, turns=self.turns[1:])

@@ -16,27 +16,22 @@ from .prompt_cache import PromptCache
 from .reading import read_all
 from .sampling import sampling_from_flags
 from .speculation import draft_tokens, load_draft, new_assistant, tallied
+from .terminal import note
 from .text_file import argument_or_file
-from .tokens import tokenise
 
 # With --prompt-cache, the next prompt may differ in this many last tokens: another question, say.
 SAVED_REWIND = 512
 
 
-def _write_on(model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any) -> int:
-    """Prints a continuation of `ids`, of which the cache has seen all but the last.
-
-    Returns how many tokens it wrote.
-    """
+def _write_on(
+    model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any
+) -> torch.Tensor:
+    """The tokens that continue `ids`, of which the cache has seen all but the last."""
     with torch.inference_mode():
         text = model.network.generate(
-            ids[None],
-            attention_mask=torch.ones_like(ids[None]),
-            streamer=Printer(model.tokenizer, skip_prompt=True, skip_special_tokens=True),
-            cache=cache,
-            **options,
+            ids[None], attention_mask=torch.ones_like(ids[None]), cache=cache, **options
         )
-    return int(text.shape[1]) - len(ids)
+    return torch.as_tensor(text[0, len(ids) :])
 
 
 def _prompt(args: argparse.Namespace) -> str:
@@ -47,16 +42,20 @@ def _prompt(args: argparse.Namespace) -> str:
     return argument_or_file(args.prompt, args.file, args.encoding, "--file")
 
 
-def prompt_ids(model: Model, prompt: str, chat: bool) -> torch.Tensor:
-    if not chat:
-        return tokenise(model.tokenizer, prompt)
-    if not model.tokenizer.chat_template:
+def prompt_ids(model: Model, prompt: str, chat: bool, *, trusting: bool = False) -> torch.Tensor:
+    if chat and not model.tokenizer.chat_template:
         raise ArgumentError("--chat needs a model with a chat template, and this one has none.")
-    turn = [{"role": "user", "content": prompt}]
-    encoded = model.tokenizer.apply_chat_template(
-        turn, add_generation_prompt=True, return_dict=True
-    )
-    return torch.tensor(encoded["input_ids"])
+    tokeniser = model.tokeniser_for(prompt, trusting=trusting)
+    if chat:
+        return tokeniser.ids(tokeniser.render(("user", prompt)), start_token=False)
+    return tokeniser.ids(prompt)
+
+
+def _explain_silence(model: Model, chat: bool) -> None:
+    advice = "--ignore-eos makes it go on."
+    if model.tokenizer.chat_template and not chat:
+        advice = f"If the prompt is a question or an instruction, add --chat. {advice}"
+    note(f"the model ended the text at once. {advice}")
 
 
 def _read_prompt(
@@ -84,7 +83,9 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     model, policy = load_from_flags(args, shard)
     if file is not None:
         model.rewind = SAVED_REWIND
-    ids = prompt_ids(model, prompt, args.chat)
+    # A bare argument is the whole prompt, and so the place to write a template out by hand.
+    is_bare = args.file is None and not args.chat
+    ids = prompt_ids(model, prompt, args.chat, trusting=args.control_tokens or is_bare)
     if len(ids) == 0:
         raise ArgumentError("the model's tokenizer finds no tokens in the prompt.")
     length = len(ids) + args.max_new_tokens - 1
@@ -100,14 +101,19 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
         draft.check_length(length - 1, "Lower --max-new-tokens", "the draft model")
         options["assistant_model"] = assistant = new_assistant(draft, policy, drafts)
         read_all(draft, assistant.cache, ids[:-1], "reading for drafts")
+    model.warn_of_length(policy, length, is_window_given=args.window is not None)
     cache = model.new_cache(policy, drafts, length=len(ids))
     kept = _read_prompt(model, cache, ids, file)
     if args.ignore_eos:
         options["min_new_tokens"] = args.max_new_tokens
+    options["streamer"] = printer = Printer(model.tokenizer)
     start = time.perf_counter()
     with tallied(model) as tally:
-        written = _write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
+        new = _write_on(model, cache, ids, max_new_tokens=args.max_new_tokens, **options)
+    written = len(new)
     speed = written / (time.perf_counter() - start)
+    if printer.is_blank and int(new[-1]) in model.end_tokens:
+        _explain_silence(model, args.chat)
     reused = "" if file is None else f" after {kept:,} from the prompt cache"
     facts = [
         f"read {len(ids) - kept:,} tokens{reused}, wrote {written:,} at {speed:.1f} per second"

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -35,6 +36,8 @@ from ..transformers._planning import (
 from .arguments import DEFAULT_WINDOW
 from .launch import Launch, current_launch
 from .processor import fast_dtype
+from .terminal import note
+from .tokens import Tokeniser
 from .values import OWN_LAYERS
 
 
@@ -68,6 +71,11 @@ class Model:
     def context_length(self) -> int:
         return int(text_config(self.network.config).max_position_embeddings)
 
+    @property
+    def end_tokens(self) -> set[int]:
+        ends = self.network.generation_config.eos_token_id
+        return set(ends if isinstance(ends, list) else [ends]) - {None}
+
     def fit_window(self, window: int) -> int:
         """`window`, or the widest of the model's own if they are all narrower."""
         return min(window, widest_window(own_layers(self.network.config)) or window)
@@ -93,6 +101,28 @@ class Model:
     def check_length(self, tokens: int, advice: str, role: str = "this model") -> None:
         check_length(self.network.config, tokens, advice, role)
 
+    def warn_of_length(self, policy: Policy, tokens: int, *, is_window_given: bool) -> None:
+        """Says so if a query may see further back than the model was trained to."""
+        context = self.context_length
+        if policy.window is None:
+            cause = f"the text, of up to {tokens:,} tokens, is" if tokens > context else None
+        elif policy.sink_tokens + policy.window > context and (is_window_given or tokens > context):
+            cause = f"{policy.sink_tokens:,} sink tokens and a --window of {policy.window:,} are"
+        else:
+            cause = None
+        if cause:
+            note(
+                f"warning: {cause} longer than the model's context of {context:,}. It was not "
+                "trained to see that far, and may predict badly there. Give a smaller --window."
+            )
+
+    def tokeniser_for(self, text: str, *, trusting: bool) -> Tokeniser:
+        """Says so if a user's `text` spells a control token that will stay text."""
+        tokeniser = Tokeniser(self.tokenizer, trusting=trusting)
+        if spelt := tokeniser.control_in(text):
+            note(f"{spelt} is read as plain text. --control-tokens makes it the model's own token.")
+        return tokeniser
+
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
@@ -101,10 +131,17 @@ def loading(name: str) -> Iterator[None]:
     except Error:
         raise
     except Exception as error:  # each layer of the loader has errors of its own
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise ArgumentError(
-            f"cannot load the model {name}: {cause}. Give a hub name or a folder."
-        ) from None
+        advice = "Check its files" if Path(name).exists() else "Give a hub name or a folder"
+        raise ArgumentError(f"cannot load the model {name}: {_cause(error)}. {advice}.") from error
+
+
+def _cause(error: BaseException) -> str:
+    """The first paragraph of its message, and that of the error which it stands for."""
+    said = [
+        textwrap.shorten(str(each).strip().split("\n\n")[0], 400).rstrip(".") or type(each).__name__
+        for each in (error, error.__cause__ or error.__context__ or error)
+    ]
+    return said[0] if said[1] in said[0] else f"{said[0]} ({said[1]})"
 
 
 def torch_dtype(name: StorageName | None) -> torch.dtype:
@@ -116,13 +153,15 @@ def use_threads(threads: int | None) -> None:
     torch.set_num_threads(info()["threads"])
 
 
-def load_config(name: str) -> Any:
+def load_config(name: str, *, may_be_file: bool = False) -> Any:
     transformers.logging.set_verbosity_error()
     if not os.isatty(2) or current_launch().local_rank:
         transformers.logging.disable_progress_bar()
-    is_path = Path(name).exists() or name.startswith((".", "/", "~"))
-    if is_path and not (Path(name) / "config.json").is_file():
-        raise ArgumentError(f"cannot load the model {name}: it is not a folder with a config.json.")
+    path = Path(name)
+    is_path = path.exists() or name.startswith((".", "/", "~")) or path.name == "config.json"
+    if is_path and not ((path / "config.json").is_file() or (may_be_file and path.is_file())):
+        wanted = "a config file, or a folder" if may_be_file else "a folder"
+        raise ArgumentError(f"cannot load the model {name}: it is not {wanted} with a config.json.")
     with loading(name):
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 

@@ -10,7 +10,6 @@ from .model import Model, Policy, load_from_flags
 from .reading import Reading, score
 from .table import print_rows
 from .text_file import read_text
-from .tokens import tokenise
 
 # Without a window, time grows with the square of the length, so that comparison stops early.
 LONGEST_COMPARISON = 16384
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     if args.plot:
         check_writable(args.plot)
     model, policy = load_from_flags(args, shard)
-    ids = tokenise(model.tokenizer, text, args.max_tokens)
+    ids = model.tokeniser_for(text, trusting=args.control_tokens).ids(text, args.max_tokens)
     if len(ids) < 2:
         raise ArgumentError(f"{args.file} is too short: perplexity needs at least two tokens.")
     model.check_length(len(ids) - 1, "Set --max-tokens")
@@ -53,6 +52,7 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     runs = {policy: len(ids), **(_comparisons(model, policy, len(ids)) if args.plot else {})}
     for each, tokens in runs.items():
         model.check_room(each, tokens - 1)
+    model.warn_of_length(policy, len(ids) - 1, is_window_given=args.window is not None)
     readings = [
         score(model, model.new_cache(each, length=tokens), ids[:tokens], str(each))
         for each, tokens in runs.items()

@@ -58,7 +58,7 @@ def _notes(config: Any, layers: list[Layer | None], context: int) -> Iterator[st
 
 def run(args: argparse.Namespace) -> None:
     check_window_flags(args)
-    config = load_config(args.model)
+    config = load_config(args.model, may_be_file=True)
     layers = own_layers(config)
     if not any(layers):
         raise ArgumentError(f"{args.model} has no attention layers, so it needs no cache.")

@@ -17,6 +17,7 @@ OWN_LAYERS = "none"
 STORAGES: tuple[StorageName, ...] = get_args(StorageName)
 IMAGE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 LARGEST_COUNT = 2**40
+COUNT_UNITS = {"": 1, "k": 2**10, "m": 2**20}
 BYTE_UNITS = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -25,12 +26,16 @@ BYTE_UNITS = {"": 1, "b": 1} | {
 
 
 def count(least: int, most: int = LARGEST_COUNT) -> Callable[[str], int]:
+    """Also as counts are printed, 8,192, and as context lengths are given: 8k is the same."""
+
     def parse(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
+        found = re.fullmatch(r"(\d+|\d{1,3}(?:,\d{3})+)([km]?)", text.lower())
+        value = int(found[1].replace(",", "")) * COUNT_UNITS[found[2]] if found else None
+        if value is None or not least <= value <= most:
             raise argparse.ArgumentTypeError(
                 f"{text!r} is not a whole number from {least} to {most}"
             )
-        return int(text)
+        return value
 
     return parse
 

@@ -4,6 +4,7 @@ import sys
 from pydoc_data.topics import topics
 
 import pytest
+import torch
 
 from models import REAL_MODEL, small_model, tokenizer_of
 from sinkwell.cli import main
@@ -59,6 +60,18 @@ def sinkwell(workspace, load_tokenizer, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def forwards(monkeypatch):
+    """The ids of each forward."""
+    seen, forward = [], torch.nn.Embedding.forward
+    monkeypatch.setattr(
+        torch.nn.Embedding,
+        "forward",
+        lambda *args: seen.append(args[1][0].tolist()) or forward(*args),
+    )
+    return seen
 
 
 @pytest.fixture

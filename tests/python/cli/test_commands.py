@@ -8,7 +8,6 @@ import torch
 from driver import python
 from models import LONG_ROPE, small_model
 from sinkwell._layer import StorageName
-from sinkwell.cli import tokens
 from sinkwell.cli.terminal import printable
 from transformers import AutoModelForCausalLM
 
@@ -138,17 +137,43 @@ def test_a_mistake_gets_one_clear_line(sinkwell, line, words):
     assert words in err
 
 
-def test_tokenising_in_pieces_gives_the_ids_of_the_whole(tokenizer, monkeypatch):
-    monkeypatch.setattr(tokens, "PIECE", 97)
-    monkeypatch.setattr(tokens, "MARGIN", 64)
-    text = TEXT + " 日本語のテキスト 🙂" * 40
-    assert tokens.tokenise(tokenizer, text).tolist() == tokenizer(text).input_ids
-    assert tokens.tokenise(tokenizer, text, 50).tolist() == tokenizer(text).input_ids[:50]
+@pytest.mark.parametrize(
+    ("line", "is_warned"),
+    [
+        ("perplexity text --max-tokens 9 --window 300", True),
+        ("perplexity text --max-tokens 9 --window 252", False),
+        ("perplexity text --max-tokens 9", False),
+        ("perplexity text --max-tokens 260 --window none", True),
+        ("generate hi --max-new-tokens 1 --window 1k", True),
+    ],
+)
+def test_seeing_further_than_the_models_context_gets_a_warning(sinkwell, line, is_warned):
+    status, _, err = sinkwell(f"{line} --model llama")
+    assert (status, "longer than the model's context of 256" in err) == (0, is_warned)
 
 
-def test_tokenising_loses_nothing_of_a_run_that_is_longer_than_a_piece(tokenizer):
-    text = "x " + "=" * 140_000 + " " * 70_000 + "y"
-    assert tokenizer.decode(tokens.tokenise(tokenizer, text)) == text
+def test_a_model_that_ends_at_once_says_so_and_names_chat(sinkwell, tokenizer):
+    model = AutoModelForCausalLM.from_pretrained("llama")
+    first = model(tokenizer("hi", return_tensors="pt").input_ids).logits[0, -1].argmax()
+    model.lm_head.weight.data[tokenizer.eos_token_id] = 2 * model.lm_head.weight.data[first]
+    model.generation_config.eos_token_id = tokenizer.eos_token_id
+    model.save_pretrained("curt")
+    tokenizer.save_pretrained("curt")
+    status, out, err = sinkwell("generate hi --model curt --dtype f32 --max-new-tokens 1")
+    assert (status, out) == (0, "\n")
+    assert re.search("ended the text at once.* add --chat", err)
+    assert "ended" not in sinkwell("generate hi --model curt --max-new-tokens 1 --ignore-eos")[2]
+
+
+def test_an_interrupted_plot_leaves_the_earlier_one(sinkwell, tmp_path, monkeypatch):
+    def interrupted(_, path):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    (image := tmp_path / "plot.svg").write_text("earlier")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", interrupted)
+    assert sinkwell(f"perplexity text --model llama --max-tokens 9 --plot {image}")[0] == 130
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_python_dash_m_runs_the_command_line():

@@ -77,6 +77,28 @@ def test_each_storage_type_has_a_column(plan):
         assert (cells(pair, "kind")[0][-1], cells(pair, "in bytes")) == (f"{name},{name}", [[size]])
 
 
+@pytest.mark.parametrize("context", ["128k", "128K", "131,072"])
+def test_a_config_file_and_a_context_as_people_write_it(tmp_path, capsys, context):
+    AutoConfig.for_model("llama").to_json_file(file := tmp_path / "llama.json")
+    assert main(["plan", str(file), "--context", context, "--storage", "f16"]) == 0
+    # 32 layers x 131,072 tokens x 32 heads x 256 channels x 2 bytes.
+    assert "64.00 GiB" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"model_type": "llama",\n}', "line 2 column 1"),
+        ('{"model_type": "llama", "hidden_size": "big"}', "'big'"),
+        ('{"hidden_size": 64}', "model_type"),
+    ],
+)
+def test_a_config_that_cannot_be_read_keeps_its_cause(tmp_path, capsys, text, words):
+    (tmp_path / "config.json").write_text(text)
+    assert main(["plan", str(tmp_path / "config.json")]) == 1
+    assert words in capsys.readouterr().err
+
+
 def test_an_imposed_window_leaves_narrower_windows_and_chunks_alone(plan):
     for model_type, own in (("gpt_oss", "window 128"), ("llama4", "chunks of 8,192")):
         rows = plan(model_type, "--window 1000 --sink-tokens 8")[1]
