@@ -7,6 +7,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from mlx_lm.generate import generate_step, speculative_generate_step
+from mlx_lm.models import cache as stock
 
 from interrupts import EVERY_VISIT, at_every_line
 from mlx_models import FAMILIES, MIXED, logits, probe, random_ids, small_model
@@ -102,7 +103,13 @@ def test_quantising_and_trimming_leave_a_layer_whole():
     assert at_every_line(prepare, act, check) > 100
 
 
-def test_speculation_never_leaves_some_layers_trimmed():
+def test_a_trim_happens_in_every_layer_or_in_none():
+    model = small_model(**MIXED)
+    check = checker(model, IDS, (9, 12))
+    assert at_every_line(warm(model), lambda c: stock.trim_prompt_cache(c, 3), check, WHERE) > 30
+
+
+def test_speculation_leaves_the_layers_level():
     model, draft = small_model(**MIXED), small_model(seed=1)
     makers = warm(model), warm(draft)
 
