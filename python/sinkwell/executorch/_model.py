@@ -1,6 +1,7 @@
 """A twin of a transformers model whose layers attend through rings."""
 
 import copy
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..transformers._families import family_of
 from ..transformers._layout import check_length, decoder_of, learned_positions, plan_layers
 from ..transformers._pool import is_split
 from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
+from ._eager import all_or_none, first_position
 from ._op import describe
 
 # No mask function has this name, so transformers makes no masks for it.
@@ -58,6 +60,18 @@ class RingModel(torch.nn.Module):
     ) -> Any:
         if cache_position is None:
             raise ArgumentError("cache_position is missing. Give each token's position.")
+        call = partial(self._logits, input_ids, cache_position, inputs_embeds)
+        if torch.compiler.is_compiling():
+            return call()
+        position = first_position(cache_position)
+        return all_or_none(list(self.buffers(recurse=False)), position, call)
+
+    def _logits(
+        self,
+        input_ids: torch.Tensor | None,
+        cache_position: torch.Tensor,
+        inputs_embeds: torch.Tensor | None,
+    ) -> Any:
         return self.model(
             input_ids=input_ids,
             inputs_embeds=inputs_embeds,

@@ -136,6 +136,22 @@ def test_a_refused_call_is_an_error_that_changes_nothing(without_sink, plain_mod
     assert_close(found, plain_model(IDS[:, :150]).logits[:, 140:])
 
 
+def test_a_program_that_is_loaded_again_has_nothing_of_the_last_ones_text(without_sink, capfd):
+    for _ in range(3):
+        program = Program(without_sink)
+        with pytest.raises(RuntimeError):
+            program(IDS[:, 9:10], torch.tensor([9]))
+        assert "Begin one at position 0" in capfd.readouterr().err
+        program(IDS[:, :9], torch.arange(9))
+        del program
+
+
+def test_a_new_text_has_the_bits_that_it_has_in_a_new_program(with_sink):
+    used, other = Program(with_sink), IDS.flip(1)[:, :40]
+    logits_of(used, IDS[:, :200])
+    assert torch.equal(logits_of(used, other), logits_of(Program(with_sink), other))
+
+
 def test_a_program_states_its_limits_and_copies_no_ring(with_sink, without_sink):
     assert Program(with_sink).call("get_max_seq_len") == [MAX_FORWARD]
     assert Program(with_sink).call("get_eos_ids") == [5]
