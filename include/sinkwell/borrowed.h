@@ -33,7 +33,8 @@ struct NewTokens {
   /// [tokens, kv_heads, dim], of any float type.
   ConstTensor key = {};
   ConstTensor value = {};
-  /// Where each token goes. No slot may come twice in a call.
+  /// Where each token goes, or -1 for nowhere. One slot of a call, that of a batch's padding, may
+  /// come many times, and takes the first of its tokens.
   std::span<const std::int64_t> slots = {};
   Scales key_scales = std::nullopt;
   Scales value_scales = std::nullopt;

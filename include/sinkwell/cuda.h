@@ -87,7 +87,7 @@ struct StoreArgs {
   /// [tokens, kv_heads, head_dim]
   ConstTensor key = {};
   ConstTensor value = {};
-  /// Where each token goes. No slot may come twice.
+  /// Where each token goes, as in `borrowed::NewTokens`.
   Integers<1> slots = {};
   /// real = stored * scale
   double key_scale = 1;

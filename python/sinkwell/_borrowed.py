@@ -68,7 +68,8 @@ class NewTokens:
     Args:
         key: [tokens, kv_heads, head_dim], in any dtype that pages can have.
         value: [tokens, kv_heads, value_dim].
-        slots: Where each token goes. No slot may come twice in a call.
+        slots: Where each token goes, or -1 for nowhere. One slot of a call, that of a batch's
+            padding, may come many times, and takes the first of its tokens.
         key_scales: What is stored is the key divided by this: one number, or one for each KV head.
         value_scales: The same for values.
     """

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "attention/call_checks.h"
 #include "attention/plan.h"
@@ -17,6 +18,7 @@ namespace {
 
 /// A store divides by its scales.
 constexpr double kSmallestScale = 1e-30;
+constexpr Index kNoSlot = -1;
 
 void check_source(std::string_view name, const ConstTensor& source, Index tokens,
                   const Pages& target, const StoreArgs& args) {
@@ -26,21 +28,28 @@ void check_source(std::string_view name, const ConstTensor& source, Index tokens
   check_apart(name, source, "value_pages", args.value_pages);
 }
 
-void check_slots(const StoreArgs& args) {
+/// Returns the slot that comes more than once, or kNoSlot.
+Index checked_padding_slot(const StoreArgs& args) {
   const Index room = args.key_pages.shape[0] * args.key_pages.shape[1];
   std::vector<Index> slots;
   for (const NewTokens& tokens : args.tokens) {
     slots.insert(slots.end(), tokens.slots.begin(), tokens.slots.end());
   }
+  std::erase(slots, kNoSlot);
   std::ranges::sort(slots);
   for (const Index slot : slots) {
     if (slot < 0 || slot >= room) {
       refuse("store: a slot is ", slot, ", but the pages have ", room, " slots, counted from 0.");
     }
   }
-  if (const auto twice = std::ranges::adjacent_find(slots); twice != slots.end()) {
-    refuse("store: two tokens go to slot ", *twice, ". Give each a slot of its own.");
+  const auto twice = std::ranges::adjacent_find(slots);
+  if (twice == slots.end()) return kNoSlot;
+  const auto other = std::adjacent_find(std::upper_bound(twice, slots.end(), *twice), slots.end());
+  if (other != slots.end()) {
+    refuse("store: two tokens go to slot ", *twice, ", and two to slot ", *other,
+           ". Give each a slot of its own: only padding may share one.");
   }
+  return *twice;
 }
 
 }  // namespace
@@ -93,14 +102,26 @@ CheckedStore::CheckedStore(const StoreArgs& args, const Threads& threads)
     check_source("store: value", source.value, count, args.value_pages, args);
     check_scales("store: key_scales", source.key_scales, kv_heads, kSmallestScale);
     check_scales("store: value_scales", source.value_scales, kv_heads, kSmallestScale);
-    for (Index first = 0; first < count; first += kPageTokens) {
-      tasks_.push_back({&source, {first, std::min(first + kPageTokens, count)}});
-    }
     elements +=
         static_cast<double>(count * kv_heads * (source.key.shape[2] + source.value.shape[2]));
   }
-  check_slots(args);
+  make_tasks(checked_padding_slot(args));
   workers_ = threads_to_move(elements, thread_count(threads));
+}
+
+void CheckedStore::make_tasks(Index padding_slot) {
+  bool taken = false;
+  for (const NewTokens& source : args_.tokens) {
+    for (Index token = 0; token < std::ssize(source.slots); ++token) {
+      const Index slot = source.slots[token];
+      if (slot == kNoSlot || (slot == padding_slot && std::exchange(taken, true))) continue;
+      if (tasks_.empty() || tasks_.back().source != &source || tasks_.back().tokens.end != token ||
+          tasks_.back().tokens.size() == kPageTokens) {
+        tasks_.push_back({&source, {token, token}});
+      }
+      ++tasks_.back().tokens.end;
+    }
+  }
 }
 
 void CheckedStore::execute() const {

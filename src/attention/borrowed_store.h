@@ -29,6 +29,9 @@ class CheckedStore {
     Range tokens;
   };
 
+  /// Leaves padding out, so that no slot has two writers.
+  void make_tasks(Index padding_slot);
+
   const StoreArgs& args_;
   std::vector<Task> tasks_;
   const Threads& threads_;

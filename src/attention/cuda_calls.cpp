@@ -43,7 +43,7 @@ std::string words_for(Report report) {
     case Flaw::cache_batch_idx:
       return item("cache_batch_idx", "must be a row of the cache, or of the page table");
     case Flaw::cache_seqlens:
-      return item("cache_seqlens", "must be from 0 to the room that the sequence has");
+      return item("cache_seqlens", "must be from 0 to the room that the sequence has, or -1");
     case Flaw::no_room:
       return sequence(" would have ", " tokens, which is more than it has room for.");
     case Flaw::cache_leftpad:
@@ -60,7 +60,7 @@ std::string words_for(Report report) {
     case Flaw::slot:
       return item("slots", "the pages have no such slot");
     default:
-      return item("slots", "so is another. Give each token a slot of its own");
+      return item("slots", "so is another, and only one slot may repeat, as that of padding");
   }
 }
 

@@ -297,7 +297,7 @@ TEST_F(SmallBatch, ABadNumberOnTheDeviceSuppressesEveryWriteAndIsReportedLater) 
   const auto pages = [&](const Numbers& ids) {
     return [=, this](Args& call) { call.page_table = table(ids); };
   };
-  EXPECT_TRUE(is_caught("cache_seqlens[1] is -1", given(&Args::cache_seqlens, {3, -1})));
+  EXPECT_TRUE(is_caught("cache_seqlens[1] is -3", given(&Args::cache_seqlens, {3, -3})));
   EXPECT_TRUE(is_caught("cache_seqlens[0] is 2147483647", given(&Args::cache_seqlens, {kHuge, 5})));
   EXPECT_TRUE(is_caught("sequence 1 would have 9 tokens", given(&Args::cache_seqlens, {3, 7})));
   EXPECT_TRUE(is_caught("cu_seqlens_q has 5", given(&Args::cu_seqlens_q, {0, 2, 5})));
@@ -318,14 +318,31 @@ TEST_F(SmallBatch, ABadNumberOnTheDeviceSuppressesEveryWriteAndIsReportedLater) 
   }));
   cuda::store(store_into({3, 16}));
   EXPECT_TRUE(wrote_nothing_and_reports("slots[1] is 16"));
-  cuda::store(store_into({3, 9, 3}));
-  EXPECT_TRUE(wrote_nothing_and_reports("is 3, but so is another"));
+  cuda::store(store_into({3, 9, 3, 9}));
+  EXPECT_TRUE(wrote_nothing_and_reports("but so is another"));
 
-  cuda::store(store_into({-1}));
+  cuda::store(store_into({-2}));
   device.wait();
   EXPECT_TRUE(refuses<ArgumentError>("An earlier call", [&] { cuda::attention(args); }));
   cuda::attention(args);
   EXPECT_EQ(outputs(), (std::vector<float>{1.5, 9 / 5.0F, 8 / 6.0F, 11 / 7.0F}));
+}
+
+TEST_F(SmallBatch, PaddingStoresNothingAndSeesNothing) {
+  args.cache_seqlens = list({3, -1});
+  args.page_table = table({2, 0, -1, 99});
+  cuda::attention(args);
+  EXPECT_EQ(outputs(), (std::vector<float>{1.5, 9 / 5.0F, 0, 0}));
+  args.cache_seqlens = list({0, 0});
+  args.page_table = table({1, 1, 1, 1});
+  cuda::attention(args);
+  EXPECT_EQ(outputs(), (std::vector<float>{3, 3, 0, 0}));
+  // Slot 12 starts page 3, and takes 3 / 0.5.
+  cuda::store(store_into({-1, 12, 12, -1}));
+  args.cache_seqlens = list({1, 0});
+  args.page_table = table({3, 0, 2, 0});
+  cuda::attention(args);
+  EXPECT_EQ(outputs(), (std::vector<float>{4.5, 4, 3, 3}));
 }
 
 TEST_F(SmallBatch, WhatTheHostCanSeeIsRefusedAtOnce) {

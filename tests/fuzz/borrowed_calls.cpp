@@ -126,7 +126,9 @@ class Call {
       require(std::ranges::count(out_, kUnwritten) == std::ssize(out_), "a refused call wrote");
       return;
     }
-    for (const Index slot : new_slots_) require(values_.at(slot) == 8, "a token was not stored");
+    for (const Index slot : new_slots_) {
+      require(slot == -1 || values_.at(slot) == 8, "a token was not stored");
+    }
     Index row = 0;
     Index written = 0;
     for (auto tables = tables_.begin(); const borrowed::Entry& entry : entries_) {

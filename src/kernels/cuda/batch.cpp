@@ -55,7 +55,8 @@ void check_batch_memory(const Batch& batch, int device) {
 
 }  // namespace
 
-// The workspace holds the verdict and the claims, which are zeroed, then the spans and the states.
+// The workspace holds the verdict, the padding's slot and the claims, which are zeroed, then the
+// spans and the states.
 void run_batch(Batch batch, const Workspace& workspace, void* stream) {
   Problem& problem = batch.problem;
   const Index added = problem.key.shape[0];
@@ -78,6 +79,7 @@ void run_batch(Batch batch, const Workspace& workspace, void* stream) {
   const auto on = static_cast<Stream>(stream);
   batch.report = made_report_word();
   problem.refused = batch.refused = reinterpret_cast<std::uint64_t*>(memory);
+  problem.padding_slot = batch.refused + 1;
   batch.claims = batch.refused + 2;
   if (problem.batch > 0) problem.spans = batch.spans = reinterpret_cast<Span*>(memory + zeroed);
   require(cudaMemsetAsync(memory, 0, static_cast<std::size_t>(zeroed), on), "clearing scratch");

@@ -108,6 +108,8 @@ struct Problem {
   ConstTensor value = {};
   /// For a store alone: where each new token goes, in place of `spans`.
   Integers<1> slots = {};
+  /// 1 + the slot that comes more than once, or 0. The check of the slots writes it.
+  std::uint64_t* padding_slot = nullptr;
   /// New tokens are divided by these, and if `descale_new` by the descales.
   float key_scale = 1;
   float value_scale = 1;

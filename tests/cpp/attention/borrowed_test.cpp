@@ -128,7 +128,7 @@ TEST_F(Probe, BadInputIsRefusedBeforeAnyWrite) {
   expect_refusal({.queries = 2, .keys = 2}, 0, "queries is 2");
   expect_refusal({.queries = 1, .keys = -1}, 0, "keys is -1");
   expect_refusal({.queries = 1, .keys = 1}, 64, "a slot is 64");
-  expect_refusal({.queries = 1, .keys = 1}, -1, "a slot is -1");
+  expect_refusal({.queries = 1, .keys = 1}, -2, "a slot is -2");
 }
 
 TEST_F(Probe, OutMayNotLieInThePages) {
@@ -137,10 +137,25 @@ TEST_F(Probe, OutMayNotLieInThePages) {
   EXPECT_TRUE(refuses<ArgumentError>("out overlaps value_pages", [&] { return means(args); }));
 }
 
-TEST_F(Probe, NoSlotIsWrittenTwiceOrFromThePagesThemselves) {
-  const std::array<Index, 2> twice{7, 7};
-  const auto two = ConstTensor::dense(queries_.data(), DType::f32, {2, 1, 1});
-  borrowed::NewTokens tokens{two, two, twice};
+TEST_F(Probe, PaddingHasNoSlotOrSharesOneThatTakesItsFirstToken) {
+  const std::array<Index, 6> slots{-1, 9, 0, 0, 5, -1};
+  const std::array<Index, 6> more{0, 0, 0, 0, 0, 6};
+  const std::array<float, 6> numbers{100, 101, 102, 103, 104, 105};
+  const auto six = ConstTensor::dense(numbers.data(), DType::f32, {6, 1, 1});
+  const std::array<borrowed::NewTokens, 2> tokens{{{six, six, slots}, {six, six, more}}};
+  std::vector<float> expected = values_;
+  expected[9] = 101;
+  expected[0] = 102;
+  expected[5] = 104;
+  expected[6] = 105;
+  borrowed::store({pages(keys_), pages(values_), tokens});
+  EXPECT_EQ(values_, expected);
+}
+
+TEST_F(Probe, NoTwoSlotsAreWrittenTwiceAndNoneFromThePagesThemselves) {
+  const std::array<Index, 4> twice{7, 8, 7, 8};
+  const auto four = ConstTensor::dense(queries_.data(), DType::f32, {4, 1, 1});
+  borrowed::NewTokens tokens{four, four, twice};
   const auto store = [&] { borrowed::store({pages(keys_), pages(values_), {&tokens, 1}}); };
   EXPECT_TRUE(refuses<ArgumentError>("two tokens go to slot 7", store));
   tokens.value.data = values_.data();

@@ -62,6 +62,36 @@ class Checker {
   Index index_;
 };
 
+/// The page, or the row of a dense cache, that takes a sequence's first token. -1 if there is none.
+SINKWELL_DEVICE Index first_page(const Batch& batch, Index sequence) {
+  const Integers<1>& rows = batch.lengths.cache_batch_idx;
+  const Integers<2>& table = batch.problem.table;
+  const Index row = rows.data == nullptr ? sequence : at(rows, sequence);
+  if (!batch.paged) return row;
+  return row >= 0 && row < table.shape[0] && table.shape[1] > 0 ? at(table, row) : -1;
+}
+
+/// Whether the block's sequence only fills the batch, and so stores nothing and sees nothing.
+SINKWELL_DEVICE bool is_padding(const Batch& batch, const Span& span) {
+  const Lengths& given = batch.lengths;
+  if (span.queries == 0 && span.added == 0) return true;
+  if (given.cache_seqlens.data == nullptr) return false;
+  const Index own = block_index().x;
+  if (const Index length = at(given.cache_seqlens, own); length != 0) {
+    return length < 0 && length >= -std::max<Index>(span.added, 1);
+  }
+  if (span.added == 0) return true;
+  // Of the empty sequences that append to one place, only the first does.
+  const Integers<1>& offsets = given.cu_seqlens_k_new;
+  bool taken = false;
+  for (Index i = thread_index(); i < own && !taken; i += kCheckThreads) {
+    taken = at(given.cache_seqlens, i) == 0 &&
+            (offsets.data == nullptr || at(offsets, i) < at(offsets, i + 1)) &&
+            first_page(batch, i) == first_page(batch, own);
+  }
+  return any_in_block(taken);
+}
+
 /// Where the sequence's keys lie, and how many it has before the append, left padding included.
 SINKWELL_DEVICE bool place_keys(const Batch& batch, const Checker& check, Span& span,
                                 Index& length) {
@@ -106,14 +136,15 @@ SINKWELL_DEVICE bool make_span(const Batch& batch, const Checker& check, Span& s
   span.queries = queries.size();
   span.first_new = added.begin;
   span.added = added.size();
-  if (!check.read(given.seqused_q, queries.size(), Flaw::seqused_q, span.queries) ||
-      !place_keys(batch, check, span, span.rotary_base)) {
+  if (!check.read(given.seqused_q, queries.size(), Flaw::seqused_q, span.queries)) return false;
+  if (is_padding(batch, span)) {
+    span.added = 0;
+  } else if (!place_keys(batch, check, span, span.rotary_base) ||
+             !check.read(given.rotary_seqlens, kMaxLength, Flaw::rotary_position,
+                         span.rotary_base)) {
     return false;
   }
   if (problem.rotary.pairs == 0) return true;
-  if (!check.read(given.rotary_seqlens, kMaxLength, Flaw::rotary_position, span.rotary_base)) {
-    return false;
-  }
   const Index turned = std::max(
       span.added, problem.rotary.queries_advance ? span.queries : std::min<Index>(span.queries, 1));
   return turned == 0 || check.within(span.rotary_base + turned - 1, 0,
@@ -153,9 +184,13 @@ SINKWELL_KERNEL(kCheckThreads) static void check_slots_kernel(SINKWELL_PARAMETER
   if (token >= problem.slots.shape[0]) return;
   const Checker check(batch, token);
   const Index slot = at(problem.slots, token);
-  if (check.within(slot, 0, batch.pages * problem.page_size - 1, Flaw::slot)) {
-    check.require(check.claim(slot), Flaw::repeated_slot, slot);
+  if (slot == -1 || !check.within(slot, 0, batch.pages * problem.page_size - 1, Flaw::slot) ||
+      check.claim(slot)) {
+    return;
   }
+  const std::uint64_t own = static_cast<std::uint64_t>(slot) + 1;
+  const std::uint64_t found = swap_if_zero(problem.padding_slot, own);
+  check.require(found == 0 || found == own, Flaw::repeated_slot, slot);
 }
 
 }  // namespace sinkwell::cuda

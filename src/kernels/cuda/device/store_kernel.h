@@ -58,6 +58,18 @@ SINKWELL_DEVICE void store_head(const Problem& problem, const NewHead& head, Pla
   }
 }
 
+/// Whether a token of a store is padding: it has no slot, or an earlier token has the same one. A
+/// warp shares the search.
+SINKWELL_DEVICE bool is_left_out(const Problem& problem, Index token, Index slot) {
+  if (slot < 0) return true;
+  if (*problem.padding_slot != static_cast<std::uint64_t>(slot) + 1) return false;
+  bool taken = false;
+  for (Index i = thread_index() % kWarp; i < token && !taken; i += kWarp) {
+    taken = at(problem.slots, i) == slot;
+  }
+  return any_in_warp(taken);
+}
+
 /// Rotates, converts and stores the new tokens. The grid is [tokens x KV heads / warps, 2]: keys,
 /// then values.
 SINKWELL_KERNEL(kStoreWarps* kWarp)
@@ -77,6 +89,7 @@ static void store_kernel(SINKWELL_PARAMETER(Problem) problem) {
   Place place;
   if (problem.spans == nullptr) {
     const Index slot = at(problem.slots, token);
+    if (is_left_out(problem, token, slot)) return;
     place = {slot / problem.page_size, slot % problem.page_size};
   } else {
     const int sequence =
