@@ -23,7 +23,7 @@ def forward(call: Call) -> tuple[Tensor, Tensor]:
     added = None
     if call.k is not None:
         added = read_spans("k", call.k, "cu_seqlens_k_new", call.cu_seqlens_k_new, batch)
-    placement = place(call, batch, added)
+    placement = place(call, queries, added)
     rule = read_rule(call)
     q_descale = read_factors("q_descale", call.q_descale, batch, kv_heads)
     k_descale = read_factors("k_descale", call.k_descale, batch, kv_heads)
@@ -41,7 +41,7 @@ def forward(call: Call) -> tuple[Tensor, Tensor]:
 
     rotary = None
     if call.rotary_cos is not None or call.rotary_sin is not None:
-        rotary = Rotary(call, placement.lengths)
+        rotary = Rotary(call, placement)
         ordered = (rule.window, rule.ahead, rule.chunk) != (None, None, None)
         query = rotary.rotate(query, queries, advancing=ordered)
     new: list[borrowed.NewTokens] = []
@@ -127,5 +127,5 @@ def _new_tokens(
         )
         for i, (start, count) in enumerate(zip(*spans, strict=True))
         for rows in [slice(start - first, start - first + count)]
-        if count
+        if count and slots[rows.start] >= 0  # the descales of padding may be junk
     ]

@@ -54,8 +54,8 @@ def forward_on_cuda(call: Call) -> tuple[Tensor, Tensor]:
         "lse": lse,
         "key": None if call.k is None else rows_of(call.k),
         "value": None if call.v is None else rows_of(call.v),
-        "rotary_cos": call.rotary_cos,
-        "rotary_sin": call.rotary_sin,
+        "rotary_cos": None if call.rotary_cos is None else widened(call.rotary_cos),
+        "rotary_sin": None if call.rotary_sin is None else widened(call.rotary_sin),
         "alibi_slopes": _factors(call, "alibi_slopes", batch, query.shape[1]),
     }
     for name in ("q_descale", "k_descale", "v_descale"):

@@ -52,8 +52,10 @@ def flash_attn_with_kvcache(
     alibi_slopes: Tensor | None = None,
     sinks: Tensor | None = None,
     s_aux: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
     out: Tensor | None = None,
     return_softmax_lse: bool = False,
+    return_lse: bool = False,
     **hints: Any,
 ) -> Any:
     """Append any `k` and `v` to the cache in place, then attend over it.
@@ -73,7 +75,8 @@ def flash_attn_with_kvcache(
         rotary_seqlens: The position of each first new key. `cache_seqlens` unless given.
         rotary_interleaved: Pair neighbouring channels, rather than the two halves.
         cache_seqlens: Where each sequence ends before the append, left padding included. It is not
-            advanced. None takes the whole cache.
+            advanced. None takes the whole cache. -1 marks a row of padding, which stores nothing
+            and gives 0.
         cache_batch_idx: Each sequence's row of the cache, or of the page table.
         cache_leftpad: Where each sequence starts.
         page_table: [rows, pages per row]. `block_table` is another name for it.
@@ -85,8 +88,11 @@ def flash_attn_with_kvcache(
         attention_chunk: A query sees only its own chunk of this length.
         softcap: Scaled scores become softcap * tanh(score / softcap).
         alibi_slopes: [heads] or [batch, heads].
-        sinks: One logit for each head that joins the softmax denominator. Also called `s_aux`.
-        out: Where to write the output.
+        sinks: One logit for each head that joins the softmax denominator. Also called `s_aux`
+            and `learnable_sink`.
+        out: Where to write the output. It may be [batch * queries, heads, value_dim], and the lse
+            is then [heads, batch * queries].
+        return_lse: Another name for `return_softmax_lse`.
         hints: Tuning hints such as `num_splits`, which have no effect.
 
     Returns:
@@ -96,7 +102,7 @@ def flash_attn_with_kvcache(
     function = "flash_attn_with_kvcache"
     check_others(function, hints)
     page_table, table_name = either(function, page_table=page_table, block_table=block_table)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux)
+    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
     call = Call(
         function,
         table_name + sinks_name,
@@ -122,12 +128,12 @@ def flash_attn_with_kvcache(
         sinks=sinks,
         causal=bool(causal),
         spare_rows=True,
-        return_lse=bool(return_softmax_lse),
+        return_lse=bool(return_softmax_lse or return_lse),
         **_descales(q_descale, k_descale, v_descale),
         **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
     )
     result = run(_values_as_keys(call) if only_qv else call)
-    return result if return_softmax_lse else result[0]
+    return result if call.return_lse else result[0]
 
 
 def flash_attn_varlen_func(
@@ -158,8 +164,10 @@ def flash_attn_varlen_func(
     alibi_slopes: Tensor | None = None,
     sinks: Tensor | None = None,
     s_aux: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
     out: Tensor | None = None,
     return_softmax_lse: bool = False,
+    return_lse: bool = False,
     return_attn_probs: bool = False,
     **hints: Any,
 ) -> Any:
@@ -185,7 +193,7 @@ def flash_attn_varlen_func(
     check_others(function, hints)
     refuse_dropout(function, dropout_p)
     page_table, table_name = either(function, page_table=page_table, block_table=block_table)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux)
+    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
     qv, qv_name = either(function, qv=qv, q_v=q_v)
     call = Call(
         function,
@@ -204,7 +212,7 @@ def flash_attn_varlen_func(
         sinks=sinks,
         causal=bool(causal),
         spare_rows=page_table is not None,
-        return_lse=bool(return_softmax_lse or return_attn_probs),
+        return_lse=bool(return_softmax_lse or return_lse or return_attn_probs),
         **_descales(q_descale, k_descale, v_descale),
         **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
     )
@@ -229,8 +237,10 @@ def flash_attn_func(
     alibi_slopes: Tensor | None = None,
     sinks: Tensor | None = None,
     s_aux: Tensor | None = None,
+    learnable_sink: Tensor | None = None,
     out: Tensor | None = None,
     return_softmax_lse: bool = False,
+    return_lse: bool = False,
     return_attn_probs: bool = False,
     **hints: Any,
 ) -> Any:
@@ -246,7 +256,7 @@ def flash_attn_func(
     function = "flash_attn_func"
     check_others(function, hints)
     refuse_dropout(function, dropout_p)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux)
+    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
     call = Call(
         function,
         _WITHOUT_CACHE + sinks_name,
@@ -258,7 +268,7 @@ def flash_attn_func(
         alibi_slopes=alibi_slopes,
         sinks=sinks,
         causal=bool(causal),
-        return_lse=bool(return_softmax_lse or return_attn_probs),
+        return_lse=bool(return_softmax_lse or return_lse or return_attn_probs),
         **_descales(q_descale, k_descale, v_descale),
         **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
     )

@@ -1,5 +1,6 @@
 """Reads the tensors that hold a number, or a row of numbers, for each sequence."""
 
+from collections.abc import Set
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -35,14 +36,25 @@ class Spans(NamedTuple):
         return np.array(self.starts, np.int64)[self.owners()] + self.indices()
 
 
-def read_integers(name: str, tensor: Tensor, count: int) -> list[int]:
-    """`count` integers, none negative. A tensor with no axes stands for all of them."""
+def read_signed(name: str, tensor: Tensor, count: int) -> list[int]:
+    """`count` integers. A tensor with no axes stands for all of them."""
     if tensor.dtype not in INTEGERS or tensor.shape not in ((count,), ()):
         raise ArgumentError(
             f"{name} is {tensor.dtype} of shape {list(tensor.shape)}, "
             f"but must be int32 or int64 of shape [{count}]."
         )
-    values: list[int] = tensor.tolist() if tensor.ndim else [int(tensor)] * count
+    return tensor.tolist() if tensor.ndim else [int(tensor)] * count
+
+
+def zeroed(values: list[int], padding: Set[int]) -> list[int]:
+    return [0 if i in padding else value for i, value in enumerate(values)] if padding else values
+
+
+def read_integers(
+    name: str, tensor: Tensor, count: int, padding: Set[int] = frozenset()
+) -> list[int]:
+    """`count` integers, none negative. Those of `padding` may be anything, and are read as 0."""
+    values = zeroed(read_signed(name, tensor, count), padding)
     if values and min(values) < 0:
         index = values.index(min(values))
         raise ArgumentError(f"{name}[{index}] is {values[index]}, but must not be negative.")

@@ -15,28 +15,37 @@ _HUGE = 2**62
 # These steer a GPU kernel's launch, or pick a kernel, and never change what is computed.
 _HINTS = (
     "deterministic",
+    "disable_scheduler_metadata",
     "fa_version",
     "max_seqlen_k",
     "max_seqlen_q",
+    "min_seqlen_k",
     "num_splits",
     "pack_gqa",
     "scheduler_metadata",
+    "seqlen_k_per_split",
     "sm_margin",
     "ver",
 )
 # Features that sinkwell lacks, each with the value by which a caller leaves it off.
 _LACKING = {
+    "aux_scalars": None,
+    "aux_tensor_leading_dims": None,
     "aux_tensors": None,
     "block_sparse_tensors": None,
+    "block_sparse_tensors_bwd": None,
     "cp_rank": 0,
     "cp_tot_seqused_k": None,
     "cp_world_size": 1,
+    "dynamic_causal": None,
     "gather_kv_indices": None,
     "mask_mod": None,
+    "output_scale": None,
     "rel_bias": None,
     "rel_bias_prep_cache": None,
     "rel_bias_presheared": False,
     "score_mod": None,
+    "score_mod_bwd": None,
     "sfk": None,
     "sfq": None,
     "sfv": None,
@@ -46,7 +55,7 @@ _LACKING = {
 def check_others(function: str, others: Mapping[str, Any]) -> None:
     """Lets tuning hints through, and refuses every other unknown keyword by name."""
     for name, value in others.items():
-        if name in ("softmax_sink", "learnable_sink"):
+        if name == "softmax_sink":
             raise ArgumentError(f"{function}: {name} is called sinks here. Pass sinks=... instead.")
         if name in _LACKING:
             if isinstance(value, Tensor) or value != _LACKING[name]:
@@ -66,13 +75,14 @@ def refuse_dropout(function: str, dropout_p: float | None) -> None:
 
 
 def either(function: str, **spellings: Any) -> tuple[Any, str]:
-    """The value of an argument that has two names, and "first=used" for `Call.names`."""
-    (name, value), (alias, aliased) = spellings.items()
-    if aliased is None:
-        return value, ""
-    if value is not None:
-        raise ArgumentError(f"{function}: {name} and {alias} are the same argument. Pass one.")
-    return aliased, f" {name}={alias}"
+    """The value of an argument that has several names, and "first=used" for `Call.names`."""
+    given = [name for name, value in spellings.items() if value is not None]
+    if not given:
+        return None, ""
+    if len(given) > 1:
+        names = " and ".join(given)
+        raise ArgumentError(f"{function}: {names} are the same argument. Pass one.")
+    return spellings[given[0]], f" {next(iter(spellings))}={given[0]}"
 
 
 def as_tensor(value: Any) -> Any:

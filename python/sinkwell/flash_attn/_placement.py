@@ -8,7 +8,16 @@ from torch import Tensor
 
 from .._errors import ArgumentError
 from ._call import Call
-from ._lengths import INTEGERS, Spans, check_at_most, read_integers, read_offsets, read_spans
+from ._lengths import (
+    INTEGERS,
+    Spans,
+    check_at_most,
+    read_integers,
+    read_offsets,
+    read_signed,
+    read_spans,
+    zeroed,
+)
 
 
 class Placement(NamedTuple):
@@ -18,21 +27,27 @@ class Placement(NamedTuple):
     keys: list[int]
     page_tables: list[Any]
     lengths: list[int]  # before the append, left padding included
-    slots: NDArray[np.int64] | None  # for each new token
+    slots: NDArray[np.int64] | None  # for each new token, and -1 for those of padding
+    padding: set[int]  # the sequences that only fill the batch: they store and see nothing
 
 
-def place(call: Call, batch: int, new: Spans | None) -> Placement:
+def place(call: Call, queries: Spans, new: Spans | None) -> Placement:
+    batch = len(queries.counts)
     table = None if call.page_table is None else _read_table(call.page_table)
-    origins, room, rows = _find_rows(call, batch, table)
-    lengths, source = _read_lengths(call, batch, room)
     added = [0] * batch if new is None else new.counts
+    padding = _find_padding(call, queries.counts, added)
+    origins, room, rows = _find_rows(call, batch, table, padding)
+    lengths, source = _read_lengths(call, batch, room, padding)
+    if new is not None and 0 in lengths:
+        padding |= _find_repeats(table, rows, lengths, zeroed(added, padding))
+    added = zeroed(added, padding)
     ends = [length + count for length, count in zip(lengths, added, strict=True)]
     for index in range(batch):
         if ends[index] > room[index]:
             raise _no_room(call, index, source, lengths[index], added[index], room[index])
     pads = [0] * batch
     if call.cache_leftpad is not None:
-        pads = read_integers("cache_leftpad", call.cache_leftpad, batch)
+        pads = read_integers("cache_leftpad", call.cache_leftpad, batch, padding)
         check_at_most("cache_leftpad", pads, lengths, "cache_seqlens, which includes it, is {}")
 
     if table is not None:
@@ -42,17 +57,50 @@ def place(call: Call, batch: int, new: Spans | None) -> Placement:
     slots = None
     if new is not None:
         _check_one_append_per_row(rows, added)
-        owners = new.owners()
-        slots = (np.array(origins, np.int64) + np.array(lengths, np.int64))[owners] + new.indices()
+        stored = Spans(new.starts, added)
+        owners = stored.owners()
+        slots = (np.array(origins, np.int64) + np.array(lengths, np.int64))[owners]
+        slots += stored.indices()
         if table is not None:
             slots = _through_table(table, owners, slots, call.k_cache)
+        if added != new.counts:
+            kept, slots = slots, np.full(sum(new.counts), -1, np.int64)
+            slots[stored.rows() - new.starts[0]] = kept
     return Placement(
         first_keys=[origin + pad for origin, pad in zip(origins, pads, strict=True)],
         keys=[end - pad for end, pad in zip(ends, pads, strict=True)],
         page_tables=[None] * batch if table is None else list(table),
         lengths=lengths,
         slots=slots,
+        padding=padding,
     )
+
+
+def _find_padding(call: Call, queries: list[int], added: list[int]) -> set[int]:
+    """The sequences with nothing to do, and those that would have no keys after the append."""
+    padding = {i for i, count in enumerate(queries) if count == 0 and added[i] == 0}
+    if call.cache_seqlens is not None:
+        lengths = read_signed("cache_seqlens", call.cache_seqlens, len(queries))
+        # A host that takes the new tokens from a total of 0 comes to a negative length.
+        padding.update(
+            i
+            for i, length in enumerate(lengths)
+            if length <= 0 and (-max(added[i], 1) <= length < 0 or length == added[i] == 0)
+        )
+    return padding
+
+
+def _find_repeats(
+    table: NDArray[Any] | None, rows: list[int], lengths: list[int], added: list[int]
+) -> set[int]:
+    """Of the empty sequences that append to one row or page, all but the first."""
+    firsts: dict[int, int] = {}
+    places = rows if table is None or table.size == 0 else table[rows, 0].tolist()
+    return {
+        i
+        for i, place in enumerate(places)
+        if lengths[i] == 0 and added[i] and firsts.setdefault(place, i) != i
+    }
 
 
 def _read_table(table: Tensor) -> NDArray[Any]:
@@ -65,7 +113,7 @@ def _read_table(table: Tensor) -> NDArray[Any]:
 
 
 def _find_rows(
-    call: Call, batch: int, table: NDArray[Any] | None
+    call: Call, batch: int, table: NDArray[Any] | None, padding: set[int]
 ) -> tuple[list[int], list[int], list[int]]:
     """Each sequence's first token, its room in tokens, and its row of the cache or the table."""
     rows = list(range(batch))
@@ -75,7 +123,7 @@ def _find_rows(
     name = "k_cache" if table is None else "page_table"
     count = call.k_cache.shape[0] if table is None else table.shape[0]
     if call.cache_batch_idx is not None:
-        rows = read_integers("cache_batch_idx", call.cache_batch_idx, batch)
+        rows = read_integers("cache_batch_idx", call.cache_batch_idx, batch, padding)
         check_at_most(
             "cache_batch_idx", rows, [count - 1] * batch, f"the last row of {name} is {{}}"
         )
@@ -87,15 +135,18 @@ def _find_rows(
     return [0] * batch, [table.shape[1] * size] * batch, rows
 
 
-def _read_lengths(call: Call, batch: int, room: list[int]) -> tuple[list[int], str]:
+def _read_lengths(
+    call: Call, batch: int, room: list[int], padding: set[int]
+) -> tuple[list[int], str]:
     """The lengths before the append, and the argument that gave them."""
     if call.cache_seqlens is not None:
-        return read_integers("cache_seqlens", call.cache_seqlens, batch), "cache_seqlens"
+        return read_integers("cache_seqlens", call.cache_seqlens, batch, padding), "cache_seqlens"
     if call.k is not None:
         raise ArgumentError("k and v are given without cache_seqlens, which says where they go.")
     if call.cu_seqlens_k is not None and call.page_table is not None:
-        return read_offsets("cu_seqlens_k", call.cu_seqlens_k, batch).counts, "cu_seqlens_k"
-    return room, "k_cache"
+        spans = read_offsets("cu_seqlens_k", call.cu_seqlens_k, batch)
+        return zeroed(spans.counts, padding), "cu_seqlens_k"
+    return zeroed(room, padding), "k_cache"
 
 
 def _no_room(

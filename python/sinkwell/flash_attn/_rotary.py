@@ -8,13 +8,14 @@ from torch import Tensor
 from .._errors import ArgumentError
 from ._call import Call
 from ._lengths import Spans, read_integers
-from ._shapes import FLOATS
+from ._placement import Placement
+from ._shapes import FLOATS, FP8
 
 
 class Rotary:
     """Rotates a call's queries and new keys, from each sequence's first new position."""
 
-    def __init__(self, call: Call, lengths: list[int]) -> None:
+    def __init__(self, call: Call, placement: Placement) -> None:
         cos, sin = call.rotary_cos, call.rotary_sin
         if cos is None or sin is None:
             raise ArgumentError("only one of rotary_cos and rotary_sin is given. Pass both.")
@@ -25,17 +26,18 @@ class Rotary:
             )
         pairs = call.q.shape[-1] // 2
         for name, table in (("rotary_cos", cos), ("rotary_sin", sin)):
-            if table.ndim != 2 or table.shape[1] > pairs or table.dtype not in FLOATS:
+            if table.ndim != 2 or table.shape[1] > pairs or table.dtype not in FLOATS + FP8:
                 raise ArgumentError(
                     f"{name} is {table.dtype} of shape {list(table.shape)}, but must be float32, "
-                    f"float16 or bfloat16 of shape [positions, at most {pairs}]."
+                    f"float16, bfloat16 or fp8 of shape [positions, at most {pairs}]."
                 )
         if sin.shape != cos.shape:
             raise ArgumentError(
                 f"rotary_sin has shape {list(sin.shape)}, but rotary_cos has {list(cos.shape)}."
             )
-        if call.rotary_seqlens is not None:
-            lengths = read_integers("rotary_seqlens", call.rotary_seqlens, len(lengths))
+        lengths = placement.lengths
+        if (given := call.rotary_seqlens) is not None:
+            lengths = read_integers("rotary_seqlens", given, len(lengths), placement.padding)
         self._cos, self._sin = cos, sin
         self._bases = np.array(lengths, np.uint64)
         self._interleaved = call.rotary_interleaved

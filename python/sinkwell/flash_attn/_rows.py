@@ -51,8 +51,8 @@ def pages_of(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim == 4 else tensor.unsqueeze(0)
 
 
-def widened(query: Tensor) -> Tensor:
-    return query.bfloat16() if query.dtype in FP8 else query
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.bfloat16() if tensor.dtype in FP8 else tensor
 
 
 def out_rows(call: Call, out: Tensor) -> Tensor:
@@ -84,4 +84,4 @@ def finish(call: Call, rows: Tensor, lse: Tensor | None) -> tuple[Tensor, Tensor
     if lse is None:
         return out, rows.new_empty(0, dtype=torch.float32)
     by_head = lse.new_empty(lse_shape(call))
-    return out, by_head.copy_(lse.view(call.q.shape[:-1]).transpose(-1, -2))
+    return out, by_head.copy_(lse.view(output_shape(call)[:-1]).transpose(-1, -2))

@@ -12,7 +12,11 @@ FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 
 def output_shape(call: Call) -> tuple[int, ...]:
-    return (*call.q.shape[:-1], *call.v_cache.shape[-1:])
+    """The query's with value_dim. As in sgl-kernel-xpu, `out` may join its first two axes."""
+    shape = (*call.q.shape[:-1], *call.v_cache.shape[-1:])
+    if call.out is not None and call.out.ndim == 3 and len(shape) == 4:
+        return (shape[0] * shape[1], *shape[2:])
+    return shape
 
 
 def output_dtype(call: Call) -> torch.dtype:
@@ -20,8 +24,8 @@ def output_dtype(call: Call) -> torch.dtype:
 
 
 def lse_shape(call: Call) -> tuple[int, ...]:
-    """The query's [..., tokens, heads] as [..., heads, tokens]."""
-    shape = tuple(call.q.shape)
+    """The output's [..., tokens, heads] as [..., heads, tokens]."""
+    shape = output_shape(call)
     return (*shape[:-3], *shape[-3:-1][::-1])
 
 
@@ -51,7 +55,7 @@ def check_tensors(call: Call) -> None:
     _check_dtype("k_cache", keys, (q.dtype, *FP8), f", since q is {q.dtype}")
     _check_dtype("v_cache", values, (keys.dtype,), ", like k_cache")
     if call.qv is not None:
-        _check_shape("qv", call.qv, output_shape(call), "q and v_cache")
+        _check_shape("qv", call.qv, (*q.shape[:-1], values.shape[-1]), "q and v_cache")
         _check_dtype("qv", call.qv, (q.dtype,), ", like q")
     if call.out is not None:
         _check_shape("out", call.out, output_shape(call), "q and v_cache")

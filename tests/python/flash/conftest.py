@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 
@@ -5,3 +7,15 @@ import torch
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def uninstall():
+    """A function that undoes `install`. It also runs after the test."""
+
+    def remove():
+        for name in [name for name in sys.modules if name.startswith("flash_attn")]:
+            del sys.modules[name]
+
+    yield remove
+    remove()

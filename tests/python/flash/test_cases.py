@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from flash.plain import assert_meets_the_rule, attend, ints, offsets, same_bits, tables
+from flash.plain import FP8, assert_meets_the_rule, attend, ints, offsets, same_bits, tables
 from sinkwell.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 
@@ -185,6 +185,34 @@ def test_rotary_is_float32_for_float32_tables():
     assert x.flatten().tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("dtype", FP8)
+def test_rotary_tables_may_be_fp8_as_in_fa3(dtype):
+    k_cache, v_cache = torch.zeros(2, 1, 4, 1, 2, dtype=dtype)
+    x = torch.tensor([2.0, 0]).reshape(1, 1, 1, 2).to(dtype)
+    flash_attn_with_kvcache(x, k_cache, v_cache, x, x, cache_seqlens=1, **tables(4, 1, dtype))
+    # cos 1 and sin 1 are 0.540 and 0.841.
+    assert k_cache[0, 1, 0].tolist() == ([1.125, 1.625] if dtype == FP8[0] else [1, 1.75])
+
+
+def test_a_flat_out_for_a_dense_query_as_sgl_kernel_xpu_takes_it():
+    v_cache, out = torch.arange(8.0).reshape(2, 4, 1, 1), torch.empty(4, 1, 1)
+    q = torch.zeros(2, 2, 1, 1)
+    result, lse = flash_attn_with_kvcache(
+        q, v_cache, v_cache, qv=q, out=out, causal=True, return_softmax_lse=True
+    )
+    assert result is out
+    assert out.flatten().tolist() == pytest.approx([1, 1.5, 5, 5.5])
+    torch.testing.assert_close(lse, torch.tensor([[3.0, 4, 3, 4]]).log())
+
+
+def test_the_keywords_of_fa4():
+    assert probe(1, [1], learnable_sink=None, return_lse=False, aux_scalars=None) == [1]
+    one = column([1])
+    for function in (flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache):
+        out, lse = function(one * 0, one, one, learnable_sink=torch.zeros(1), return_lse=True)
+        assert (out.item(), lse.item()) == pytest.approx((0.5, math.log(2)))
+
+
 @pytest.mark.parametrize("rope_dim", [64, 0])
 def test_absorbed_mla_as_sglang_calls_it(rope_dim):
     latent = torch.randn(40, 1, 1, 512 + rope_dim).bfloat16()
@@ -241,6 +269,9 @@ def test_padded_paged_varlen_as_vllm_calls_it():
         k_descale=one,
         v_descale=one,
         cp_world_size=1,
+        output_scale=None,
+        dynamic_causal=None,
+        aux_tensor_leading_dims=None,
     )
     keys, values = (x[[2, 0]].flatten(0, 1)[:20] for x in (k, v))
     torch.testing.assert_close(out[:3], attend(q[:3], keys, values, causal=True)[0].float())
