@@ -44,7 +44,7 @@ def attention(
         block_tables: [batch, blocks per sequence].
         softmax_scale: The factor on each score.
         window_size_left: How many earlier tokens a query sees. -1 sets no limit.
-        causal: False lets a query see later tokens too.
+        causal: False lets a query see later tokens too, unless there is a window, as in TGI.
         softcap: Scaled scores become softcap * tanh(score / softcap).
     """
     check_tokens("attention", kv_cache, key, value)
@@ -54,7 +54,7 @@ def attention(
     # With no earlier tokens, and no rounding on the way in, `key` and `value` are all that the
     # blocks hold: the same bits, in one piece.
     as_given = key.dtype == kv_cache.dtype and not _cuda.holds(query)  # a GPU would have to wait
-    if as_given and torch.equal(seqlen.cu_seqlen_q, seqlen.cu_seqlen_k):
+    if as_given and _brings_all_its_keys(seqlen):
         call = call._replace(
             names=_NAMES + " k_cache=key v_cache=value cu_seqlens_k=seqlen.cu_seqlen_q",
             k_cache=key,
@@ -92,6 +92,12 @@ def paged_attention(
     return run(call)[0]
 
 
+def _brings_all_its_keys(seqlen: Seqlen) -> bool:
+    """From the lengths as they are now: a host may refill them in place."""
+    keys = seqlen.input_lengths + seqlen.cache_lengths
+    return keys.tolist() == seqlen.cu_seqlen_q.diff().tolist()
+
+
 def _over_cache(
     function: str,
     query: Tensor,
@@ -125,7 +131,7 @@ def _with_rule(
         softmax_scale=as_float(call.function, "softmax_scale", scale),
         window_size=as_window(call.function, (left, -1)),
         softcap=as_float(call.function, "softcap", softcap),
-        causal=causal,
+        causal=causal or (left is not None and left >= 0),
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
 @dataclass
 class KVScales:
-    """An fp8 cache stores key / key_scale and value / value_scale. Each is one number."""
+    """An e4m3 cache stores key / key_scale and value / value_scale. Each is one number."""
 
     key_scale: Tensor
     value_scale: Tensor
@@ -35,6 +35,23 @@ def _read_scale(name: str, scale: Tensor) -> float:
     if number.numel() != 1 or not 0 < number.item() < math.inf:
         raise ArgumentError(f"KVScales: {name} is {scale}, but must be one positive number.")
     return float(number.item())
+
+
+def get_kv_scales(weights: Any, prefix: str) -> KVScales:
+    """Read a layer's scales from a checkpoint. They are 1 if it has none.
+
+    Args:
+        weights: TGI's `Weights`, or anything with its `has_tensor`, `get_tensor` and `device`.
+        prefix: The layer's name. Under it are `k_scale` and `v_scale`, or one `kv_scale` for both.
+    """
+    names = (f"{prefix}.k_scale", f"{prefix}.v_scale")
+    if all(map(weights.has_tensor, names)):
+        return KVScales(*(weights.get_tensor(name, to_dtype=False).float() for name in names))
+    if weights.has_tensor(shared := f"{prefix}.kv_scale"):
+        scale = weights.get_tensor(shared).float()
+    else:
+        scale = torch.ones((), dtype=torch.float32, device=weights.device)
+    return KVScales(scale, scale)
 
 
 class KVCache:
@@ -90,6 +107,10 @@ class KVCache:
             reraise(f"a KVCache of {num_blocks:,} blocks of {block_size:,} tokens", error)
 
     @property
+    def kv_cache(self) -> tuple[Tensor, Tensor]:
+        return self._blocks
+
+    @property
     def key(self) -> Tensor:
         return self._blocks[0]
 
@@ -102,11 +123,15 @@ class KVCache:
         return self.key.dtype
 
     def can_scale(self, kv_scales: KVScales) -> bool:
-        """Whether the scales change what is stored. Only an fp8 cache needs them."""
-        return self.dtype in _FP8 and (kv_scales.key_scale_cpu, kv_scales.value_scale_cpu) != (1, 1)
+        """Whether the scales change what is stored. As in TGI, only an e4m3 cache takes them."""
+        given = (kv_scales.key_scale_cpu, kv_scales.value_scale_cpu)
+        return self.dtype == torch.float8_e4m3fn and given != (1, 1)
 
     def store(self, *, key: Tensor, value: Tensor, slots: Tensor, kv_scales: KVScales) -> None:
-        """Write [tokens, num_heads, head_size] keys and values: all, or after a refusal none."""
+        """Write [tokens, num_heads, head_size] keys and values: all, or after a refusal none.
+
+        A batch's padding may have the slot -1, or share one slot, which takes its first token.
+        """
         check_tokens("store", self, key, value)
         key_pages, value_pages = pages(self)
         key_scale, value_scale = scales(self, kv_scales)

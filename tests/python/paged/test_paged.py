@@ -1,6 +1,7 @@
 import ast
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import torch
 import sinkwell as sw
 import sinkwell.paged
 from flash.plain import FP8, attend, ints, offsets, same_bits
-from sinkwell.paged import KVCache, KVScales, Seqlen, attention, paged_attention
+from sinkwell.paged import KVCache, KVScales, Seqlen, attention, get_kv_scales, paged_attention
 
 UNSCALED = KVScales(torch.tensor(1.0), torch.tensor(1.0))
 SCALED = KVScales(torch.tensor(0.3), torch.tensor(1.7))
@@ -89,7 +90,8 @@ def test_prefill_chunks_and_decode_agree_with_plain_attention_and_each_other(dty
     for out, tokens in zip(whole, sequences, strict=True):
         q, k, v = tokens.split([6, 2, 2], 1)
         if dtype in FP8:
-            k, v = (k / 0.3).to(dtype).double() * 0.3, (v / 1.7).to(dtype).double() * 1.7
+            a, b = (0.3, 1.7) if dtype == torch.float8_e4m3fn else (1, 1)
+            k, v = (k / a).to(dtype).double() * a, (v / b).to(dtype).double() * b
         rule = {"softmax_scale": 0.25, "window_size": (left or -1, 0), "softcap": softcap}
         exact, rough = (attend(q, k, v, kind, **rule)[0] for kind in (torch.float64, out.dtype))
         assert (out - exact).abs().max() <= 2 * (rough - exact).abs().max() + 1e-5
@@ -107,6 +109,59 @@ def test_attention_that_is_not_causal():
     torch.testing.assert_close(out[3:], attend(q[3:], k, v, softmax_scale=0.25)[0].float())
 
 
+def test_a_window_hides_later_tokens_even_without_causal():
+    sequences = two_sequences()
+    out = Layer().run(sequences, [[2, 9]], causal=False, window_size_left=3)[1]
+    wanted = attend(*sequences[1][:9].split([6, 2, 2], 1), softmax_scale=0.25, window_size=(3, 0))
+    torch.testing.assert_close(out, wanted[0].float())
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("slot", [0, -1])
+def test_a_batch_that_is_padded_for_a_graph(slot, threads):
+    """The first sequence has slot 0, as TGI's health check does. The padding has stale tables."""
+    sw.set_threads(threads)
+    layer, padding = Layer(), 2000
+    layer.tables = torch.arange(38).reshape(2, 19)
+    tokens = torch.cat([torch.randn(2, 10, 24), torch.full((padding, 10, 24), math.nan)])
+    query, key, value = tokens.split([6, 2, 2], 1)
+    slots = torch.tensor([0, 19 * 16] + [slot] * padding)
+    layer.cache.store(key=key, value=value, slots=slots, kv_scales=UNSCALED)
+    seqlen = Seqlen(ints([1, 1] + [0] * padding), ints([0] * (2 + padding)), max_k=1)
+    tables = torch.cat([layer.tables, torch.randint(-1, 50, (padding, 19))])
+    out = paged_attention(query, layer.cache, MAPPING, 0.25, tables, seqlen, 1, kv_scales=UNSCALED)
+    torch.testing.assert_close(out[:2], value[:2].repeat_interleave(3, 1))
+    assert not out[2:].any()
+
+
+def test_lengths_that_are_refilled_in_place_count_as_they_are_now():
+    sequences, layer = two_sequences(), Layer()
+    seqlen = layer.store(sequences, [2, 2])["seqlen"]
+    given = layer.store(sequences, [2, 2])
+    seqlen.cache_lengths.fill_(2)
+    assert same_bits(attention(**given | {"seqlen": seqlen}), attention(**given))
+
+
+@pytest.mark.parametrize(
+    ("saved", "wanted"),
+    [
+        ({"k_scale": 2, "v_scale": 3, "kv_scale": 4}, (2, 3)),
+        ({"k_scale": 2, "kv_scale": 4}, (4, 4)),
+        ({"v_scale": 3}, (1, 1)),
+    ],
+)
+def test_scales_come_from_a_checkpoint(saved, wanted):
+    tensors = {f"attn.{name}": torch.tensor([number]).half() for name, number in saved.items()}
+    weights = SimpleNamespace(
+        device="cpu",
+        has_tensor=tensors.__contains__,
+        get_tensor=lambda name, to_dtype=True: tensors[name],
+    )
+    scales = get_kv_scales(weights, "attn")
+    assert (scales.key_scale_cpu, scales.value_scale_cpu) == wanted
+    assert scales.key_scale.dtype == scales.value_scale.dtype == torch.float32
+
+
 def test_speculative_decode_counts_drafts_in_input_lengths():
     sequences, layer = two_sequences(), Layer()
     layer.store(sequences, [7, 7])
@@ -119,7 +174,7 @@ def test_speculative_decode_counts_drafts_in_input_lengths():
 
 
 @pytest.mark.parametrize("layout", ["HND", "NHD"])
-@pytest.mark.parametrize(("dtype", "stored"), [(FP8[0], 3), (FP8[1], 3), (torch.float32, 6)])
+@pytest.mark.parametrize(("dtype", "stored"), [(FP8[0], 3), (FP8[1], 6), (torch.float32, 6)])
 def test_where_a_slot_is_and_what_it_holds(layout, dtype, stored):
     cache = KVCache(
         num_blocks=3, num_heads=2, head_size=4, dtype=dtype, device="cpu", layout=layout
@@ -131,15 +186,16 @@ def test_where_a_slot_is_and_what_it_holds(layout, dtype, stored):
     wanted = wanted.transpose(1, 2) if layout == "HND" else wanted
     assert torch.equal(cache.key.float(), wanted)
     assert torch.equal(cache.value.float(), -wanted)
-    assert cache.can_scale(scales) == (dtype in FP8)
+    assert all(map(same_bits, cache.kv_cache, (cache.key, cache.value)))
+    assert cache.can_scale(scales) == (stored == 3)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"slots": ints([0, 608])}, "608"),
-        ({"slots": ints([0, -1])}, "-1"),
-        ({"slots": ints([5, 5])}, "5"),
+        ({"slots": ints([0, -2])}, "-2"),
+        (dict.fromkeys(["key", "value"], torch.ones(4, 2, 24)) | {"slots": ints([5, 6] * 2)}, "5"),
         ({"slots": ints([5])}, "one token for each slot"),
         ({"slots": torch.tensor([0.0, 1.0])}, "slots"),
         ({"key": torch.ones(2, 2, 24).half()}, "key is torch.float16"),
