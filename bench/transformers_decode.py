@@ -31,6 +31,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, Stat
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 # The largest relative difference of logits that rounding explains.
 TOLERANCES = {"f32": 1e-3, "bf16": 0.1}
+# The text that `generate` is given repeats this token.
+TOKEN = 260
 SAMPLE = 128
 WARM_UP = 3
 OURS = "sinkwell"
@@ -54,10 +56,13 @@ def seed_of(model: Any, sample: torch.Tensor, context: int) -> Seed:
 def seeded_ours(model: Any, seed: Seed) -> SinkwellCache:
     cache = SinkwellCache(model, max_forward=seed[0][0].shape[2])
     is_token = torch.ones(1, seed[0][0].shape[2], dtype=torch.bool)
-    with cache._batch.step(is_token, is_token.long()) as (group,):
+
+    def store(groups: list[Any]) -> None:
         for index, states in enumerate(seed):
             key, value = (each[0].transpose(0, 1) for each in states)
-            sw.attention(step=group.step, layer=index, query=key, key=key, value=value)
+            sw.attention(step=groups[0].step, layer=index, query=key, key=key, value=value)
+
+    cache._batch.step(is_token, torch.full(is_token.shape, TOKEN), store)
     return cache
 
 
@@ -89,7 +94,7 @@ def decode(model: Any, cache: Any, tokens: int) -> tuple[list[float], torch.Tens
         times.append(time.perf_counter())
         return scores
 
-    ids = torch.full((1, int(cache.get_seq_length()) + 1), 260)
+    ids = torch.full((1, int(cache.get_seq_length()) + 1), TOKEN)
     output = model.generate(
         ids,
         attention_mask=torch.ones_like(ids),

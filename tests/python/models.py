@@ -117,6 +117,14 @@ def random_ids(columns, rows=1):
     return torch.randint(1, 97, (rows, columns), generator=torch.Generator().manual_seed(columns))
 
 
+def tokens_read(model):
+    """A list that gains the length of each chunk that the model reads from now on."""
+    lengths = []
+    embedding = model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, ids: lengths.append(ids[0].numel()))
+    return lengths
+
+
 def window_mask(tokens, sink_tokens, window):
     """The rule as an additive mask for stock attention."""
     p, j = torch.arange(tokens)[:, None], torch.arange(tokens)

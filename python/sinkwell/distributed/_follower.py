@@ -1,12 +1,14 @@
 """What every rank but 0 does: it carries out each order that comes round, and passes it on."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from transformers.cache_utils import Cache as HostCache
 
 from .._errors import StateError
-from ..transformers._attention import OpenChunk, opened
+from ..transformers._attention import NAME, OpenChunk, within
+from ..transformers._choice import with_attention
 from ..transformers._rotary import hook_rotary
 from ..transformers._takeover import cache_argument
 from ..transformers._views import layer_views
@@ -53,11 +55,13 @@ class Follower:
         chunk = OpenChunk(self._stage.objects[step], rotates, last_position)
         if chunk.step.positions.tolist() != positions:
             raise StateError("its cache is out of step with that of rank 0. Reset the cache.")
-        with self._ring.working(), opened(chunk):
-            return self._decoder(
-                inputs_embeds=hidden,
-                position_ids=torch.tensor([positions]),
-                use_cache=True,
-                return_dict=True,
-                **self._with_cache,
-            ).last_hidden_state
+        forward = partial(
+            self._decoder,
+            inputs_embeds=hidden,
+            position_ids=torch.tensor([positions]),
+            use_cache=True,
+            return_dict=True,
+            **self._with_cache,
+        )
+        run = partial(with_attention, self._decoder.config, NAME, partial(within, chunk, forward))
+        return self._ring.work(run).last_hidden_state

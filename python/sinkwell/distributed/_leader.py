@@ -6,14 +6,15 @@ answer, or with the error of the first rank that refused it; the ranks after tha
 
 import threading
 import weakref
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count
 from typing import Any
 
 import torch
 
 from .._errors import CapacityError
+from .._interrupts import Change, at_once
 from ._errors import from_report, to_report
 from ._link import Message
 from ._ring import Ring
@@ -28,7 +29,7 @@ class Leader:
         self.stage = stage
         self.numbers = count()
         # Filled by finalisers, which may run in the middle of anything. The next order takes it.
-        self.dropped: deque[int] = deque()
+        self.dropped: list[int] = []
         # What to do with each order that is on its way, when it comes back.
         self._awaited: dict[int, Callable[[Message], object]] = {}
 
@@ -36,12 +37,21 @@ class Leader:
         """Does not wait. If another rank refuses, the next `settle` raises that."""
         self._give(order, arguments, lambda _: None)
 
+    def tell_at_once(self, order: str, changes: list[Change], **arguments: Any) -> None:
+        """For an order that no rank can refuse. `changes` carry it out here, at once with that."""
+        fields = {"order": order, "arguments": arguments, "dropped": [], "answers": [None]}
+        self._send(Message(fields), lambda _: None, changes)
+
     def ask(self, order: str, **arguments: Any) -> list[Any]:
         """Every rank's answer."""
         answers: list[Any] = []
         with self.lock:
-            self._give(order, arguments, lambda reply: answers.extend(reply.fields["answers"]))
-            self.settle()
+            try:
+                self._give(order, arguments, lambda reply: answers.extend(reply.fields["answers"]))
+                self.settle()
+            except BaseException:
+                self.abandon()
+                raise
         return answers
 
     def pass_on(self, hidden: torch.Tensor, then: Callable[[Any], None], **arguments: Any) -> None:
@@ -72,23 +82,23 @@ class Leader:
     ) -> None:
         with self.lock:
             self.ring.require_whole()
-            dropped = [self.dropped.popleft() for _ in range(len(self.dropped))]
+            dropped = self.dropped[:]
             self.stage.drop(dropped)
             try:
                 answers = [self.stage.carry_out(order, arguments)]
-            except BaseException as error:
-                self.dropped.extend(dropped)  # the other ranks have yet to hear of them
-                if isinstance(error, CapacityError):
-                    raise from_report(to_report(error, self.ring.rank)) from None
-                raise
+            except CapacityError as error:
+                raise from_report(to_report(error, self.ring.rank)) from None
             fields = {"order": order, "arguments": arguments, "dropped": dropped}
             self._send(Message(fields | {"answers": answers}), handle)
+            del self.dropped[: len(dropped)]
 
-    def _send(self, message: Message, handle: Callable[[Message], object]) -> None:
+    def _send(
+        self, message: Message, handle: Callable[[Message], object], changes: Iterable[Change] = ()
+    ) -> None:
         with self.lock:
             message.fields["serial"] = serial = next(self.numbers)
-            self.ring.send(message)
-            self._awaited[serial] = handle
+            awaiting = partial(self._awaited.__setitem__, serial, handle)
+            at_once([*changes, self.ring.sending(message), awaiting])
 
 
 class Handle:
@@ -97,7 +107,9 @@ class Handle:
     def __init__(self, leader: Leader) -> None:
         self.leader = leader
         self.number = next(leader.numbers)
-        self.drop = weakref.finalize(self, leader.dropped.append, self.number)
+        # Ranks ignore a number that they have dropped already.
+        self.drop = partial(leader.dropped.append, self.number)
+        weakref.finalize(self, self.drop)
 
     @property
     def local(self) -> Any:

@@ -7,8 +7,9 @@ round the circle like any message.
 
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._interrupts import Change, ending_with
 from ._errors import ShardError
 from ._link import Message, connect
 
@@ -40,8 +42,11 @@ class Ring:
 
     def send(self, message: Message) -> None:
         """Does not wait. The message's tensor must not be changed afterwards."""
+        self.sending(message)()
+
+    def sending(self, message: Message) -> Change:
         self.require_whole()
-        self._outbox.put(message.encoded())
+        return partial(self._outbox.put, message.encoded())
 
     def receive(self) -> Message:
         self.require_whole()
@@ -66,14 +71,14 @@ class Ring:
         else:
             self.send(self.receive())
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def work(self, call: Callable[[], Any]) -> Any:
         """Ties the pulse to `advance`, so that work which never returns counts as silence too."""
-        self._is_working = True
-        try:
-            yield
-        finally:
-            self._is_working = False
+
+        def run() -> Any:
+            self._is_working = True
+            return call()
+
+        return ending_with(partial(setattr, self, "_is_working", False), run)
 
     def advance(self) -> None:
         """Between pieces of work: shows that the rank is not stuck, or stops it after an end."""

@@ -4,15 +4,17 @@ A change is made on all ranks or on none. Whatever a rank might refuse (room, a 
 goes round the ring first and changes nothing that lasts. What follows it cannot be refused.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any, NoReturn, Self
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 
-from .._core import Cache, Tree
+from .._core import Tree
 from .._errors import ArgumentError, CapacityError
+from .._interrupts import Change, at_once
 from .._layer import Layer
 from ..transformers._attention import OpenChunk
 from ..transformers._batch import Batch
@@ -44,18 +46,6 @@ class SplitSequence(Handle):
 
 
 class SplitStep(Handle):
-    def __init__(self, leader: Leader, pool: int, tokens: Tokens) -> None:
-        super().__init__(leader)
-        # A forward brings any refusal of its step back with it, but a tree is opened before that.
-        is_tree = any(isinstance(brought, list) for _, brought in tokens)
-        try:
-            (leader.ask if is_tree else leader.tell)(
-                "step", new=self.number, pool=pool, tokens=tokens
-            )
-        except BaseException:
-            self.drop()
-            raise
-
     @property
     def positions(self) -> Any:
         return self.local.positions
@@ -63,20 +53,10 @@ class SplitStep(Handle):
     def accept(self, sequence: SplitSequence, path: list[int]) -> None:
         self.leader.tell("accept", step=self.number, sequence=sequence.number, path=path)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        try:
-            if kind is None:
-                self.leader.tell("commit", step=self.number)
-        finally:
-            self.drop()
-
 
 class SplitPool(Pool):
     def __init__(self, leader: Leader, layers: list[Layer | None], **limits: Any) -> None:
-        Cache(layers, **limits)  # for its checks
+        super().__init__(layers, **limits)  # for its checks. Its own cache stays empty
         self._leader = leader
         self._handle = Handle(leader)
         self._overlaps = False
@@ -97,7 +77,24 @@ class SplitPool(Pool):
         return sequence
 
     def step(self, tokens: Mapping[Any, int | Tree]) -> SplitStep:
-        return SplitStep(self._leader, self._handle.number, _numbered(tokens))
+        # A forward brings any refusal of its step back with it, but a tree is opened before that.
+        is_tree = any(isinstance(brought, Tree) for brought in tokens.values())
+        give = self._leader.ask if is_tree else self._leader.tell
+        step = SplitStep(self._leader)
+        try:
+            give("step", new=step.number, pool=self._handle.number, tokens=_numbered(tokens))
+            return step
+        except BaseException:
+            step.drop()
+            raise
+
+    def commit(self, steps: list[Any], changes: list[Change]) -> None:
+        changes = [*(step.local.commit for step in steps), *changes]
+        self._leader.tell_at_once("commit", changes, steps=[step.number for step in steps])
+
+    def abort(self, steps: list[Any]) -> None:
+        for step in steps:
+            step.drop()
 
     def new_index(self, **_: object) -> NoReturn:
         raise ArgumentError("SinkwellPrefixes: a split model cannot have a prefix index.")
@@ -105,14 +102,21 @@ class SplitPool(Pool):
     def save(self, *_: object) -> NoReturn:
         raise ArgumentError("save: the cache of a split model cannot be saved.")
 
+    def to_bytes(self, *_: object) -> NoReturn:
+        raise ArgumentError("pickle: the cache of a split model cannot be saved.")
+
     def load(self, *_: object) -> NoReturn:
         raise ArgumentError("load: a split model cannot load a saved cache.")
 
-    def rewind(self, tokens: Mapping[Any, int]) -> None:
+    def rewind(self, tokens: Mapping[Any, int], changes: list[Change]) -> None:
         with self._leader.lock:
             if any(tokens.values()):
                 self.check_rewind(tokens)
-            self._leader.tell("rewind", pool=self._handle.number, tokens=_numbered(tokens))
+                own = [partial(each.local.rewind, count) for each, count in tokens.items()]
+                order = {"pool": self._handle.number, "tokens": _numbered(tokens)}
+                self._leader.tell_at_once("rewind", [*own, *changes], **order)
+            else:
+                at_once(changes)
 
     def check_rewind(self, tokens: Mapping[Any, int]) -> None:
         self._leader.ask("check_rewind", pool=self._handle.number, tokens=_numbered(tokens))
@@ -121,8 +125,7 @@ class SplitPool(Pool):
         pool = self._handle.number
         return int(min(self._leader.ask("longest_forward", pool=pool, tokens=_numbered(tokens))))
 
-    @contextmanager
-    def feeding(self, batch: Batch, is_token: torch.Tensor) -> Iterator[int]:
+    def feed(self, batch: Batch, is_token: torch.Tensor, read: Callable[[int], None]) -> None:
         """Chunks overlap if every rank has room to keep its rows as they were, meanwhile.
 
         When a late rank fails, an early one has committed more chunks than it could rewind. So all
@@ -137,24 +140,23 @@ class SplitPool(Pool):
                     beside_forks = batch.chunk_length(is_token)
                 # Chunks that are much shorter would lose more than their overlap gains.
                 if 2 * beside_forks >= chunk:
-                    with self._overlapping(batch, saved):
-                        yield beside_forks
+                    self._overlap(batch, saved, partial(read, beside_forks))
                     return
                 saved.clear()
-            yield chunk
+            read(chunk)
 
-    @contextmanager
-    def _overlapping(self, batch: Batch, saved: list[Any]) -> Iterator[None]:
-        self._overlaps = True
+    def _overlap(self, batch: Batch, saved: list[Any], read: Callable[[], None]) -> None:
         try:
-            yield
+            self._overlaps = True
+            read()
             self._leader.settle()
+            self._overlaps = False
         except BaseException:
+            self._overlaps = False
             self._leader.abandon()
             batch.rows, saved = saved, batch.rows
             raise
         finally:
-            self._overlaps = False
             for row in saved:
                 row.sequence.free()
 
@@ -176,8 +178,8 @@ class SplitPool(Pool):
             )
 
         try:
-            with self._leader.ring.working():
-                super().run(replace(chunk, step=step.local), forward, pass_on)
+            here = partial(super().run, replace(chunk, step=step.local), forward, pass_on)
+            self._leader.ring.work(here)
             # A chunk for each rank keeps them all busy, and more would only fill their queues.
             self._leader.settle(ORDERS_PER_CHUNK * self._leader.ring.size if self._overlaps else 0)
         except BaseException:

@@ -32,9 +32,10 @@ class Stage:
         """Frees sequences and aborts steps. A rank that refused to make one has none to drop."""
         for number in numbers:
             # A traceback may still refer to a step, and must not keep its sequences busy.
-            if isinstance(dropped := self.objects.pop(number, None), Step):
+            if isinstance(dropped := self.objects.get(number), Step):
                 with suppress(StateError):
                     dropped.abort()
+            self.objects.pop(number, None)
 
     def _do_new_pool(
         self, new: int, layers: list[Any], rewind: int, max_forward: int, max_bytes: int | None
@@ -63,7 +64,7 @@ class Stage:
         self.objects[pool].check_rewind(self._entries(tokens))
 
     def _do_rewind(self, pool: int, tokens: Tokens) -> None:
-        self.objects[pool].rewind(self._entries(tokens))
+        self.objects[pool].rewind(self._entries(tokens), [])
 
     def _do_step(self, new: int, pool: int, tokens: Tokens) -> None:
         self.objects[new] = self.objects[pool].step(self._entries(tokens))
@@ -71,8 +72,9 @@ class Stage:
     def _do_accept(self, step: int, sequence: int, path: list[int]) -> None:
         self.objects[step].accept(self.objects[sequence], path)
 
-    def _do_commit(self, step: int) -> None:
-        self.objects[step].commit()
+    def _do_commit(self, steps: list[int]) -> None:
+        for step in steps:
+            self.objects[step].commit()
 
     def _entries(self, tokens: Tokens) -> dict[Any, int | Tree]:
         return {

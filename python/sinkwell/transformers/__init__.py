@@ -10,8 +10,8 @@ _extras.require_extra("sinkwell.transformers", "transformers", ["torch", "transf
 
 from . import _attention, _continuous
 from ._assistant import SinkwellAssistant
-from ._batch import Drafts
 from ._cache import SinkwellCache
+from ._drafts import Drafts
 from ._prefixes import SinkwellPrefixes
 
 _attention.register()

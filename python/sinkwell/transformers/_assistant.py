@@ -6,6 +6,7 @@ import torch
 
 from .._errors import ArgumentError
 from ._cache import SinkwellCache
+from ._layout import unwrapped
 from ._takeover import cache_argument
 
 
@@ -34,7 +35,7 @@ class SinkwellAssistant:
         if arguments.get("attention_mask") is None:
             # Otherwise the model would take any pad token in the text for padding.
             arguments["attention_mask"] = torch.ones_like(input_ids)
-        name = cache_argument(self.model)
+        name = cache_argument(unwrapped(self.model))
         if arguments.get(name) is None:
             try:
                 self.cache.align(

@@ -4,11 +4,10 @@ The cache's `update` stores nothing: it notes the new keys and values and hands 
 attention function then checks that they arrive untouched, and appends and attends in one call.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -17,9 +16,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from .._attention import attention
 from .._core import Step
 from .._errors import ArgumentError, StateError
+from ._choice import may_be_chosen
 from ._latent import attend_to_latent
 
 NAME = "sinkwell"
+
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -44,13 +46,16 @@ class OpenChunk:
 open_chunk: ContextVar[OpenChunk | None] = ContextVar("open_chunk", default=None)
 
 
-@contextmanager
-def opened(chunk: OpenChunk) -> Iterator[None]:
-    token = open_chunk.set(chunk)
-    try:
-        yield
-    finally:
-        open_chunk.reset(token)
+def within(chunk: OpenChunk | None, call: Callable[[], _Result]) -> _Result:
+    """Runs `call` in a context of its own, where this chunk is open, or none."""
+    context = copy_context()
+    context.run(open_chunk.set, chunk)
+    return context.run(call)
+
+
+def seen_chunk() -> OpenChunk | None:
+    """For hooks that stay on the model, which torch.compile must be able to follow."""
+    return open_chunk.get() if may_be_chosen() else None
 
 
 def current_chunk() -> OpenChunk:

@@ -1,54 +1,24 @@
-"""A padded batch of transformers as sinkwell's sequences, which hold no padding."""
+"""A padded batch of transformers as sinkwell's sequences, which hold no padding.
 
-import operator
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from itertools import compress
-from typing import SupportsIndex, cast
+A sequence and its row's record always change `at_once`, so that no interrupt can part them.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 
-from .._core import Sequence, Step, Tree
-from .._errors import ArgumentError, StateError, shown
-from .._limits import listed
-from ._history import History
+from .._core import Step, Tree
+from .._errors import ArgumentError, StateError
+from .._interrupts import Change, at_once
+from ._drafts import Drafts
+from ._function import Function
 from ._pool import Pool
+from ._rows import Row
 from ._views import State
-
-
-@dataclass
-class Row:
-    sequence: Sequence
-    # The columns that were padding, in order.
-    padding: list[int] = field(default_factory=list)
-    history: History = field(default_factory=History)
-    # Forks share it, so it is replaced and never written to.
-    state: State = field(default_factory=dict)
-
-    def tokens_from(self, column: int) -> int:
-        return self.sequence.length - (column - bisect_left(self.padding, column))
-
-    def shared_columns(self, marks: torch.Tensor, is_token: torch.Tensor) -> int | None:
-        """How many first columns a text has too, padding and all. None if that is forgotten."""
-        tokens = self.history.shared_with(marks[is_token])
-        if tokens is None:
-            return None
-        padded_otherwise = set(self.padding) ^ set((~is_token).nonzero()[:, 0].tolist())
-        other_token = is_token.nonzero()[tokens : tokens + 1, 0].tolist()
-        return min(len(marks), *padded_otherwise, *other_token, self.columns)
-
-    @property
-    def columns(self) -> int:
-        return self.sequence.length + len(self.padding)
-
-    def fork(self) -> "Row":
-        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
-
-    def record(self, marks: Iterable[int]) -> None:
-        """Notes the tokens that the sequence has just committed."""
-        self.history.extend(marks, self.sequence.rewindable)
 
 
 @dataclass
@@ -63,50 +33,27 @@ class Group:
     states: list[State]
 
 
-class Drafts:
-    """A tree of drafts, from `SinkwellCache.drafts`."""
-
-    def __init__(self, step: Step, sequence: Sequence) -> None:
-        # Dropped when the block ends, or a variable that outlives it would hold the pages.
-        self._open: tuple[Step, Sequence] | None = (step, sequence)
-        self._positions = torch.tensor(step.positions)[None]
-        self._marks: list[int] = []
-        self._path: list[int] = []
-
-    @property
-    def positions(self) -> torch.Tensor:
-        """[1, nodes]: the cached length plus each node's depth."""
-        return self._positions.clone()
-
-    def accept(self, path: Iterable[SupportsIndex]) -> None:
-        """Keep these nodes: a root, one of its children, and so on. None of them, if empty."""
-        try:
-            given = listed("accept: the path", path, self._positions.shape[1])
-            nodes = [operator.index(node) for node in given]
-        except TypeError:
-            raise ArgumentError(
-                f"accept: the path is {shown(path)}, but must list nodes."
-            ) from None
-        if self._open is None:
-            raise StateError("accept: the `with` block of these drafts has ended.")
-        step, sequence = self._open
-        step.accept(sequence, nodes)
-        self._path = nodes
-
-
 class Batch:
     """It has no rows until its first step. Unless it `packs`, only rows in step run together."""
 
-    def __init__(self, pool: Pool, packs: bool, rows: Iterable[Row] = ()) -> None:
+    def __init__(
+        self, pool: Pool, packs: bool, rows: Iterable[Row] = (), function: Function | None = None
+    ) -> None:
         self.pool = pool
         self.packs = packs
         self.rows = list(rows)
+        # The function that made the keys. It means nothing while there are none.
+        self.function = function
         self.drafts: Drafts | None = None
 
     @property
     def columns(self) -> int:
         """Tokens and padding seen so far: what transformers calls the length."""
         return self.rows[0].columns if self.rows else 0
+
+    def difference(self, now: Function) -> str | None:
+        """How the function that made the keys differs from this one, if it does."""
+        return self.function.difference(now) if self.function and self.columns else None
 
     def lengths(self, size: int) -> torch.Tensor:
         """Each row's tokens so far, for an input of `size` rows."""
@@ -134,56 +81,63 @@ class Batch:
         longest = self.longest_forward(counts)
         return columns if longest >= max(counts) else longest
 
-    def holds(self, marks: torch.Tensor, is_token: torch.Tensor) -> bool:
-        """Whether the True cells of [rows, columns] are the very tokens seen so far."""
-        return torch.equal(is_token.sum(1), self.lengths(len(marks))) and all(
-            row.history.shared_with(text[kept]) == row.sequence.length
-            for row, text, kept in zip(self.rows, marks, is_token, strict=True)
-        )
-
     @contextmanager
     def open_tree(self, tree: Tree) -> Iterator[Drafts]:
         """Holds a step open beyond the next forward, until its caller has chosen a path."""
         row = self.only_row("drafts")
-        with self.pool.step({row.sequence: tree}) as step:
-            self.drafts = drafts = Drafts(step, row.sequence)
-            try:
-                yield drafts
-            finally:
-                self.drafts = drafts._open = None
-        self.rows = [row]
-        row.record(drafts._marks[node] for node in drafts._path)
+        steps: list[Any] = []
+        try:
+            steps.append(self.pool.step({row.sequence: tree}))
+            self.drafts = drafts = Drafts(steps[0], row.sequence)
+            yield drafts
+            # Without a forward there are no marks, and the commit is refused.
+            marks = [drafts._marks[node] for node in drafts._path if drafts._marks]
+            self._commit(steps, [row], row.extension(marks, [True] * len(marks)))
+            self._close_tree()
+        except BaseException:
+            self._close_tree()
+            self.pool.abort(steps)
+            raise
 
-    @contextmanager
-    def step(self, is_token: torch.Tensor, marks: torch.Tensor) -> Iterator[list[Group]]:
-        """Steps for the True cells of [rows, columns], which are committed together."""
+    def step(
+        self, is_token: torch.Tensor, marks: torch.Tensor, run: Callable[[list[Group]], object]
+    ) -> None:
+        """Has `run` attend in steps for the True cells of [rows, columns], and commits them all."""
         if self.drafts is not None and self.drafts._open:
             if self.drafts._marks:
                 raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
-            yield [Group([0], self.drafts._open[0], self.columns, [{}])]
+            run([Group([0], self.drafts._open[0], self.columns, [{}])])
             self.drafts._marks = marks[0].tolist()
             return
-        start = self.columns
         rows = self._rows_for(is_token.shape[0])
         cells = is_token.tolist()
         together: dict[object, dict[int, int]] = {}
         for index, (row, count) in enumerate(zip(rows, map(sum, cells), strict=True)):
             if count:
                 together.setdefault(self.packs or (row.sequence.length, count), {})[index] = count
-        with ExitStack() as steps:
-            groups = [_begin(self.pool, steps, rows, counts) for counts in together.values()]
-            yield groups
-        self.rows = rows
-        for group in groups:
-            for index, state in zip(group.rows, group.states, strict=True):
-                rows[index].state = state
-        for row, text, kept in zip(rows, marks.tolist(), cells, strict=True):
-            row.record(compress(text, kept))
-            row.padding.extend(column for column, is_kept in enumerate(kept, start) if not is_kept)
+        steps: list[Any] = []
+        try:
+            groups = [self._begin(steps, rows, counts) for counts in together.values()]
+            run(groups)
+            changes: list[Change] = [
+                partial(setattr, rows[index], "state", state)
+                for group in groups
+                for index, state in zip(group.rows, group.states, strict=True)
+            ]
+            for row, text, kept in zip(rows, marks.tolist(), cells, strict=True):
+                changes += row.extension(text, kept)
+            self._commit(steps, rows, changes)
+        except BaseException:
+            self.pool.abort(steps)
+            raise
 
     def select(self, indices: Iterable[int]) -> "Batch":
         """Forks of the given rows, which may repeat."""
-        return Batch(self.pool, self.packs, (self.rows[index].fork() for index in indices))
+        forks = (self.rows[index].fork() for index in indices)
+        return Batch(self.pool, self.packs, forks, self.function)
+
+    def repeat(self, times: int) -> None:
+        self.rows = self.select(row for row in range(len(self.rows)) for _ in range(times)).rows
 
     def only_row(self, call: str) -> Row:
         self.require_no_tree(call)
@@ -198,38 +152,22 @@ class Batch:
         self.require_no_tree("reset")
         self.rows = []
 
+    def replace(self, rows: list[Row], function: Function | None) -> None:
+        vars(self).update(rows=rows, function=function)
+
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""
-        if any(row.state and row.tokens_from(columns) for row in self.rows):
+        tokens = {r.sequence: r.sequence.length - r.tokens_before(columns) for r in self.rows}
+        if any(row.state and tokens[row.sequence] for row in self.rows):
             raise ArgumentError(
                 "SinkwellCache: the state of this model's recurrent layers cannot go back. "
                 "Keep a copy of the cache at the place to return to, or call reset()."
             )
-        self.pool.rewind({row.sequence: row.tokens_from(columns) for row in self.rows})
-        for row in self.rows:
-            del row.padding[bisect_left(row.padding, columns) :]
-            row.history.truncate(row.sequence.length)
+        self.pool.rewind(tokens, [each for row in self.rows for each in row.truncation(columns)])
 
-    def align(self, marks: torch.Tensor, is_token: torch.Tensor) -> int:
-        """Keeps the first columns that [rows, columns] has too, or changes nothing."""
-        shared = list(map(Row.shared_columns, self.rows, marks, is_token))
-        advice = "Call reset() to read the text afresh, or make the cache with a larger rewind."
-        if None in shared:
-            raise ArgumentError(f"align: the text departs from the cached one long ago. {advice}")
-        columns = min(cast(list[int], shared), default=0)
-        if columns == 0:
-            self.clear()
-            return 0
-        try:
-            self.truncate(columns)
-        except ArgumentError:
-            if any(row.state for row in self.rows):
-                raise
-            raise ArgumentError(
-                f"align: the text continues only the first {columns:,} of the {self.columns:,} "
-                f"cached tokens, and the keys that it needs there have left the window. {advice}"
-            ) from None
-        return columns
+    def require_no_tree(self, call: str) -> None:
+        if self.drafts is not None:
+            raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
 
     def _rows_for(self, size: int) -> list[Row]:
         # An empty row from a prefix index carries its marks.
@@ -237,13 +175,18 @@ class Batch:
             return self.rows
         return [Row(self.pool.new_sequence()) for _ in range(size)]
 
-    def require_no_tree(self, call: str) -> None:
+    def _begin(self, steps: list[Any], rows: list[Row], counts: dict[int, int]) -> Group:
+        members = [rows[index] for index in counts]
+        # Straight into the list: a step that only a variable held would stay open in a traceback.
+        steps.append(self.pool.step({rows[index].sequence: n for index, n in counts.items()}))
+        states = [row.state for row in members]
+        return Group(list(counts), steps[-1], members[0].sequence.length, states)
+
+    def _commit(self, steps: list[Any], rows: list[Row], changes: list[Change]) -> None:
+        self.pool.commit(steps, [*changes, partial(setattr, self, "rows", rows)])
+        for row in rows:
+            row.compact()
+
+    def _close_tree(self) -> None:
         if self.drafts is not None:
-            raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
-
-
-def _begin(pool: Pool, steps: ExitStack, rows: list[Row], counts: dict[int, int]) -> Group:
-    members = [rows[index] for index in counts]
-    step = pool.step({rows[index].sequence: count for index, count in counts.items()})
-    states = [row.state for row in members]
-    return Group(list(counts), steps.enter_context(step), members[0].sequence.length, states)
+            at_once(partial(setattr, *p, None) for p in ((self.drafts, "_open"), (self, "drafts")))

@@ -4,29 +4,31 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 from transformers.cache_utils import Cache as HostCache
 
-from .._autograd import forbid_backward
 from .._core import Tree
-from .._errors import ArgumentError
+from .._errors import ArgumentError, FormatError, StateError, shown
 from .._layer import Storage
-from ._batch import Batch, Drafts
-from ._check import check_once
-from ._chunks import Runner, hidden_states
-from ._families import UNTESTED, family_of
+from .._limits import MOST_SEQUENCES
+from ._align import Text, align, keep_what_serves
+from ._batch import Batch
+from ._binding import Binding
+from ._drafts import Drafts
+from ._families import family_of, without_head
 from ._files import load_row, save_row
-from ._inputs import WANTED, checked_inputs, checked_text
-from ._layout import decoder_of, plan_layers
+from ._function import Function, function_of
+from ._inputs import WANTED, checked_text, wants_every_column
+from ._layout import decoder_of, plan_layers, unwrapped
+from ._notices import notice_calls, notice_generate
+from ._outer_layers import OuterLayers, refuse_tensors
+from ._pickles import Traits, pickled, unpickled
 from ._pool import new_pool
-from ._reminder import streamed
-from ._repeats import without_repeats
-from ._resume import without_held_tokens
-from ._rotary import have_same_rope
-from ._takeover import Guest, attach
-from ._views import layer_views
+from ._resume import text_fed_again, text_to_prefill, without_columns
+from ._rotary import rope_border
+from ._takeover import Guest
 
 DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
@@ -36,7 +38,8 @@ class SinkwellCache(HostCache, Guest):
     """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
-        model: A loaded model on the CPU. With any other cache it behaves as before.
+        model: A loaded model on the CPU, with or without PEFT's adapters. With any other cache it
+            behaves as before.
         sink_tokens: How many first tokens stay visible beside `window`. 4 unless given.
         window: How many recent tokens each query sees. None follows the model's own layers.
         storage: A storage type of `Layer`, or a (key, value) pair. The model's dtype unless given.
@@ -60,33 +63,37 @@ class SinkwellCache(HostCache, Guest):
         max_forward: int = DEFAULT_MAX_FORWARD,
         max_bytes: int | None = None,
     ) -> None:
-        self._model = model
-        self._decoder = decoder_of(model)
+        model = unwrapped(model)
+        decoder = decoder_of(model)
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
         layers = plan_layers(
-            self._decoder,
-            sink_tokens=sink_tokens,
-            window=window,
-            storage=storage,
-            streaming=streaming,
+            decoder, sink_tokens=sink_tokens, window=window, storage=storage, streaming=streaming
         )
-        self._runner = Runner(self._decoder, layers)
-        self._most_drafts = rewind if any(layer and layer.window for layer in layers) else None
+        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
+        batch = Batch(new_pool(decoder, layers, **limits), family_of(model).packs)
+        traits = Traits(decoder.config.model_type, rope_border(decoder))
+        self._set_up(batch, traits, Binding(model, layers))
+
+    def _set_up(self, batch: Batch, traits: Traits, binding: Binding | None) -> None:
+        notice_generate()
+        self._traits = traits
+        # None from a pickle until the cache meets its model.
+        self._binding = binding
         self._speculates = False
         # The least length for which a RoPE that depends on the length picks its frequencies.
         self._expected_length = 0
-        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
-        pool = new_pool(self._decoder, layers, **limits)
-        family = family_of(model)
-        self._adopt(Batch(pool, family.packs), len(layers))
-        if family is UNTESTED:
-            check_once(self._decoder)
+        self._adopt(batch)
 
-    def _adopt(self, batch: Batch, layers: int) -> None:
+    def _adopt(self, batch: Batch) -> None:
         self._batch = batch
-        super().__init__(layers=layer_views(layers, lambda: batch.columns))
-        attach(self._model, self)
+        vars(self).pop("layers", None)
+        super().__init__(layers=OuterLayers(len(batch.pool.layers), lambda: batch.columns))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "layers" and name in vars(self):
+            refuse_tensors("layers cannot be replaced")
+        super().__setattr__(name, value)
 
     @property
     def bytes_in_use(self) -> int:
@@ -96,6 +103,10 @@ class SinkwellCache(HostCache, Guest):
     @property
     def batch_size(self) -> int:
         return len(self._batch.rows) or -1
+
+    @property
+    def is_initialized(self) -> bool:
+        return self._batch.columns > 0
 
     def reset(self) -> None:
         """Forget everything."""
@@ -110,8 +121,9 @@ class SinkwellCache(HostCache, Guest):
     ) -> int:
         """Goes back to the beginning that the cached text has in common with this one.
 
-        The arguments are the whole text, as `generate` will get it. Its last token is never kept,
-        because that has to be read for its logits.
+        The arguments are the whole text, as the model will get it. Its last token is never kept,
+        because that has to be read for its logits. Nothing is kept if the model's weights or
+        adapters have changed. `generate` does all this by itself, and `forward` does not.
 
         Returns:
             How many tokens are kept, padding included: the new `get_seq_length()`.
@@ -119,14 +131,18 @@ class SinkwellCache(HostCache, Guest):
         Raises:
             ArgumentError: The cache cannot go back that far. Nothing has changed.
         """
-        marks, is_token = checked_text(
-            input_ids, attention_mask, token_type_ids, self._decoder.config
+        given = {"attention_mask": attention_mask, "token_type_ids": token_type_ids}
+        text = Text(
+            *checked_text("align", {"input_ids": input_ids, **given}, self._traits.model_type)
         )
-        self._batch.require_no_tree("align")
-        lengths = (self._batch.lengths(len(marks)), is_token.sum(1))
-        if not have_same_rope(self._decoder, *(max(each.tolist(), default=0) for each in lengths)):
-            self._batch.clear()
-        return self._batch.align(marks[:, :-1], is_token[:, :-1])
+        batch = self._batch
+        batch.require_no_tree("align")
+        batch.lengths(len(text.marks))  # for its refusal
+        if batch.columns and self._may_serve(text):
+            align(batch, text)
+        else:
+            batch.clear()
+        return batch.columns
 
     def save(
         self, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
@@ -136,18 +152,20 @@ class SinkwellCache(HostCache, Guest):
         `metadata` is the caller's own, which `sinkwell.inspect_saved` gives back.
         """
         row = self._batch.only_row("save")
-        save_row(self._batch.pool, row, path, self._decoder, metadata or {})
+        save_row(
+            self._batch.pool, row, self._function(), path, {} if metadata is None else metadata
+        )
 
     def load(self, path: str | os.PathLike[str]) -> int:
         """Replaces what the cache holds with a saved one, and returns its `get_seq_length()`.
 
         Raises:
-            FormatError: The file is damaged, or from another model, window or storage type.
-                Nothing has changed.
+            FormatError: The file is damaged, or from another model, adapter, window or storage
+                type. Nothing has changed.
         """
         self._batch.require_no_tree("load")
-        row = load_row(self._batch.pool, path, self._decoder)
-        self._batch.rows = [row] if row.columns else []
+        row, function = load_row(self._batch.pool, path, self._bound("load").decoder)
+        self._batch.replace([row] if row.columns else [], function)
         self._speculates = False
         return self._batch.columns
 
@@ -166,14 +184,14 @@ class SinkwellCache(HostCache, Guest):
             )
         if not self._batch.packs:
             raise ArgumentError(
-                f"drafts: {self._decoder.config.model_type} would read a tree's nodes as a chain. "
+                f"drafts: {self._traits.model_type} would read a tree's nodes as a chain. "
                 "Only models that take positions from position_ids alone can verify a tree."
             )
         return self._batch.open_tree(tree)
 
     def activate_past_recording(self, recurrent_states_to_keep: int = 0, **_: Any) -> None:
         """How `generate` announces drafts, and how many at a time."""
-        if self._runner.recurrent:
+        if self._bound("generate").runner.recurrent:
             raise ArgumentError(
                 "SinkwellCache: the state of this model's recurrent layers cannot take drafts "
                 "back. Generate without assistant_model and prompt_lookup_num_tokens."
@@ -183,20 +201,22 @@ class SinkwellCache(HostCache, Guest):
 
     def crop(self, tokens_to_remove: int) -> None:
         """Forget the last n columns, given as -n."""
-        count, seen = -operator.index(tokens_to_remove), self._batch.columns
-        if not 0 <= count <= seen:
+        count = -_integer("crop: the argument", tokens_to_remove)
+        if count < 0:
             raise ArgumentError(
-                f"crop: the argument is {-count}, but must be from {-seen} to 0: "
-                "minus the number of tokens to remove."
+                f"crop: the argument is {-count}, but must be minus the number of tokens to remove."
             )
-        self._batch.truncate(seen - count)
+        if count and count >= self._batch.columns:
+            self._batch.clear()
+        else:
+            self._batch.truncate(self._batch.columns - count)
 
     def batch_select_indices(self, indices: torch.Tensor) -> None:
         """Keep these rows. Repeated ones share their pages."""
         if self._batch.rows:
             try:
                 rows = torch.arange(len(self._batch.rows))[indices].reshape(-1).tolist()
-            except IndexError as error:
+            except (IndexError, RuntimeError, TypeError, ValueError) as error:
                 raise ArgumentError(f"SinkwellCache: no such rows: {error}.") from None
             self._batch.rows = self._batch.select(rows).rows
 
@@ -204,61 +224,128 @@ class SinkwellCache(HostCache, Guest):
         self.batch_select_indices(beam_idx)
 
     def batch_repeat_interleave(self, repeats: int) -> None:
-        self.batch_select_indices(torch.arange(len(self._batch.rows)).repeat_interleave(repeats))
+        count, rows = _integer("batch_repeat_interleave: repeats", repeats), len(self._batch.rows)
+        if count < 0 or count * rows > MOST_SEQUENCES:
+            raise ArgumentError(
+                f"batch_repeat_interleave: repeats is {count}, but must give from 0 to "
+                f"{MOST_SEQUENCES} rows."
+            )
+        self._batch.repeat(count)
+
+    def __iter__(self) -> NoReturn:
+        refuse_tensors("its keys and values cannot be listed")
 
     def __copy__(self) -> Self:
         """A fork for the same model, in the same pool."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
-        twin._adopt(self._batch.select(range(len(self._batch.rows))), len(self.layers))
+        twin._adopt(self._batch.select(range(len(self._batch.rows))))
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self.__copy__()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(self._batch, self._function(), self._traits)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        notice_calls()
+        self._set_up(*unpickled(state), None)
+
     def __repr__(self) -> str:
         return f"SinkwellCache({self._batch.columns} tokens seen, {self.bytes_in_use} bytes)"
 
+    def _bound(self, call: str) -> Binding:
+        if self._binding is None:
+            raise StateError(
+                f"{call}: this cache is from a pickle, and has not met its model yet. "
+                "Give it to the model first, or make a SinkwellCache(model)."
+            )
+        return self._binding
+
+    def _function(self) -> Function:
+        """The one that made the keys, or without keys the one that would."""
+        if self._batch.function and (self._batch.columns or self._binding is None):
+            return self._batch.function
+        return function_of(self._bound("SinkwellCache").decoder)
+
+    def _may_serve(self, text: Text) -> bool:
+        """Whether the model would make the same keys for a common beginning of this text."""
+        batch, binding = self._batch, self._binding
+        if binding and not binding.may_resume(batch):
+            return False
+        # Keys that were read for a text of just this length have its frequencies.
+        is_expected = text.marks.shape[1] == self._expected_length == batch.columns + 1
+        return is_expected or text.has_same_rope(batch, self._traits.rope_border)
+
+    def _start(self, text: Text | None) -> None:
+        """Keeps what serves this whole text, which may be nothing."""
+        self._batch.require_no_tree("generate")
+        if text and text.marks.numel() and self._batch.columns:
+            if self._may_serve(text):
+                keep_what_serves(self._batch, text)
+            else:
+                self._batch.clear()
+
     def _check_drafts(self, drafts: int) -> None:
         """Refuses drafts before they are stored, if `crop` might be unable to take them back."""
-        if self._most_drafts is not None and drafts > self._most_drafts:
+        pool = self._batch.pool
+        rewind = pool.limits["rewind"]
+        if drafts > rewind and any(layer and layer.window for layer in pool.layers):
             raise ArgumentError(
-                f"SinkwellCache: {drafts} drafts at a time are more than rewind="
-                f"{self._most_drafts} can take back. Make the cache with rewind={drafts} or more, "
+                f"SinkwellCache: {drafts} drafts at a time are more than rewind={rewind} can take "
+                f"back. Make the cache with rewind={drafts} or more, "
                 "or lower prompt_lookup_num_tokens or the draft model's num_assistant_tokens."
             )
 
-    def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        # `generate` never says that it has stopped drafting, but its calls all give positions.
-        verifies = self._speculates and arguments.get("position_ids") is not None
-        wanted, config = arguments.get("logits_to_keep"), self._decoder.config
+    def _meet(self, model: Any) -> None:
+        binding = self._binding
+        if binding is None:
+            function = function_of(decoder_of(model))
+            if difference := self._function().difference(function):
+                raise FormatError(f"SinkwellCache: the pickle is from another model: {difference}.")
+            self._batch.function = function
+        # A cache that has met only the decoder has yet to hear from the head.
+        if binding is None or (binding.model is not model and binding.model is without_head(model)):
+            self._binding = Binding(model, self._batch.pool.layers)
+
+    def _is_for(self, model: Any) -> bool:
+        return self._binding is not None and self._binding.decoder is without_head(model)
+
+    def _prefill(self, model: Any, ids: Any, config: Any, arguments: dict[str, Any]) -> None:
+        if self._batch.columns and self._is_for(model):
+            self._start(text_to_prefill(ids, config, arguments, self._traits.model_type))
+
+    @torch.compiler.disable
+    def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        wanted = arguments.get("logits_to_keep")
         if not (isinstance(wanted, int) and wanted > 0):
             return arguments
-        if verifies:
+        # `generate` never says that it has stopped drafting, but its calls all give positions.
+        if self._speculates and arguments.get("position_ids") is not None:
             self._check_drafts(wanted - 1)
-        arguments = without_held_tokens(arguments, self._batch, config)
-        if arguments.get("output_hidden_states") or config.output_hidden_states:
-            return arguments
-        return arguments | {WANTED: wanted}
+        wants_all = wants_every_column(arguments, without_head(model).config)
+        text = text_fed_again(arguments, self._traits.model_type) if self._batch.columns else None
+        if text and self._is_for(model):
+            if wants_all:
+                text.wanted = text.marks.shape[1]
+            self._start(text)
+            arguments = without_columns(arguments, self._batch.columns)
+        return arguments if wants_all else arguments | {WANTED: wanted}
 
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        if decoder is not self._decoder:
+        self._meet(decoder)
+        binding = self._bound("forward")
+        if decoder is not binding.decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
-        batch = self._batch
-        arguments, repeats = without_repeats(arguments, batch)
-        inputs = checked_inputs(arguments, decoder.config, batch)
-        inputs.last_position = max(inputs.last_position, self._expected_length - 1)
-        before = batch.columns
-        try:
-            output = self._runner.run(forward, inputs, batch, repeats)
-        finally:
-            if repeats > 1 and batch.columns > before:
-                self.batch_repeat_interleave(repeats)
-        output[self._runner.cache_argument] = self
-        streamed.set(self._runner.rotates)
-        if torch.is_grad_enabled():
-            sources = [*decoder.parameters(), *inputs.per_token.values()]
-            for state in hidden_states(output):
-                forbid_backward(state, sources)
+        output = binding.run(forward, arguments, self._batch, self._expected_length)
+        output[binding.runner.cache_argument] = self
         return output.to_tuple() if as_dict is False else output
+
+
+def _integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} is {shown(value)}, but must be an integer.") from None

@@ -1,13 +1,14 @@
 """Compares a model that no test covers with its own eager attention, on a short text."""
 
 import weakref
+from functools import partial
 from typing import Any
 
 import torch
 
 from .._errors import ArgumentError, Error
-from ._attention import NAME
 from ._batch import Batch
+from ._choice import with_attention
 from ._chunks import Runner
 from ._config import own_layers, text_config
 from ._inputs import checked_inputs
@@ -47,17 +48,16 @@ def _error(decoder: Any) -> float:
     ids = torch.randint(
         vocabulary // 2, (1, sum(PIECES)), generator=torch.Generator().manual_seed(0)
     )
-    with takeover.attention("eager"):
-        expected = takeover.__wrapped__(input_ids=ids, use_cache=False, return_dict=True)
+    plain = partial(takeover.__wrapped__, input_ids=ids, use_cache=False, return_dict=True)
+    expected = with_attention(text_config(decoder.config), "eager", plain)
 
     layers = own_layers(decoder.config, "f32")
     runner = Runner(decoder, layers)
     batch = Batch(Pool(layers, max_forward=max(PIECES), rewind=0, max_bytes=None), packs=False)
     found = []
-    with takeover.attention(NAME):
-        for piece in ids.split(PIECES, 1):
-            inputs = checked_inputs({"input_ids": piece}, decoder.config, batch)
-            found.append(runner.run(takeover.__wrapped__, inputs, batch).last_hidden_state)
+    for piece in ids.split(PIECES, 1):
+        inputs = checked_inputs({"input_ids": piece}, decoder.config, batch)
+        found.append(runner.run(takeover.__wrapped__, inputs, batch).last_hidden_state)
     states = expected.last_hidden_state.float()
     errors = (torch.cat(found, 1) - states).norm(dim=-1) / states.norm(dim=-1).clamp(min=1e-30)
     # In half precision, rounding may send a few tokens to another expert.

@@ -7,7 +7,7 @@ are wrapped, and behave as before for every other model.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +17,7 @@ from transformers.generation.continuous_batching import cache, continuous_api
 from .. import borrowed
 from .._errors import ArgumentError
 from ._attention import NAME
+from ._choice import with_attention
 from ._config import own_layers
 from ._families import family_of
 from ._layout import decoder_of
@@ -71,11 +72,7 @@ def _probe_shapes(stock: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
     """This forward only notes the shapes of keys and values, and has no pages."""
     if model.config._attn_implementation != NAME:
         return stock(model, *args, **kwargs)
-    model.config._attn_implementation = "eager"
-    try:
-        return stock(model, *args, **kwargs)
-    finally:
-        model.config._attn_implementation = NAME
+    return with_attention(model.config, "eager", partial(stock, model, *args, **kwargs))
 
 
 def _update(

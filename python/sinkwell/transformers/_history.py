@@ -1,25 +1,35 @@
 """Remembers which tokens a sequence holds, in bounded memory."""
 
 import hashlib
+import operator
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
 
-# The mark of a token that came as an embedding. No text matches it.
-UNKNOWN = -1
+from .._interrupts import at_once
+
 # Old marks go into the digest this many at a time, and as many again are always kept.
 BLOCK = 1 << 14
 
 
 def marks_of(per_token: dict[str, torch.Tensor]) -> torch.Tensor:
     """[rows, columns] of int64: a number for each token of a decoder's input."""
-    if "input_ids" not in per_token:
-        return torch.full(per_token["inputs_embeds"].shape[:2], UNKNOWN)
-    ids, types = per_token["input_ids"].long(), per_token.get("token_type_ids")
+    given = per_token.get("input_ids")
+    ids = _marks_of_embeddings(per_token["inputs_embeds"]) if given is None else given.long()
+    types = per_token.get("token_type_ids")
     return ids if types is None else ids + ((types.long() + 1) << 32)
+
+
+def _marks_of_embeddings(embeddings: torch.Tensor) -> torch.Tensor:
+    """Hashes, from 2**62 up, where no id lies."""
+    vectors = embeddings.detach().flatten(0, 1).contiguous().view(torch.uint8).numpy()
+    hashes = b"".join(hashlib.sha256(vector).digest()[:8] for vector in vectors)
+    marks = (np.frombuffer(hashes, "<u8") >> 3).astype(np.int64) + 2**62
+    return torch.from_numpy(marks).view(embeddings.shape[:2])
 
 
 def _chained(digest: bytes, marks: Iterable[int]) -> bytes:
@@ -37,15 +47,15 @@ class History:
     def copy(self) -> "History":
         return replace(self, recent=self.recent[:])
 
-    def extend(self, marks: Iterable[int], rewindable: int) -> None:
-        self.recent.extend(marks)
+    def compact(self, rewindable: int) -> None:
         while len(self.recent) - rewindable >= 2 * BLOCK:
-            self.digest = _chained(self.digest, self.recent[:BLOCK])
-            self.digested += BLOCK
-            del self.recent[:BLOCK]
-
-    def truncate(self, length: int) -> None:
-        del self.recent[length - self.digested :]
+            digest = _chained(self.digest, self.recent[:BLOCK])
+            at_once(
+                [
+                    partial(vars(self).update, digest=digest, digested=self.digested + BLOCK),
+                    partial(operator.delitem, self.recent, slice(BLOCK)),
+                ]
+            )
 
     def shared_with(self, marks: torch.Tensor) -> int | None:
         """How many first tokens `marks` has too, or None if it departs among the digested ones."""

@@ -29,6 +29,18 @@ def check_config(config: Any) -> None:
         )
 
 
+def unwrapped(model: Any) -> Any:
+    """The transformers model inside a wrapper, such as PEFT's or torch.compile's."""
+    if not isinstance(model, torch.nn.Module):
+        return model
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        raise ArgumentError(
+            "SinkwellCache: prompt learning, such as prefix tuning, is not handled. "
+            "Adapters that change the weights are, such as LoRA."
+        )
+    return next((each for each in model.modules() if isinstance(each, PreTrainedModel)), model)
+
+
 def decoder_of(model: object) -> Any:
     """The stack of layers, without the head."""
     if not isinstance(model, PreTrainedModel):

@@ -1,16 +1,18 @@
 """Where a SinkwellCache keeps its pages and runs its chunks: here, unless the model is split."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from .._core import Cache, PrefixIndex, Tree, peak_bytes
-from .._errors import CapacityError
+from .._errors import CapacityError, StateError
+from .._interrupts import Change, at_once
 from .._layer import Layer
-from ._attention import OpenChunk, opened
+from ._attention import OpenChunk, within
 
 if TYPE_CHECKING:
     from ._batch import Batch
@@ -23,8 +25,9 @@ class Pool:
         self, layers: list[Layer | None], *, max_forward: int, rewind: int, max_bytes: int | None
     ) -> None:
         self._cache = Cache(layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes)
-        self._layers = layers
-        self._rewind = rewind
+        self.layers = layers
+        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
+        self.limits: dict[str, Any] = {name: n and int(n) for name, n in limits.items()}
 
     @property
     def bytes_in_use(self) -> int:
@@ -36,20 +39,33 @@ class Pool:
     def step(self, tokens: Mapping[Any, int | Tree]) -> Any:
         return self._cache.step(tokens)
 
+    def commit(self, steps: list[Any], changes: list[Change]) -> None:
+        """Commits the steps, and makes the changes at once with that."""
+        at_once([*(step.commit for step in steps), *changes])
+
+    def abort(self, steps: list[Any]) -> None:
+        """Aborts those that are still open."""
+        for step in steps:
+            with suppress(StateError):
+                step.abort()
+
     def new_index(self, **options: Any) -> PrefixIndex:
         return PrefixIndex(self._cache, **options)
 
     def save(self, sequence: Any, path: str | PathLike[str], metadata: dict[str, str]) -> None:
         sequence.save(path, metadata=metadata)
 
-    def load(self, path: str | PathLike[str]) -> tuple[Any, dict[str, str]]:
+    def to_bytes(self, sequence: Any) -> bytes:
+        data: bytes = sequence.to_bytes()
+        return data
+
+    def load(self, path: str | PathLike[str] | bytes) -> tuple[Any, dict[str, str]]:
         return self._cache.load(path, return_metadata=True)
 
-    def rewind(self, tokens: Mapping[Any, int]) -> None:
-        """Takes each sequence back by its count, or changes none."""
+    def rewind(self, tokens: Mapping[Any, int], changes: list[Change]) -> None:
+        """Takes each sequence back by its count and makes the changes, at once or not at all."""
         self.check_rewind(tokens)
-        for sequence, count in tokens.items():
-            sequence.rewind(count)
+        at_once([*(partial(each.rewind, count) for each, count in tokens.items()), *changes])
 
     def check_rewind(self, tokens: Mapping[Any, int]) -> None:
         for sequence, count in tokens.items():
@@ -62,7 +78,11 @@ class Pool:
             return longest
         context = max(sequence.length + count for sequence, count in tokens.items())
         one_by_one = peak_bytes(
-            self._layers, context=context, sequences=len(tokens), max_forward=1, rewind=self._rewind
+            self.layers,
+            context=context,
+            sequences=len(tokens),
+            max_forward=1,
+            rewind=self.limits["rewind"],
         )
         needed = min(one_by_one, self._cache.bytes_needed(tokens))
         room = self._cache.bytes_available
@@ -76,17 +96,15 @@ class Pool:
             needed - room,
         )
 
-    @contextmanager
-    def feeding(self, batch: "Batch", is_token: torch.Tensor) -> Iterator[int]:
-        """Surrounds all the chunks of one input, and gives their length."""
-        yield batch.chunk_length(is_token)
+    def feed(self, batch: "Batch", is_token: torch.Tensor, read: Callable[[int], None]) -> None:
+        """Has `read` go through all of one input, in chunks of the length that it is given."""
+        read(batch.chunk_length(is_token))
 
     def run(
         self, chunk: OpenChunk, forward: Callable[[], Any], deliver: Callable[[Any], None]
     ) -> None:
-        """Hands the decoder's output to `deliver`, by the end of `feeding` at the latest."""
-        with opened(chunk):
-            deliver(forward())
+        """Hands the decoder's output to `deliver`, by the end of `feed` at the latest."""
+        deliver(within(chunk, forward))
 
 
 def use_pools(decoder: Any, make: Callable[..., Pool]) -> None:

@@ -1,18 +1,21 @@
 """A prefix index that hands out SinkwellCaches."""
 
 import copy
+from array import array
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import safetensors.torch
 import torch
 
-from .._errors import ArgumentError
+from .._errors import ArgumentError, shown
 from .._limits import MOST_ITEMS, check_count, listed
-from ._batch import Row
 from ._cache import SinkwellCache
 from ._config import recurrent_layers
+from ._function import Function, function_of
+from ._history import History
 from ._rotary import changing_rope_type, rotary_of
+from ._rows import Row
 
 if TYPE_CHECKING:
     from .._core import PrefixStats
@@ -31,12 +34,13 @@ class SinkwellPrefixes:
         self, cache: SinkwellCache, *, interval: int | None = 1024, max_bytes: int | None = None
     ) -> None:
         _require_cache("SinkwellPrefixes", cache)
-        if kind := changing_rope_type(rotary_of(cache._decoder)):
+        self._decoder = cache._bound("SinkwellPrefixes").decoder
+        if kind := changing_rope_type(rotary_of(self._decoder)):
             raise ArgumentError(
                 f"SinkwellPrefixes: RoPE of type {kind!r} depends on the text's length, so texts "
                 "with a common prefix do not have common keys."
             )
-        self._recurrent = bool(recurrent_layers(cache._decoder.config))
+        self._recurrent = bool(recurrent_layers(self._decoder.config))
         self._index = cache._batch.pool.new_index(
             # A state is known only between forwards, so checkpoints inside one would be of no use.
             interval=None if self._recurrent else interval,
@@ -54,24 +58,28 @@ class SinkwellPrefixes:
         Args:
             input_ids: One text without padding, as [tokens] or [1, tokens].
             marks: Lengths at which to keep a checkpoint, such as that of the system prompt.
-            namespace: Only what was inserted under the same one is found.
+            namespace: Only what was inserted under the same one is found, and only what the model
+                read with its present weights and adapters.
         """
-        tokens, marks = (
-            _one_text("lookup", input_ids).tolist(),
-            listed("lookup: marks", marks, MOST_ITEMS),
-        )
+        tokens = _one_text("lookup", input_ids).tolist()
+        if not isinstance(marks, Iterable) or getattr(marks, "ndim", 1) == 0:
+            raise ArgumentError(f"lookup: marks is {shown(marks)}, but must list lengths.")
+        marks = listed("lookup: marks", marks, MOST_ITEMS)
         if self._recurrent and marks:
             raise ArgumentError(
                 "lookup: this model's recurrent state is known only between forwards. "
                 "Give no marks, but read the text up to each and insert the cache there."
             )
+        function = function_of(self._decoder)
+        namespace = _namespace("lookup", function, namespace)
         sequence, state = self._index.lookup(tokens, namespace=namespace, return_state=True)
         for length in () if self._recurrent else (*marks, len(tokens)):
             self._index.mark(sequence, length)
-        row = Row(sequence, state=safetensors.torch.load(state) if state else {})
-        row.record(tokens[: sequence.length])
+        history = History(array("q", tokens[: sequence.length]))
+        row = Row(sequence, [], history, safetensors.torch.load(state) if state else {})
+        row.compact()
         cache = copy.copy(self._empty)
-        cache._batch.rows = [row]
+        cache._batch.replace([row], function)
         return cache
 
     def insert(
@@ -100,6 +108,7 @@ class SinkwellPrefixes:
             tokens = row.history.recent.tolist()
         tensors = {name: tensor.contiguous() for name, tensor in row.state.items()}
         state = safetensors.torch.save(tensors) if self._recurrent else None
+        namespace = _namespace("insert", cache._function(), namespace)
         return self._index.insert(row.sequence, tokens, namespace=namespace, state=state)
 
     def stats(self) -> "PrefixStats":
@@ -116,6 +125,13 @@ def _require_cache(call: str, cache: object) -> None:
         raise ArgumentError(
             f"{call}: cache is a {type(cache).__name__}, but must be a SinkwellCache."
         )
+
+
+def _namespace(call: str, function: Function, name: object) -> str:
+    """Each function has namespaces of its own."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"{call}: namespace is {shown(name)}, but must be a string.")
+    return function.key + name
 
 
 def _one_text(call: str, ids: object) -> torch.Tensor:

@@ -16,11 +16,12 @@ from ._inputs import PER_TOKEN
 
 def without_repeats(arguments: dict[str, Any], batch: Batch) -> tuple[dict[str, Any], int]:
     """The arguments for one row of each run of equal ones, and the length of the runs."""
-    tokens = arguments.get("input_ids")
+    tokens: Any = arguments.get("input_ids")
     tokens = arguments.get("inputs_embeds") if tokens is None else tokens
     held = len(batch.rows) if batch.columns else 0
     # Malformed inputs are for the checks that follow.
-    if tokens is None or tokens.ndim < 2 or tokens.shape[0] <= max(held, 1) or batch.drafts:
+    is_matrix = isinstance(tokens, torch.Tensor) and tokens.ndim >= 2
+    if not is_matrix or tokens.shape[0] <= max(held, 1) or batch.drafts:
         return arguments, 1
     if (rows := tokens.shape[0]) > MOST_SEQUENCES:
         raise ArgumentError(f"SinkwellCache: the input has more than {MOST_SEQUENCES} rows.")

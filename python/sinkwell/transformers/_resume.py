@@ -1,54 +1,51 @@
-"""Takes off an input the tokens that the cache already holds.
-
-On a warm cache, transformers' speculative modes begin by feeding the whole text again. This works
-on the arguments of the model with its head, because only there does `logits_to_keep` tell which
-outputs are wanted, and a token that is skipped has none.
-"""
+"""Reads the whole text from the arguments with which `generate` begins, in each of its modes."""
 
 from typing import Any
 
 import torch
 
-from .._errors import ArgumentError
-from ._batch import Batch
-from ._history import marks_of
-from ._inputs import PER_TOKEN, per_token_of
+from ._align import Text
+from ._inputs import PER_TOKEN, checked_text
 
 
-def without_held_tokens(arguments: dict[str, Any], batch: Batch, config: Any) -> dict[str, Any]:
-    given = {name: value for name, value in arguments.items() if value is not None}
-    wanted, held = given.get("logits_to_keep"), batch.columns
-    if not (held and isinstance(wanted, int) and wanted and _starts_over(given)):
-        return arguments
-    if "input_ids" not in given or given.get("output_hidden_states", config.output_hidden_states):
-        raise ArgumentError(
-            "SinkwellCache: this call feeds the cached text again, which does not work with "
-            "inputs_embeds or output_hidden_states. Use a new cache, or no drafts."
-        )
-    marks = marks_of(per_token_of(given, config))
-    if marks.shape[1] - wanted < held:
-        raise ArgumentError(
-            f"SinkwellCache: the input starts the text over and asks for logits from token "
-            f"{marks.shape[1] - wanted}, but the cache has seen {held}. Give the whole text so "
-            "far and at least one new token, and no prefill_chunk_size. "
-            "For another text, use a new cache."
-        )
-    is_token = given.get("attention_mask", torch.ones_like(marks)) != 0
-    if not batch.holds(marks[:, :held], is_token[:, :held]):
-        raise ArgumentError(
-            f"SinkwellCache: the input does not begin with the {held} token ids that the cache "
-            "has seen. For another text, or an edited one, use a new cache."
-        )
-    cut = given.keys() & {*PER_TOKEN, "position_ids"}
-    return arguments | {name: given[name][:, held:] for name in cut}
+def text_to_prefill(
+    ids: torch.Tensor, generation_config: Any, arguments: dict[str, Any], model_type: str
+) -> Text | None:
+    """None if the caller gives only new tokens, which is known by a mask that covers more."""
+    given = {name: arguments.get(name) for name in (*PER_TOKEN, "attention_mask")}
+    if given["inputs_embeds"] is None:
+        given["input_ids"] = ids
+    columns = (ids if given["inputs_embeds"] is None else given["inputs_embeds"]).shape[1]
+    mask = given["attention_mask"]
+    # `generate` drops a mask that hides nothing.
+    covered = getattr(generation_config, "_mask_length", -1) if mask is None else mask.shape[1]
+    return Text(*checked_text("generate", given, model_type)) if covered == columns else None
 
 
-def _starts_over(given: dict[str, Any]) -> bool:
+def text_fed_again(arguments: dict[str, Any], model_type: str) -> Text | None:
+    """The speculative modes begin with a forward of the whole text, whatever the cache holds.
+
+    These are the arguments of the model with its head, because only there does `logits_to_keep`
+    tell which outputs are wanted, and a token that is skipped has none.
+    """
+    given = {name: arguments.get(name) for name in (*PER_TOKEN, "attention_mask")}
+    if not _starts_over(given, arguments.get("position_ids")):
+        return None
+    return Text(*checked_text("SinkwellCache", given, model_type), arguments["logits_to_keep"])
+
+
+def without_columns(arguments: dict[str, Any], columns: int) -> dict[str, Any]:
+    cut = [name for name in (*PER_TOKEN, "position_ids") if arguments.get(name) is not None]
+    return arguments | {name: arguments[name][:, columns:] for name in cut}
+
+
+def _starts_over(given: dict[str, Any], positions: Any) -> bool:
     """Whether the input's first column is the text's. Malformed inputs are the decoder's affair."""
-    tokens = given.get("input_ids", given.get("inputs_embeds"))
-    positions, mask = given.get("position_ids"), given.get("attention_mask")
-    if tokens is None or positions is None or positions.shape != tokens.shape[:2]:
+    tokens = given["inputs_embeds"] if given["input_ids"] is None else given["input_ids"]
+    if not (isinstance(tokens, torch.Tensor) and isinstance(positions, torch.Tensor)):
         return False
-    if mask is None:
+    if positions.ndim != 2 or positions.shape != tokens.shape[:2] or not positions.numel():
+        return False
+    if given["attention_mask"] is None:
         return bool((positions[:, :1] == 0).all())
-    return bool(getattr(mask, "shape", None) == positions.shape)
+    return bool(getattr(given["attention_mask"], "shape", None) == positions.shape)

@@ -1,5 +1,6 @@
 """The model's rotary embedding: what it does to each layer, and hooks that act inside a chunk."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch.utils.hooks import RemovableHandle
 
 from .._errors import ArgumentError
 from .._layer import Rope
-from ._attention import open_chunk
+from ._attention import seen_chunk
 from ._families import family_of, text_stack
 
 # Kinds of RoPE whose frequencies do not change with the length of the text.
@@ -26,19 +27,32 @@ def changing_rope_type(rotary: Any) -> str | None:
     return next((kind for kind in kinds if kind not in FIXED_ROPE_TYPES), None)
 
 
-def have_same_rope(model: Any, cached: int, text: int) -> bool:
-    """Whether the keys that were made for so many tokens serve a text of this length."""
+@dataclass(frozen=True)
+class RopeBorder:
+    """The length of text beyond which a RoPE has other frequencies."""
+
+    tokens: int
+    # Whether all longer texts have the same ones.
+    is_last: bool
+
+    def agrees(self, cached: int, text: int) -> bool:
+        """Whether the keys that were made for so many tokens serve a text of this length."""
+        # Exactly so many cached tokens may be all but the last of a longer text.
+        if cached < self.tokens and text <= self.tokens:
+            return True
+        return self.is_last and min(cached, text) > self.tokens
+
+
+def rope_border(model: Any) -> RopeBorder | None:
     rotary = rotary_of(model)
     kind = changing_rope_type(rotary)
     if kind is None:
-        return True
+        return None
     config = rotary.config
-    is_long = kind == "longrope"
-    border = config.max_position_embeddings
-    if is_long:
-        border = config.rope_parameters.get("original_max_position_embeddings", border)
-    # Exactly so many cached tokens may be all but the last of a longer text.
-    return bool((cached < border and text <= border) or (is_long and min(cached, text) > border))
+    if kind != "longrope":
+        return RopeBorder(config.max_position_embeddings, is_last=False)
+    original = config.rope_parameters.get("original_max_position_embeddings")
+    return RopeBorder(original or config.max_position_embeddings, is_last=True)
 
 
 def why_not_streaming(model: Any) -> str | None:
@@ -92,7 +106,7 @@ def hook_rotary(model: Any) -> list[RemovableHandle]:
 
 def _add_last_position(module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Such a RoPE picks its frequencies by the largest position, which must not be the chunk's."""
-    chunk = open_chunk.get()
+    chunk = seen_chunk()
     if chunk is None:
         return None
 
@@ -105,7 +119,7 @@ def _add_last_position(module: object, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _drop_last_position(module: object, args: object, angles: Any) -> Any:
-    if open_chunk.get() is None:
+    if seen_chunk() is None:
         return None
     if isinstance(angles, torch.Tensor):  # complex
         return angles[..., :-1, :]
@@ -113,5 +127,5 @@ def _drop_last_position(module: object, args: object, angles: Any) -> Any:
 
 
 def _leave_rotation_to_sinkwell(module: object, args: object, angles: Any) -> Any:
-    chunk = open_chunk.get()
+    chunk = seen_chunk()
     return no_rotation(angles) if chunk is not None and chunk.rotates else None

@@ -8,14 +8,16 @@ import inspect
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
-from .._errors import StateError
-from ._attention import NAME
+from .._errors import ArgumentError
+from .._interrupts import at_once
+from ._attention import within
+from ._choice import may_be_chosen, with_attention
 from ._families import without_head
 from ._phi3 import CacheKeeper
 from ._reminder import streamed
@@ -25,116 +27,109 @@ from ._rotary import hook_rotary
 CACHE_ARGUMENTS = ("cache", "past_key_values")
 
 # Reentrant, because the collector may finalise a cache at any point.
-_lock = threading.Condition(threading.RLock())
+_lock = threading.RLock()
 
 
 def cache_argument(module: torch.nn.Module) -> str:
     """The name that the installed release prefers."""
     parameters = inspect.signature(module.forward).parameters
-    return next(name for name in CACHE_ARGUMENTS if name in parameters)
+    for name in filter(parameters.__contains__, CACHE_ARGUMENTS):
+        return name
+    raise ArgumentError(
+        f"SinkwellCache: the forward of this {type(module).__name__} takes no cache. "
+        "If it has been replaced, give the replacement the same signature, with functools.wraps."
+    )
 
 
 class Guest(ABC):
     """A cache that runs the decoder itself."""
 
     @abstractmethod
-    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """`forward` is the decoder's own."""
+    def _meet(self, model: Any) -> None:
+        """The model is about to be given this cache."""
 
     @abstractmethod
-    def _prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _prefill(self, model: Any, ids: Any, config: Any, arguments: dict[str, Any]) -> None:
+        """`generate` is about to read as much of `ids` as the cache has not seen."""
+
+    @abstractmethod
+    def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """What the model with its head is to be called with, in place of these keywords."""
+
+    @abstractmethod
+    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """`forward` is the decoder's own."""
 
 
 def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for name in CACHE_ARGUMENTS:
-        if isinstance(kwargs.get(name), Guest):
-            return args, kwargs[name]._prepare(kwargs)
+        if isinstance(guest := kwargs.get(name), Guest):
+            return args, guest._prepare(model, kwargs)
     return None
 
 
-def attach(model: Any, guest: Guest) -> None:
-    """Takes the model's decoder over until its last guest is collected."""
-    decoder = without_head(model)
-    with _lock:
-        takeover = decoder.__dict__.get("_sinkwell_takeover") or Takeover(decoder)
-        takeover.admit(model)
-    weakref.finalize(guest, takeover.dismiss)
+class Lease:
+    """Keeps a model's decoder taken over until it is collected. A cache's copies share its own."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.decoder = decoder = without_head(model)
+        with _lock:
+            takeover = decoder.__dict__.get("_sinkwell_takeover") or Takeover(decoder)
+            takeover.admit(model)
+        weakref.finalize(self, takeover.dismiss)
 
 
 class Takeover:
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder
-        self._guests = 0
-        # The thread of each call that is running.
-        self._running: list[int] = []
-        self._chosen: str | None = None
-        self._own_attention = None
+        self._leases = 0
         self._was_patched = "forward" in decoder.__dict__
         self.__wrapped__ = decoder.forward
         self._parameters = list(inspect.signature(decoder.forward).parameters)
-        self._config = decoder.config.get_text_config(decoder=True)
         self._hooks: list[Any] = hook_rotary(decoder)
-        decoder.forward = decoder._sinkwell_takeover = self
+        vars(decoder).update(forward=self, _sinkwell_takeover=self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(self._parameters, args, strict=False), **kwargs)
         for name in CACHE_ARGUMENTS:
             if isinstance(arguments.get(name), Guest):
-                guest = arguments.pop(name)
-                with self.attention(NAME):
-                    return guest._run(self._decoder, self.__wrapped__, arguments)
-        streamed.set(False)
-        with self.attention(None):
+                return self._serve(arguments.pop(name), arguments)
+        if not torch.compiler.is_compiling():
+            streamed.set(False)
+        if not may_be_chosen():
             return self.__wrapped__(*args, **kwargs)
+        # This may be a hook's call from inside a chunk, and must not be taken for part of it.
+        own = partial(within, None, partial(self.__wrapped__, *args, **kwargs))
+        return with_attention(None, None, own)
+
+    @torch.compiler.disable
+    def _serve(self, guest: Guest, arguments: dict[str, Any]) -> Any:
+        return guest._run(self._decoder, self.__wrapped__, arguments)
 
     def admit(self, model: Any) -> None:
-        self._guests += 1
+        self._leases += 1
         has_head = model is not self._decoder
         if has_head and _let_guest_prepare not in model._forward_pre_hooks.values():
             self._hooks.append(
                 model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
             )
-            if self._config.model_type == "phi3" and model.can_generate():
+            if self._decoder.config.model_type == "phi3" and model.can_generate():
                 self._hooks.append(CacheKeeper(model, Guest))
 
     def dismiss(self) -> None:
         with _lock:
-            self._guests -= 1
+            self._leases -= 1
             # If someone has wrapped this in turn, it stays, and passes calls through.
-            if self._guests > 0 or self._decoder.forward is not self:
+            if self._leases > 0 or self._decoder.forward is not self:
                 return
-            del self._decoder.forward, self._decoder._sinkwell_takeover
-            if self._was_patched:
-                self._decoder.forward = self.__wrapped__
+            own = vars(self._decoder)
+            restore = partial(own.update, forward=self.__wrapped__)
+            at_once(
+                [
+                    restore if self._was_patched else partial(own.pop, "forward"),
+                    partial(own.pop, "_sinkwell_takeover"),
+                ]
+            )
             for hook in self._hooks:
                 hook.remove()
-
-    @contextmanager
-    def attention(self, name: str | None) -> Iterator[None]:
-        """Holds the model on the attention of this name, or on its own.
-
-        The choice lives in the config, which threads share. So calls that need the same attention
-        run together, and the others wait.
-        """
-        config, thread = self._config, threading.get_ident()
-        with _lock:
-            if thread in self._running and self._chosen != name:
-                raise StateError(
-                    "A call of this model is made inside another, and only one of them has a "
-                    "SinkwellCache. Make the calls one after the other."
-                )
-            _lock.wait_for(lambda: not self._running or self._chosen == name)
-            if not self._running:
-                self._own_attention, self._chosen = config._attn_implementation, name
-            self._running.append(thread)
-        try:
-            if name:
-                config._attn_implementation = name
-            yield
-        finally:
-            with _lock:
-                self._running.remove(thread)
-                if not self._running and name:
-                    config._attn_implementation = self._own_attention
-                _lock.notify_all()

@@ -1,4 +1,4 @@
-"""The layers that a model finds in its cache. Keys and values are not in them, but in pages."""
+"""The layers that a model finds in its cache during a chunk. Keys and values are in pages."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ from ._attention import note_update
 State: TypeAlias = dict[str, torch.Tensor]
 
 
-class _LayerView(CacheLayerMixin):
+class LayerView(CacheLayerMixin):
     is_croppable = True
     supports_early_init = False
 
@@ -40,19 +40,19 @@ class _LayerView(CacheLayerMixin):
         return -1
 
 
-class _RecurrentView(_LayerView, LinearAttentionLayer):  # type: ignore[misc, unused-ignore]
+class _RecurrentView(LayerView, LinearAttentionLayer):  # type: ignore[misc, unused-ignore]
     """The state is in transformers' own layer. Some models attend in the same layer too."""
 
     is_compileable = False
     lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
 
     def __init__(self, index: int, columns: Callable[[], int], states: int) -> None:
-        _LayerView.__init__(self, index, columns)
+        LayerView.__init__(self, index, columns)
         LinearAttentionLayer.__init__(self, number_of_states=states)
 
 
 def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
-    return [_LayerView(index, columns) for index in range(count)]
+    return [LayerView(index, columns) for index in range(count)]
 
 
 def put_states(views: list[Any], layers: Iterable[int], count: int, rows: list[State]) -> None:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import sinkwell as sw
+from interrupts import at_every_line
 from models import assert_close, random_ids, window_mask
 from ranks import on_ranks, rank
 from sinkwell.distributed import Shard, ShardError
@@ -158,3 +159,26 @@ def test_a_token_that_one_rank_has_no_room_for_is_stored_on_none(folder):
         assert (cache.get_seq_length(), cache.bytes_in_use) == (64, 3 * two_pages)
         twin.reset()
         read_to(65)
+
+
+@on_ranks(2)
+def test_an_interrupt_at_any_line_on_rank_0_leaves_the_ranks_in_step(folder):
+    with Shard(folder / "llama", max_forward=2) as shard:
+        if rank():
+            shard.serve()
+            return
+        expected = AutoModelForCausalLM.from_pretrained(folder / "llama")(TEXT[:, :12]).logits
+        start = SinkwellCache(shard.model)
+        shard.model(TEXT[:, :4], cache=start)
+
+        def act(cache):
+            shard.model(TEXT[:, 4:8], cache=cache)
+            cache.crop(-1)
+
+        def check(cache):
+            length = cache.get_seq_length()
+            found = shard.model(TEXT[:, length : length + 1], cache=cache).logits
+            assert_close(found, expected[:, length : length + 1])
+
+        where = ("/sinkwell/distributed/", "/_batch.py")
+        assert at_every_line(lambda: copy.copy(start), act, check, where) > 100

@@ -43,18 +43,6 @@ def test_prompt_lookup_gives_plain_greedy_text_past_the_window():
     assert torch.equal(generate(prompt_lookup_num_tokens=5), generate())
 
 
-def test_a_second_turn_continues_and_an_unrelated_text_is_refused():
-    model = small_model()
-    cache = SinkwellCache(model, window=16)
-    first = model.generate(random_ids(40), max_new_tokens=10, cache=cache)
-    with pytest.raises(sw.ArgumentError, match="new cache"):
-        model.generate(random_ids(30), max_new_tokens=10, cache=cache)
-
-    ids = torch.cat([first, random_ids(5)], 1)
-    fresh = model.generate(ids, max_new_tokens=10, cache=SinkwellCache(model, window=16))
-    assert torch.equal(model.generate(ids, max_new_tokens=10, cache=cache), fresh)
-
-
 def test_the_warning_about_the_context_length_is_dropped_only_when_streaming(caplog):
     model = small_model(max_position_embeddings=20)
     caplog.set_level(logging.WARNING, "transformers")

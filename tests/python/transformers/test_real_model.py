@@ -122,3 +122,14 @@ def test_sink_tokens_keep_the_loss_down_in_flat_memory(smollm):
     # Without sink tokens streaming changes no distance, so stock attention under a mask is exact.
     stock = losses(model, ids, attention_mask=window_mask(512, 0, 128))
     torch.testing.assert_close(without, stock, atol=1e-2, rtol=0)
+
+
+def test_each_prompt_of_a_pipeline_gets_its_own_answer(smollm):
+    write = pipeline("text-generation", smollm[0], tokenizer=tokenizer_of())
+    prompts = [
+        "The capital of Germany is",
+        "The capital of Japan, as every child in that country knows, is",
+    ]
+    call = {"max_new_tokens": 2, "do_sample": False, "return_full_text": False}
+    found = write(prompts, cache=SinkwellCache(write.model, window=1020), **call)
+    assert [each[0]["generated_text"] for each in found] == [" Berlin.", " Tokyo."]

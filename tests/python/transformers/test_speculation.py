@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import sinkwell as sw
-from models import assert_close, random_ids, small_model
+from models import assert_close, random_ids, small_model, tokens_read
 from sinkwell.transformers import SinkwellAssistant, SinkwellCache
 
 PROMPT = random_ids(20).repeat(1, 4)
@@ -35,14 +35,6 @@ def mode_of(name, model, **policy):
 def generate(model, ids, cache, tokens=20, **call):
     call = {"attention_mask": torch.ones_like(ids), "max_new_tokens": tokens, **call}
     return model.generate(ids, cache=cache, **call)
-
-
-def tokens_read(model):
-    """A list that gains the length of each chunk that the model reads from now on."""
-    lengths = []
-    embedding = model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, ids: lengths.append(ids[0].numel()))
-    return lengths
 
 
 @pytest.mark.parametrize("name", ["lookup", "stock", "bounded", "chunked prefill"])
@@ -123,19 +115,6 @@ def test_sampling_draws_what_it_draws_with_stock_caches(name):
     assert torch.equal(sample(SinkwellCache(model), mode), sample(None, stock))
 
 
-@pytest.mark.parametrize("place", [0, 50, 98])
-def test_an_edit_anywhere_in_the_history_is_refused_and_the_cache_goes_on(place):
-    model = small_model()
-    cache = SinkwellCache(model, window=16, rewind=5)
-    text = generate(model, PROMPT, cache)
-    edited = text.clone()
-    edited[0, place] = edited[0, place] % 96 + 1
-    with pytest.raises(sw.ArgumentError, match="does not begin with the 99 token ids"):
-        generate(model, edited, cache, prompt_lookup_num_tokens=5)
-    expected = generate(model, text, SinkwellCache(model, window=16))
-    assert torch.equal(generate(model, text, cache, prompt_lookup_num_tokens=5), expected)
-
-
 @pytest.mark.parametrize("short", [0, 2])
 def test_drafts_that_repeat_the_cached_text_do_not_pass_for_history(short):
     model = small_model()
@@ -143,9 +122,8 @@ def test_drafts_that_repeat_the_cached_text_do_not_pass_for_history(short):
     draft.load_state_dict(model.state_dict())
     cache = SinkwellCache(model, window=16)
     generate(model, PROMPT, cache, 1 + short)
-    with pytest.raises(sw.ArgumentError, match="at least one new token"):
-        generate(model, PROMPT, cache, assistant_model=draft)
-    assert cache.get_seq_length() == 80 + short
+    expected = generate(model, PROMPT, SinkwellCache(model, window=16))
+    assert torch.equal(generate(model, PROMPT, cache, assistant_model=draft), expected)
 
 
 def test_each_copy_and_crop_keeps_track_of_its_own_text():
@@ -161,12 +139,15 @@ def test_each_copy_and_crop_keeps_track_of_its_own_text():
         assert torch.equal(generate(model, ids, each, 5, prompt_lookup_num_tokens=3), expected)
 
 
-def test_outputs_that_skipped_tokens_would_lack_are_refused():
+def test_the_text_is_read_again_for_outputs_that_skipped_tokens_would_lack():
     model = small_model()
     cache = SinkwellCache(model)
     model(PROMPT[:, :-1], cache=cache)
-    with pytest.raises(sw.ArgumentError, match="output_hidden_states"):
-        generate(model, PROMPT, cache, prompt_lookup_num_tokens=3, output_hidden_states=True)
+    call = {"output_hidden_states": True, "return_dict_in_generate": True}
+    found, expected = (
+        generate(model, PROMPT, each, prompt_lookup_num_tokens=3, **call) for each in (cache, None)
+    )
+    assert_close(found.hidden_states, expected.hidden_states)
 
 
 def test_more_drafts_than_the_reserve_are_refused_before_any_is_stored():

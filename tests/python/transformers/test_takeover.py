@@ -107,6 +107,7 @@ def test_forward_works_with_gradients_on_but_training_is_refused():
         ({"is_causal": False}, "is_causal=False"),
         ({"encoder_hidden_states": torch.zeros(1, 3, 48)}, "encoder_hidden_states"),
         ({"position_ids": torch.tensor([[5, 6, 0]])}, "at 0, but it comes at 7"),
+        ({"cache_position": torch.arange(3)}, "must count from 5 to 7"),
         ({"attention_mask": torch.ones(1, 1, 3, 8)}, "must be a padding mask"),
         ({"attention_mask": torch.tensor([[0] + [1] * 7])}, "earlier columns"),
         ({"input_ids": random_ids(3, rows=2)}, "has 2 rows, but the cache holds 1"),
@@ -123,15 +124,28 @@ def test_a_call_that_cannot_be_honoured_is_refused_before_anything_is_stored(cal
     assert cache.get_seq_length() == 5
 
 
-def test_a_hook_that_calls_its_model_without_the_cache_is_refused_and_does_not_wait_for_itself():
-    model, ids = small_model(), random_ids(5)
-    cache = SinkwellCache(model)
-    with (
-        model.model.norm.register_forward_hook(lambda *_: model(ids)),
-        pytest.raises(sw.StateError, match="inside another"),
-    ):
-        model(ids, cache=cache)
-    assert_close(model(ids, cache=cache).logits, model(ids).logits)
+def test_a_hook_may_call_its_own_model_and_another_without_the_cache():
+    model, other, ids = small_model(), small_model("gpt2"), random_ids(30)
+    expected = [model(ids).logits, other(ids).logits]
+    streamed = model(ids, cache=SinkwellCache(model, window=8)).logits
+    found = []
+
+    def call_both(*_):
+        hook.remove()
+        found.extend([model(ids).logits, other(ids).logits])
+
+    hook = model.model.layers[0].register_forward_hook(call_both)
+    assert torch.equal(model(ids, cache=SinkwellCache(model, window=8)).logits, streamed)
+    assert all(map(torch.equal, found, expected))
+    assert len(found) == 2
+
+
+def test_a_compiled_model_runs_with_the_cache_and_as_one_graph_without_it():
+    model, ids = small_model(num_hidden_layers=1), random_ids(12)
+    cache, expected = SinkwellCache(model, window=64), model(ids).logits
+    assert_close(torch.compile(model, backend="eager")(ids, cache=cache).logits, expected)
+    whole = torch.compile(model, backend="eager", fullgraph=True)
+    assert_close(whole(ids, use_cache=False).logits, expected)
 
 
 def test_autocast_gives_values_another_dtype_than_rotated_keys():

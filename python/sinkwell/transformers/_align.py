@@ -1,0 +1,82 @@
+"""Takes a batch back to the beginning that it has in common with a text."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from .._errors import ArgumentError
+from ._batch import Batch
+from ._rotary import RopeBorder
+
+ADVICE = "Call reset() to read the text afresh, or make the cache with a larger rewind."
+
+
+@dataclass
+class Text:
+    """A whole text. Both tensors are [rows, columns]."""
+
+    marks: torch.Tensor
+    is_token: torch.Tensor
+    # How many last columns have to be read for their logits, and so are never kept.
+    wanted: int = 1
+
+    def has_same_rope(self, batch: Batch, border: RopeBorder | None) -> bool:
+        cached = max((row.sequence.length for row in batch.rows), default=0)
+        return not border or border.agrees(cached, max(self.is_token.sum(1).tolist(), default=0))
+
+    def shared_columns(self, batch: Batch, own: int, cached: int) -> int | None:
+        kept = slice(max(self.marks.shape[1] - self.wanted, 0))
+        return batch.rows[cached].shared_columns(self.marks[own, kept], self.is_token[own, kept])
+
+    def repeats(self) -> int:
+        """How many equal rows follow each other, as they do for beams."""
+        differs = (self.marks.diff(dim=0) != 0) | self.is_token.diff(dim=0)
+        return math.gcd(len(self.marks), *(differs.any(1).nonzero()[:, 0] + 1).tolist())
+
+
+def align(batch: Batch, text: Text) -> None:
+    """Row by row. Changes nothing if the batch cannot go back that far."""
+    shared = [text.shared_columns(batch, row, row) for row in range(len(batch.rows))]
+    if None in shared:
+        raise ArgumentError(f"align: the text departs from the cached one long ago. {ADVICE}")
+    columns = min((each or 0 for each in shared), default=0)
+    if columns == 0:
+        batch.clear()
+        return
+    try:
+        batch.truncate(columns)
+    except ArgumentError:
+        if any(row.state for row in batch.rows):
+            raise
+        raise ArgumentError(
+            f"align: the text continues only the first {columns:,} of the {batch.columns:,} "
+            f"cached tokens, and the keys that it needs there have left the window. {ADVICE}"
+        ) from None
+
+
+def keep_what_serves(batch: Batch, text: Text) -> None:
+    """For a text of any number of rows. Empties the batch if it cannot go back far enough.
+
+    Equal rows of the text get one row between them, and fork once they have been read.
+    """
+    repeats, held = text.repeats(), len(batch.rows)
+    count = len(text.marks) // repeats
+    # Each compares itself with the rows at its own place: its earlier self, or that one's beams.
+    best = [
+        max(
+            (text.shared_columns(batch, own * repeats, cached) or 0, cached)
+            for cached in range(own * held // count, math.ceil((own + 1) * held / count))
+        )
+        for own in range(count)
+    ]
+    columns, chosen = min(best)[0], [cached for _, cached in best]
+    if columns == 0:
+        batch.clear()
+        return
+    if chosen != list(range(held)):
+        batch.rows = batch.select(chosen).rows
+    try:
+        batch.truncate(columns)
+    except ArgumentError:
+        batch.clear()

@@ -1,0 +1,88 @@
+"""What a model computes at one moment. Keys serve only the function that made them."""
+
+import hashlib
+import json
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._config import text_config
+from ._weights import digest_of, weights_of
+
+# Settings that change no key or value, beside those whose names tell.
+INERT = ("architectures", "dtype", "return_dict", "transformers_version", "use_cache")
+
+
+@dataclass(frozen=True)
+class Function:
+    config: dict[str, Any]
+    # Digests of the base model's weights, and of the active adapters with their scales.
+    weights: str
+    adapters: str
+    # For messages. An adapter is the same under any name.
+    adapter_names: list[str]
+    # Tells of a change that the digests' samples miss. Unknown for keys from another process.
+    writes: int | None = None
+    call_options: dict[str, Any] = field(default_factory=dict)
+
+    def difference(self, now: "Function") -> str | None:
+        """How the function that made some keys differs from the present one, if it does."""
+        if now is self:
+            return None
+        # A setting that only one release of transformers has is no difference.
+        for name, own in now.config.items():
+            if (then := self.config.get(name, own)) != own:
+                return f"its {name} is {then!r}, and this one's {own!r}"
+        if self.adapters != now.adapters:
+            if self.adapter_names == now.adapter_names:
+                return f"the weights or the scale of {self._adapters()} differ"
+            return f"it ran with {self._adapters()}, and this one runs with {now._adapters()}"
+        if self.weights != now.weights or self.writes not in (None, now.writes):
+            return "the weights differ"
+        return None
+
+    @property
+    def key(self) -> str:
+        """Equal for two functions only if they have no difference."""
+        facts = [self.config, self.weights, self.adapters, self.writes]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def _adapters(self) -> str:
+        names = " and ".join(map(repr, self.adapter_names))
+        return f"the adapter {names}" if names else "no adapter"
+
+
+# For each decoder, its latest function and what a glance at its weights showed then.
+_latest: "weakref.WeakKeyDictionary[Any, tuple[object, Function]]" = weakref.WeakKeyDictionary()
+
+
+def function_of(decoder: Any, *, glance: bool = False) -> Function:
+    """With `glance`, the weights are sampled anew only if a quick look at them shows a change."""
+    weights = weights_of(decoder)
+    writes = weights.writes()
+    seen = (writes, weights.uses, weights.call_options, weights.glance())
+    before, function = _latest.get(decoder, (None, None))
+    if function is None or not glance or seen != before:
+        places = repr([use[1:] for use in weights.uses]).encode()
+        found = Function(
+            _settings(decoder.config),
+            digest_of(weights.base),
+            digest_of(weights.of_adapters, places),
+            list(dict.fromkeys(use[0] for use in weights.uses)),
+            writes,
+            weights.call_options,
+        )
+        if found != function:
+            function = found
+        _latest[decoder] = seen, function
+    assert function is not None
+    return function
+
+
+def _settings(config: Any) -> dict[str, Any]:
+    every = json.loads(text_config(config).to_json_string(use_diff=False))
+    return {
+        name: value
+        for name, value in every.items()
+        if not (name in INERT or name.startswith(("_", "output_")) or name.endswith("_token_id"))
+    }
