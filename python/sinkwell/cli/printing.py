@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import torch
-from transformers.generation import BaseStreamer
+from transformers.generation.streamers import BaseStreamer
 
 from .terminal import printable
 
