@@ -13,7 +13,7 @@ import torch
 
 from .._core import Step, Tree
 from .._errors import ArgumentError, StateError
-from .._interrupts import Change, at_once
+from .._interrupts import Change
 from ._drafts import Drafts
 from ._function import Function
 from ._pool import Pool
@@ -189,4 +189,5 @@ class Batch:
 
     def _close_tree(self) -> None:
         if self.drafts is not None:
-            at_once(partial(setattr, *p, None) for p in ((self.drafts, "_open"), (self, "drafts")))
+            self.drafts._open = None
+            self.drafts = None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._config import text_config
+from ._glance import Glance
 from ._weights import digest_of, weights_of
 
 # Settings that change no key or value, beside those whose names tell.
@@ -45,42 +46,42 @@ class Function:
     def key(self) -> str:
         """Equal for two functions only if they have no difference."""
         facts = [self.config, self.weights, self.adapters, self.writes]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def _adapters(self) -> str:
         names = " and ".join(map(repr, self.adapter_names))
         return f"the adapter {names}" if names else "no adapter"
 
 
-# For each decoder, its latest function and what a glance at its weights showed then.
-_latest: "weakref.WeakKeyDictionary[Any, tuple[object, Function]]" = weakref.WeakKeyDictionary()
+# For each decoder, its latest function and a glance at its weights from that time.
+_latest: "weakref.WeakKeyDictionary[Any, tuple[Glance, Function]]" = weakref.WeakKeyDictionary()
 
 
 def function_of(decoder: Any, *, glance: bool = False) -> Function:
-    """With `glance`, the weights are sampled anew only if a quick look at them shows a change."""
+    """With `glance`, the weights are sampled anew only if a glance at them shows a change."""
+    latest = _latest.get(decoder)
+    if latest and glance and latest[0].is_current(decoder):
+        return latest[1]
     weights = weights_of(decoder)
-    writes = weights.writes()
-    seen = (writes, weights.uses, weights.call_options, weights.glance())
-    before, function = _latest.get(decoder, (None, None))
-    if function is None or not glance or seen != before:
-        places = repr([use[1:] for use in weights.uses]).encode()
-        found = Function(
-            _settings(decoder.config),
-            digest_of(weights.base),
-            digest_of(weights.of_adapters, places),
-            list(dict.fromkeys(use[0] for use in weights.uses)),
-            writes,
-            weights.call_options,
-        )
-        if found != function:
-            function = found
-        _latest[decoder] = seen, function
-    assert function is not None
+    function = Function(
+        _settings(decoder.config),
+        digest_of(weights.base),
+        digest_of(weights.of_adapters, repr([use[1:] for use in weights.uses]).encode()),
+        list(dict.fromkeys(use[0] for use in weights.uses)),
+        weights.writes(),
+        weights.call_options,
+    )
+    if latest and function == latest[1]:
+        function = latest[1]  # which `difference` knows at once
+    _latest[decoder] = Glance(decoder), function
     return function
 
 
 def _settings(config: Any) -> dict[str, Any]:
-    every = json.loads(text_config(config).to_json_string(use_diff=False))
+    config = text_config(config)
+    # As `to_json_string` has them, which fails on any object that a user has put there.
+    plain = config._encode_special_floats(config.to_dict())
+    every = json.loads(json.dumps(plain, default=lambda value: type(value).__name__))
     return {
         name: value
         for name, value in every.items()

@@ -10,7 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
@@ -26,8 +26,15 @@ from ._rotary import hook_rotary
 # transformers has called the argument both.
 CACHE_ARGUMENTS = ("cache", "past_key_values")
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 # Reentrant, because the collector may finalise a cache at any point.
 _lock = threading.RLock()
+
+
+def uncompiled(function: _Function) -> _Function:
+    """torch.compile leaves it alone, with all that it calls."""
+    return cast(_Function, torch.compiler.disable(function))
 
 
 def cache_argument(module: torch.nn.Module) -> str:
@@ -103,7 +110,7 @@ class Takeover:
         own = partial(within, None, partial(self.__wrapped__, *args, **kwargs))
         return with_attention(None, None, own)
 
-    @torch.compiler.disable
+    @uncompiled
     def _serve(self, guest: Guest, arguments: dict[str, Any]) -> Any:
         return guest._run(self._decoder, self.__wrapped__, arguments)
 

@@ -1,6 +1,5 @@
 """Finds the weights that a decoder computes with at this moment, and takes samples of them."""
 
-import ctypes
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,8 +9,6 @@ import torch
 
 # How many evenly spaced numbers of each weight go into a digest.
 SAMPLES = 4096
-# How many first bytes of each weight a glance reads.
-GLANCE = 32
 
 
 @dataclass
@@ -26,8 +23,8 @@ class Weights:
     call_options: dict[str, Any] = field(default_factory=dict)
 
     def gather(self, module: Any) -> None:
-        """In the order of `parameters()`, which takes several times as long."""
-        if hasattr(type(module), "adapter_layer_names"):
+        """The base weights come in the order of `parameters()`."""
+        if is_adapted(type(module)):
             self._gather_adapted(module)
             return
         self.base += [weight for weight in module._parameters.values() if weight is not None]
@@ -60,13 +57,9 @@ class Weights:
         """How often PyTorch has seen them written to. It does not see writes to `.data`."""
         return sum(w._version for w in self.base + self.of_adapters if not w.is_inference())
 
-    def glance(self) -> list[object]:
-        """Differs if a weight is replaced, or rewritten as a whole. Quick enough for each token."""
-        return [
-            ctypes.string_at(weight.data_ptr(), min(GLANCE, weight.nbytes))
-            for weight in _plain(self.base + self.of_adapters)
-            if weight.is_cpu and weight.is_contiguous()
-        ]
+
+def is_adapted(kind: type) -> bool:
+    return hasattr(kind, "adapter_layer_names")
 
 
 def weights_of(decoder: Any) -> Weights:
@@ -77,7 +70,7 @@ def weights_of(decoder: Any) -> Weights:
 
 def digest_of(weights: Iterable[torch.Tensor], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
-    for weight in _plain({id(weight): weight for weight in weights}.values()):
+    for weight in plain_tensors({id(weight): weight for weight in weights}.values()):
         if not weight.is_meta:  # offloaded to a disk
             # An odd stride meets every column of a matrix, whose width is as a rule a power of two.
             sample = weight.detach().flatten()[:: weight.numel() // SAMPLES | 1]
@@ -85,10 +78,12 @@ def digest_of(weights: Iterable[torch.Tensor], start: bytes = b"") -> str:
     return digest.hexdigest()
 
 
-def _plain(weights: Iterable[Any]) -> Iterator[torch.Tensor]:
+def plain_tensors(weights: Iterable[Any]) -> Iterator[torch.Tensor]:
     """A quantised weight is only a wrapper around the tensors of its codes and scales."""
     for weight in weights:
         if type(weight) is torch.nn.Parameter or not hasattr(weight, "__tensor_flatten__"):
             yield weight
         else:
-            yield from _plain(getattr(weight, name) for name in weight.__tensor_flatten__()[0])
+            yield from plain_tensors(
+                getattr(weight, name) for name in weight.__tensor_flatten__()[0]
+            )

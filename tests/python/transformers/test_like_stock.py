@@ -128,7 +128,8 @@ def test_a_model_generates_as_fine_tuning_leaves_it(mode):
     call = {"input_ids": IDS, "max_new_tokens": 5, **mode}
     expected = family_model("mixtral").generate(**call)
     model = family_model("mixtral", use_cache=False, output_router_logits=True)
-    model.gradient_checkpointing_enable()
+    model.activation_checkpointing_enable()
+    model.config.note_of_the_trainer = object()
     model.enable_input_require_grads()
     assert not model.generation_config.use_cache
     assert torch.equal(model.train().generate(**call, cache=warm(model)), expected)
