@@ -11,7 +11,8 @@ endif()
 
 # The back end's own source, over the headers in emulation. The linker takes these objects before it
 # looks in the library, and so never needs the library's absent.cpp.
-set(emulation emulation/instructions.cpp emulation/runtime.cpp emulation/threads.cpp)
+set(emulation
+  emulation/contexts.cpp emulation/instructions.cpp emulation/runtime.cpp emulation/threads.cpp)
 add_library(sinkwell_emulated OBJECT EXCLUDE_FROM_ALL ${SINKWELL_CUDA_SOURCES} ${emulation})
 set(kernels ${SINKWELL_CUDA_SOURCES})
 list(FILTER kernels INCLUDE REGEX [[\.cu$]])

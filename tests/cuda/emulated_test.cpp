@@ -1,4 +1,6 @@
 // What only the emulated device can show, and that it is as strict as it claims.
+#include <thread>
+
 #include "driver.h"
 #include "kernels/cuda/device/primitives.h"
 #include "machine.h"
@@ -13,6 +15,7 @@ using emulation::machine;
 const Layer kRing{.kv_heads = 1, .head_dim = 64, .window = 20, .sink_tokens = 2, .rope = Rope{}};
 
 class Emulated : public testing::Test {
+ protected:
   void TearDown() override { machine() = {}; }
 };
 
@@ -73,6 +76,98 @@ TEST_F(Emulated, AnOlderDeviceIsRefused) {
   machine().major = 7;
   EXPECT_TRUE(
       refuses<DeviceError>("sm_80", [] { return Cache({kRing}, {.device = Device::cuda}); }));
+}
+
+/// A stream and memory on device 1, for calls from threads that have not used CUDA.
+class EmulatedSecondDevice : public Emulated {
+ protected:
+  void SetUp() override {
+    must(cudaSetDevice(1));
+    device.emplace();
+    machine().has_context = {};
+  }
+  void TearDown() override {
+    device.reset();
+    must(cudaSetDevice(0));
+  }
+
+  /// One token of one head.
+  Tensor filled(float value) {
+    return Tensor::dense(device->copy_of(std::vector(64, value)), DType::f32, {1, 1, 64});
+  }
+
+  float first_of(const Tensor& tensor) {
+    return device->read(static_cast<float*>(tensor.data), 1)[0];
+  }
+
+  static void expect_only_device_1_in_a_new_thread(const std::function<void()>& work) {
+    std::thread([&] {
+      work();
+      int current = -1;
+      must(cudaGetDevice(&current));
+      EXPECT_EQ(current, 0);
+    }).join();
+    EXPECT_EQ(machine().has_context, (std::array{false, true}));
+  }
+
+  std::optional<OnDevice> device;
+};
+
+TEST_F(EmulatedSecondDevice, ACacheMakesNoContextOnTheFirst) {
+  const Tensor three = filled(3);
+  const Tensor out = filled(0);
+  expect_only_device_1_in_a_new_thread([&] {
+    Cache cache({kRing}, {.device = Device::cuda, .device_index = 1});
+    Sequence sequence = cache.new_sequence();
+    Step step = cache.step({{sequence, 1}});
+    attention({.step = step,
+               .query = three,
+               .key = three,
+               .value = three,
+               .out = out,
+               .stream = device->stream()});
+    step.commit();
+    EXPECT_EQ(cache.load(sequence.fork().to_bytes()).length(), 1);
+  });
+  EXPECT_EQ(first_of(out), 3);
+}
+
+TEST_F(EmulatedSecondDevice, ACallOnTheCallersPagesMakesNoContextOnTheFirst) {
+  const Tensor three = filled(3);
+  const Tensor out = filled(0);
+  const auto page = [&] {
+    return borrowed::Pages::dense(filled(0).data, DType::f16, {1, 1, 1, 64});
+  };
+  void* workspace = device->allocate(4096);
+  const cuda::AttentionArgs args{
+      .batch = 1,
+      .query = three,
+      .key_pages = page(),
+      .value_pages = page(),
+      .out = out,
+      .key = three,
+      .value = three,
+      .cache_seqlens = cuda::Integers<1>{device->copy_of(std::vector{0}), false, {1}, {1}},
+      .workspace = [&](Index /*bytes*/) { return workspace; },
+      .stream = device->stream()};
+  expect_only_device_1_in_a_new_thread([&] {
+    cuda::attention(args);
+    cuda::check();
+  });
+  EXPECT_EQ(first_of(out), 3);
+}
+
+TEST_F(EmulatedSecondDevice, ACacheOnTheFirstRefusesItsTensorsAndLeavesItCurrent) {
+  const Tensor one = filled(1);
+  Cache cache({kRing}, {.device = Device::cuda, .device_index = 0});
+  Sequence sequence = cache.new_sequence();
+  Step step = cache.step({{sequence, 1}});
+  EXPECT_TRUE(refuses<DeviceError>("query is on cuda:1, but this call runs on cuda:0", [&] {
+    attention({.step = step, .query = one, .key = one, .value = one, .out = one});
+  }));
+  int current = -1;
+  must(cudaGetDevice(&current));
+  EXPECT_EQ(current, 1);
 }
 
 void run_block(const std::function<void()>& thread) { emulation::run_grid({1}, 64, 512, thread); }

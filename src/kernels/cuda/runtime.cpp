@@ -1,6 +1,7 @@
 #include "kernels/cuda/runtime.h"
 
 #include "core/refusal.h"
+#include "kernels/cuda/driver.h"
 
 namespace sinkwell::cuda {
 namespace {
@@ -39,12 +40,11 @@ int checked_device(std::optional<Index> index) {
 Index multiprocessors(int device) { return attribute(cudaDevAttrMultiProcessorCount, device); }
 
 int device_of(std::string_view name, const void* data) {
-  cudaPointerAttributes attributes{};
-  require(cudaPointerGetAttributes(&attributes, data), "finding a tensor's device");
-  if (attributes.type != cudaMemoryTypeDevice && attributes.type != cudaMemoryTypeManaged) {
+  const std::optional<int> device = owner_of(data);
+  if (!device) {
     refuse<DeviceError>(name, " is in the host's memory, but this call runs on cuda. Move it.");
   }
-  return attributes.device;
+  return *device;
 }
 
 void check_memory(std::string_view name, const void* data, Index alignment, int device) {
@@ -58,17 +58,14 @@ void check_memory(std::string_view name, const void* data, Index alignment, int 
   }
 }
 
-// A thread that has not used CUDA yet gets its context from cudaSetDevice, so that is always
-// called.
-OnDevice::OnDevice(int device) : device_(device) {
-  require(cudaGetDevice(&previous_), "finding the current device");
-  require(cudaSetDevice(device), "choosing the device");
+OnDevice::OnDevice(int device) {
+  push_context(device);
   cudaThreadExchangeStreamCaptureMode(&mode_);
 }
 
 OnDevice::~OnDevice() {
   cudaThreadExchangeStreamCaptureMode(&mode_);
-  if (previous_ != device_) cudaSetDevice(previous_);
+  pop_context();
 }
 
 DeviceMemory try_to_allocate(Index bytes) {

@@ -28,8 +28,8 @@ int device_of(std::string_view name, const void* data);
 /// That `data`, unless it is null, is aligned and on the device. A kernel would fault otherwise.
 void check_memory(std::string_view name, const void* data, Index alignment, int device);
 
-/// Makes a device current while it lives. It also lets this thread allocate, and ask after events,
-/// while some stream is being captured: none of that belongs in the graph.
+/// Makes a device current while it lives, and touches no other. It also lets this thread allocate,
+/// and ask after events, while some stream is being captured: none of that belongs in the graph.
 class OnDevice {
  public:
   explicit OnDevice(int device);
@@ -40,8 +40,6 @@ class OnDevice {
   ~OnDevice();
 
  private:
-  int device_;
-  int previous_ = 0;
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 

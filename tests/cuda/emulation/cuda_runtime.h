@@ -4,7 +4,7 @@
 #include <functional>
 #include <type_traits>
 
-// The part of the CUDA runtime that the back end and its tests call, for one emulated device. Work
+// The part of the CUDA runtime that the back end and its tests call, for two emulated devices. Work
 // runs as late as the rules allow: when the host waits for it, or for something that waits for it.
 // NOLINTBEGIN(readability-identifier-naming, performance-enum-size): the names are NVIDIA's
 
@@ -23,18 +23,12 @@ enum cudaDeviceAttr {
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
-enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice, cudaMemoryTypeManaged };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
 inline constexpr unsigned cudaHostAllocPortable = 1;
 inline constexpr unsigned cudaHostAllocMapped = 2;
-
-struct cudaPointerAttributes {
-  cudaMemoryType type;
-  int device;
-};
 
 struct dim3 {
   constexpr dim3(unsigned first = 1, unsigned second = 1) noexcept : x(first), y(second) {}
@@ -59,7 +53,6 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
 cudaError_t cudaMalloc(void** memory, std::size_t bytes);
 cudaError_t cudaFree(void* memory);
 cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned flags);
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer);
 cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
-// What tests can see and set of the emulated device.
+// What tests can see and set of the emulated devices.
 namespace emulation {
+
+/// They share one budget of memory.
+inline constexpr int kDevices = 2;
 
 struct Machine {
   /// Small, so that small calls are cut both ways.
@@ -17,6 +21,8 @@ struct Machine {
   /// Calls that would block the host until the device has caught up, and calls that allocate.
   std::int64_t waits = 0;
   std::int64_t allocations = 0;
+  /// Whether anything has needed a context on each device.
+  std::array<bool, kDevices> has_context{};
 };
 
 Machine& machine();

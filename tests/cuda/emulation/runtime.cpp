@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "contexts.h"
 #include "machine.h"
 #include "threads.h"
 
@@ -21,6 +22,7 @@ struct EmulatedGraph {
 };
 
 struct EmulatedStream {
+  int device = 0;
   std::deque<Work> waiting;
   std::int64_t queued = 0;
   std::int64_t finished = 0;
@@ -40,15 +42,20 @@ constexpr int kSharedWithoutAsking = 48 * 1024;
 /// That of sm_86, the least from sm_80 on.
 constexpr int kMostShared = 99 * 1024;
 
+struct Allocation {
+  std::size_t bytes;
+  int device;
+};
+
 struct Device {
   /// For tests in Python, whose tensors are the host's: all memory counts as the device's, and work
   /// runs at once.
   const bool uses_host_memory = std::getenv("SINKWELL_EMULATE_IN_HOST_MEMORY") != nullptr;
   std::recursive_mutex mutex;
   Machine machine;
-  /// The first is the default stream.
-  std::deque<EmulatedStream> streams{1};
-  std::map<const std::byte*, std::size_t> allocations;
+  /// The first are the default streams of the devices.
+  std::deque<EmulatedStream> streams{kDevices};
+  std::map<const std::byte*, Allocation> allocations;
   std::size_t allocated = 0;
   std::map<Kernel, int> shared_limits;
   int captures = 0;
@@ -63,7 +70,7 @@ Device& device() {
 thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 
 EmulatedStream& stream_of(cudaStream_t stream) {
-  return stream == nullptr ? device().streams.front() : *stream;
+  return stream == nullptr ? device().streams.at(active_device()) : *stream;
 }
 
 void run_until(EmulatedStream& stream, std::int64_t ticket) {
@@ -73,9 +80,11 @@ void run_until(EmulatedStream& stream, std::int64_t ticket) {
   }
 }
 
+/// A call that needs a context.
 template <class Call>
 cudaError_t call(const Call& body) {
   const std::scoped_lock lock(device().mutex);
+  active_device();
   return machine().faulted ? cudaErrorIllegalAddress : body();
 }
 
@@ -91,6 +100,7 @@ cudaError_t unsafe_call(const Call& body) {
 cudaError_t enqueue(cudaStream_t handle, Work work) {
   return call([&] {
     EmulatedStream& stream = stream_of(handle);
+    if (handle != nullptr && stream.device != active_device()) return cudaErrorInvalidValue;
     if (stream.capture != nullptr) {
       stream.capture->nodes.push_back(std::move(work));
       return cudaSuccess;
@@ -115,6 +125,14 @@ cudaError_t give(Value* to, Value value) {
   return cudaSuccess;
 }
 
+const Allocation* allocation_of(const void* first, std::size_t bytes) {
+  const auto* begin = static_cast<const std::byte*>(first);
+  auto found = device().allocations.upper_bound(begin);
+  if (found == device().allocations.begin()) return nullptr;
+  --found;
+  return begin + bytes <= found->first + found->second.bytes ? &found->second : nullptr;
+}
+
 }  // namespace
 
 Machine& machine() { return device().machine; }
@@ -125,12 +143,14 @@ void fail(const char* rule) {
 }
 
 bool is_device_memory(const void* first, std::size_t bytes) {
-  const auto* begin = static_cast<const std::byte*>(first);
-  if (device().uses_host_memory) return true;
-  auto found = device().allocations.upper_bound(begin);
-  if (found == device().allocations.begin()) return false;
-  --found;
-  return begin + bytes <= found->first + found->second;
+  return device().uses_host_memory || allocation_of(first, bytes) != nullptr;
+}
+
+std::optional<int> device_holding(const void* byte) {
+  const std::scoped_lock lock(device().mutex);
+  if (device().uses_host_memory) return 0;
+  const Allocation* allocation = allocation_of(byte, 1);
+  return allocation == nullptr ? std::nullopt : std::optional(allocation->device);
 }
 
 cudaError_t allow_shared(Kernel kernel, int bytes) {
@@ -167,10 +187,6 @@ const char* cudaGetErrorString(cudaError_t error) {
   return "invalid argument";
 }
 
-cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
-cudaError_t cudaGetDevice(int* index) { return give(index, 0); }
-cudaError_t cudaSetDevice(int index) { return index == 0 ? cudaSuccess : cudaErrorInvalidValue; }
-
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
   if (which == cudaDevAttrMultiProcessorCount) return give(value, machine().multiprocessors);
   return give(value, which == cudaDevAttrComputeCapabilityMajor ? machine().major : 0);
@@ -190,15 +206,17 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
     ++machine().allocations;
     *memory = std::memset(operator new(bytes, kAlignment), 0xff, bytes);
     device().allocated += bytes;
-    return give(&device().allocations[static_cast<std::byte*>(*memory)], bytes);
+    return give(&device().allocations[static_cast<std::byte*>(*memory)], {bytes, active_device()});
   });
 }
 
 // It need not wait for work that uses the memory, so here it does not, and the sanitizer sees it.
 cudaError_t cudaFree(void* memory) {
   const std::scoped_lock lock(device().mutex);
+  active_device();
   ++machine().waits;
-  device().allocated -= device().allocations.extract(static_cast<std::byte*>(memory)).mapped();
+  device().allocated -=
+      device().allocations.extract(static_cast<std::byte*>(memory)).mapped().bytes;
   operator delete(memory, kAlignment);
   return cudaSuccess;
 }
@@ -207,13 +225,6 @@ cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) 
   return unsafe_call([&] {
     ++machine().allocations;
     return give(memory, std::memset(operator new(bytes, kAlignment), 0xff, bytes));
-  });
-}
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
-  return call([&] {
-    const bool known = is_device_memory(pointer, 1);
-    return give(attributes, {known ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered, 0});
   });
 }
 
@@ -240,11 +251,16 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  return call([&] { return give(stream, &device().streams.emplace_back()); });
+  return call([&] {
+    *stream = &device().streams.emplace_back();
+    return give(&(*stream)->device, active_device());
+  });
 }
 
 // Its work still runs, if something waits for it.
-cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) {
+  return call([] { return cudaSuccess; });
+}
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return unsafe_call([&] { return wait_for(stream_of(stream), stream_of(stream).queued); });
@@ -264,7 +280,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
-  return cudaSuccess;
+  return call([] { return cudaSuccess; });
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
@@ -288,7 +304,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   std::swap(*mode, capture_mode);
-  return cudaSuccess;
+  return call([] { return cudaSuccess; });
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
