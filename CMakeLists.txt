@@ -61,6 +61,7 @@ add_library(sinkwell
   src/cache/step_part.cpp
   src/cache/step_state.cpp
   src/cache/token_tree.cpp
+  src/core/control_groups.cpp
   src/core/layer.cpp
   src/core/mask_tiles.cpp
   src/core/parallel.cpp

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <fstream>
 #include <sstream>
+#include <string>
 #include <thread>
 
 namespace sinkwell {
@@ -30,20 +31,6 @@ std::atomic<bool> forked_since_load = false;
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { forked_since_load = true; });
 
-std::optional<Index> quota_of_group(const std::string& folder) {
-  // "No limit" is -1 in v1, and in v2 the word "max", which reads as 0.
-  Index quota = 0;
-  Index period = 0;
-  if (std::ifstream v2(folder + "/cpu.max"); v2) {
-    v2 >> quota >> period;
-  } else {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return ceil_div(quota, period);
-}
-
 }  // namespace
 
 bool is_forked_child() {
@@ -58,29 +45,6 @@ Index allowed_cpus() {
   if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
 #endif
   return std::max(1U, std::thread::hardware_concurrency());
-}
-
-std::optional<Index> cpu_quota(const std::string& root) {
-  std::optional<Index> tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  std::string id;
-  std::string controllers;
-  std::string path;
-  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
-         std::getline(groups, path)) {
-    const bool is_v2 = controllers.empty();
-    if (!is_v2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::string mount = root + (is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
-    // Up to the mount itself, which is where a container finds its own group.
-    path += '/';
-    for (auto cut = path.rfind('/'); cut != std::string::npos; cut = path.rfind('/')) {
-      path.resize(cut);
-      if (const auto quota = quota_of_group(mount + path)) {
-        tightest = std::min(*quota, tightest.value_or(*quota));
-      }
-    }
-  }
-  return tightest;
 }
 
 }  // namespace sinkwell

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
-
 #include "core/range.h"
 
 // What the operating system says about this process.
@@ -13,9 +10,5 @@ bool is_forked_child();
 
 /// How many CPUs the calling thread may run on.
 Index allowed_cpus();
-
-/// The tightest CPU quota, rounded up, of the process's control groups (v1 or v2) and their
-/// ancestors. `root` stands for "/".
-std::optional<Index> cpu_quota(const std::string& root = "");
 
 }  // namespace sinkwell

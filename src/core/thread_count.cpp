@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "core/control_groups.h"
 #include "core/process.h"
 #include "core/refusal.h"
 #include "sinkwell/runtime.h"

@@ -65,11 +65,19 @@ def run_job(machine, job, **variables):
     return threading, int(busy), isas
 
 
+def cpu_quotas():
+    """Those at the top of each mount of control groups, where a container has its own."""
+    for line in Path("/proc/self/mountinfo").read_text().splitlines():
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            files = [Path(line.split()[4], name) for name in names]
+            if " - cgroup" in line and files[0].exists():
+                quota, period = " ".join(file.read_text() for file in files).split()
+                if quota.isdigit():
+                    yield math.ceil(int(quota) / int(period))
+
+
 def cores():
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", None)
-    allowed = len(os.sched_getaffinity(0))
-    return allowed if quota == "max" else min(allowed, math.ceil(int(quota) / int(period)))
+    return min([len(os.sched_getaffinity(0)), *cpu_quotas()])
 
 
 def cache_entries(build):

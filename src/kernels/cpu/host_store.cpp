@@ -7,6 +7,7 @@
 #include <limits>
 #include <memory>
 
+#include "core/control_groups.h"
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/page_format.h"
 #include "kernels/cpu/page_rows.h"
@@ -27,6 +28,12 @@ constexpr Index kLargestSlab = Index{64} << 20;
 Index physical_memory() {
   const Index pages = sysconf(_SC_PHYS_PAGES);
   return pages > 0 ? pages * sysconf(_SC_PAGESIZE) : std::numeric_limits<Index>::max();
+}
+
+/// Beyond its group's limit a process is killed, and no allocation fails first.
+Index usable_memory() {
+  static const std::optional<Index> kLimit = memory_limit();
+  return std::min(physical_memory(), kLimit.value_or(std::numeric_limits<Index>::max()));
 }
 
 AlignedBuffer make_slab(Index bytes) {
@@ -50,7 +57,7 @@ void discard(void* memory, Index bytes) {
 }  // namespace
 
 HostStore::HostStore(std::optional<Index> max_bytes)
-    : capacity_(physical_memory()), budget_(max_bytes.value_or(capacity_)) {}
+    : capacity_(usable_memory()), budget_(max_bytes.value_or(capacity_)) {}
 
 Index HostStore::page_bytes(const Layer& layer) const { return cpu::page_bytes(layer); }
 
