@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   arguments.cpp attention.cpp borrowed.cpp cache.cpp cuda.cpp errors.cpp held_tensor.cpp
-  layer.cpp module.cpp prefix.cpp ring.cpp saved.cpp sizing.cpp)
+  layer.cpp module.cpp prefix.cpp ring.cpp saved.cpp sizing.cpp with_step.cpp)
 target_link_libraries(_core PRIVATE sinkwell::sinkwell)
 _sinkwell_export_only(_core PyInit__core)
 if(TARGET nanobind-static)

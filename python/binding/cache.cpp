@@ -69,25 +69,6 @@ void accept(Step& step, nb::handle sequence, nb::handle tokens) {
   }
 }
 
-Step& enter(Step& step) {
-  if (!step.is_open()) throw StateError("with: the step has ended. Begin another with Cache.step.");
-  return step;
-}
-
-void leave(Step& step, nb::handle raised, nb::handle /*value*/, nb::handle /*traceback*/) {
-  if (!step.is_open()) return;
-  if (!raised.is_none()) {
-    step.abort();
-    return;
-  }
-  try {
-    step.commit();
-  } catch (const StateError&) {
-    step.abort();
-    throw;
-  }
-}
-
 nb::tuple to_tuple(std::span<const std::int64_t> values) {
   nb::list list;
   for (const std::int64_t value : values) list.append(value);
@@ -141,9 +122,7 @@ void bind_step(nb::module_& module) {
       .def("accept", accept, nb::arg("sequence").none(), nb::arg("tokens").none(),
            "Have commit keep only a sequence's first tokens, or a path through its tree.")
       .def("commit", &Step::commit, "Make the accepted tokens part of their sequences.")
-      .def("abort", &Step::abort, "Leave every sequence as it was before the step.")
-      .def("__enter__", enter, nb::rv_policy::reference)
-      .def("__exit__", leave, nb::arg().none(), nb::arg().none(), nb::arg().none());
+      .def("abort", &Step::abort, "Leave every sequence as it was before the step.");
 }
 
 }  // namespace

@@ -10,10 +10,14 @@ namespace {
 /// Raises the class of that name from sinkwell._errors.
 template <class... Details>
 void raise(const char* name, const Error& error, Details... details) {
-  const nb::object type = nb::module_::import_("sinkwell._errors").attr(name);
-  const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const auto text = nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
-  PyErr_SetObject(type.ptr(), type(text, details...).ptr());
+  try {
+    const nb::object type = nb::module_::import_("sinkwell._errors").attr(name);
+    const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const auto text = nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
+    PyErr_SetObject(type.ptr(), type(text, details...).ptr());
+  } catch (nb::python_error& interrupt) {
+    interrupt.restore();  // The next translator would make a RuntimeError of Ctrl-C.
+  }
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_errors();
   bind_layer(module);
   bind_cache(module);
+  bind_with_step(module);
   bind_attention(module);
   bind_borrowed(module);
   bind_cuda(module);

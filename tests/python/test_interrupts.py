@@ -1,0 +1,107 @@
+"""Ctrl-C at any line around the core's calls leaves whole steps and whole files."""
+
+import contextlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import sinkwell as sw
+from driver import attend, random_qkv
+from interrupts import at_every_line
+
+LAYER = sw.Layer(2, 24, window=4, sink_tokens=1, storage="f32")
+QKV = random_qkv(15)
+EXPECTED = attend(*QKV, LAYER)
+
+
+def feed(cache, sequence, kind=np.asarray):
+    """The next five tokens."""
+    q, k, v = (kind(x[sequence.length :][:5]) for x in QKV)
+    with cache.step({sequence: 5}) as step:
+        for layer in range(2):
+            out, _ = sw.attention(
+                step=step,
+                layer=layer,
+                query=q,
+                key=k,
+                value=v,
+                sinks=[-np.inf] * 4,
+                return_lse=True,
+            )
+    return out
+
+
+def started():
+    cache = sw.Cache([LAYER] * 2)
+    state = SimpleNamespace(cache=cache, sequence=cache.new_sequence())
+    feed(cache, state.sequence)
+    return state
+
+
+def goes_on(cache, sequence):
+    length = sequence.length
+    assert length in (5, 10)
+    np.testing.assert_array_equal(feed(cache, sequence), EXPECTED[length : length + 5])
+
+
+@pytest.mark.parametrize("kind", [np.asarray, lambda x: torch.tensor(x, requires_grad=True)])
+def test_a_step_is_committed_or_gone(kind):
+    def check(state):
+        assert torch.is_grad_enabled()
+        goes_on(state.cache, state.sequence)
+        state.sequence.free()
+        assert state.cache.bytes_in_use == 0
+
+    assert at_every_line(started, lambda s: feed(s.cache, s.sequence, kind), check) > 30
+
+
+def test_a_file_is_the_old_one_or_the_new(tmp_path):
+    path = tmp_path / "saved"
+
+    def prepare():
+        state = started()
+        state.sequence.save(path)
+        feed(state.cache, state.sequence)
+        return state
+
+    def act(state):
+        state.sequence.save(path, metadata={"a": "b"})
+        sw.inspect_saved(path)
+        state.cache.load(path).free()
+
+    def check(state):
+        assert list(tmp_path.iterdir()) == [path]
+        goes_on(state.cache, state.cache.load(path))
+        goes_on(state.cache, state.sequence)
+        state.sequence.free()
+        assert state.cache.bytes_in_use == 0
+
+    assert at_every_line(prepare, act, check, where=("",)) > 10
+
+
+def test_an_interrupt_while_a_refusal_is_made_stays_an_interrupt():
+    def act(cache):
+        with contextlib.suppress(sw.CapacityError):
+            cache.step({cache.new_sequence(): 1})
+
+    def check(cache):
+        assert cache.bytes_in_use == 0
+
+    assert at_every_line(lambda: sw.Cache([LAYER], max_bytes=1), act, check) > 3
+
+
+def test_other_ways_to_enter_and_leave_a_step_commit_it():
+    cache = sw.Cache([None])
+    sequence = cache.new_sequence()
+    with contextlib.ExitStack() as stack:
+        step = stack.enter_context(cache.step({sequence: 1}))
+        assert callable(step.__exit__)
+    with cache.step({sequence: 2}) as step:
+        assert callable(step.__exit__)
+    step = cache.step({sequence: 4})
+    assert callable(step.__exit__)
+    step.__enter__()
+    step.__exit__(None, None, None)
+    assert sequence.length == 7
