@@ -40,7 +40,16 @@ void refuse_object(std::string_view name, nb::handle given, std::string_view exp
                       std::string(expected) + ".");
 }
 
+void require_plain(std::string_view name, nb::handle object) {
+  // Only arrays and tensors are numbers with a length, so lists and their items cost nothing here.
+  if (PyType_GetSlot(Py_TYPE(object.ptr()), Py_mp_length) == nullptr) return;
+  if (PyNumber_Check(object.ptr()) == 0) return;
+  nb::module_::import_("sinkwell._frameworks")
+      .attr("require_plain")(nb::str(name.data(), name.size()), object);
+}
+
 std::int64_t to_integer(std::string_view name, nb::handle object) {
+  require_plain(name, object);
   if (PyBool_Check(object.ptr()) || PyIndex_Check(object.ptr()) == 0) {
     refuse_object(name, object, "an integer");
   }
@@ -50,6 +59,7 @@ std::int64_t to_integer(std::string_view name, nb::handle object) {
 }
 
 double to_number(std::string_view name, nb::handle object) {
+  require_plain(name, object);
   const double value = PyFloat_AsDouble(object.ptr());
   if (PyErr_Occurred() != nullptr) refuse_object(name, object, "a number");
   return value;
@@ -76,13 +86,17 @@ bool has_axes(nb::handle object) {
 
 void for_each_item(std::string_view name, nb::handle object, std::string_view expected,
                    std::int64_t most, const VisitItem& visit) {
+  require_plain(name, object);
   nb::object items = nb::borrow(object);
   if (nb::hasattr(object, "shape") && nb::hasattr(object, "tolist")) {
     // A broadcast view takes no memory until it is a list.
     const nb::tuple shape = shape_of(object);
     if (shape.size() != 1) refuse_object(name, object, expected);
     check_count(name, to_integer(name, shape[0]), most);
-    items = object.attr("tolist")();
+    // A memoryview cannot list a format that names its byte order, as those of ctypes do.
+    if (PyMemoryView_Check(object.ptr()))
+      items = nb::module_::import_("numpy").attr("asarray")(object);
+    items = items.attr("tolist")();
   }
   // A dict or a set would iterate too, but not in an order that the caller chose.
   if (nb::isinstance<nb::dict>(items) || PyAnySet_Check(items.ptr())) {

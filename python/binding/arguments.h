@@ -21,6 +21,9 @@ std::string shown(nb::handle object);
 /// "`name` is <the object>, but must be `expected`."
 [[noreturn]] void refuse_object(std::string_view name, nb::handle given, std::string_view expected);
 
+/// Refuses an array or a tensor whose memory is not its value, such as a masked one.
+void require_plain(std::string_view name, nb::handle object);
+
 std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);

@@ -14,6 +14,7 @@ namespace sinkwell::python {
 class HeldBytes {
  public:
   HeldBytes(std::string_view name, nb::handle object, std::string_view expected) {
+    require_plain(name, object);
     if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_SIMPLE) != 0) {
       refuse_object(name, object, expected);
     }

@@ -1,5 +1,6 @@
 #include "held_tensor.h"
 
+#include <bit>
 #include <string>
 #include <string_view>
 
@@ -7,6 +8,12 @@
 #include "sinkwell/error.h"
 
 namespace sinkwell::python {
+namespace {
+
+/// What may start a buffer's format when its bytes are in this processor's order.
+constexpr std::string_view kOwnOrder = std::endian::native == std::endian::little ? "@=<" : "@=>!";
+
+}  // namespace
 
 HeldTensor::HeldTensor(const char* name, nb::handle object, Use use, const char* axes)
     : name_(name), axes_(axes), given_(!object.is_none()) {
@@ -30,11 +37,16 @@ void HeldTensor::hold_buffer(nb::handle array, Use use) {
     throw ArgumentError(std::string(name_) + " cannot be written to. Pass a writable tensor.");
   }
   std::string_view format = buffer_.format;
-  if (format.starts_with('=')) format.remove_prefix(1);  // unaligned
+  if (format.find_first_of(kOwnOrder) == 0) format.remove_prefix(1);
   if (format != "f" && format != "e" && format != "?") {
     const nb::object dtype = array.attr("dtype");
-    throw ArgumentError(std::string(name_) + " is " + nb::str(nb::handle(dtype)).c_str() +
-                        ", but must be float32, float16 or bfloat16.");
+    const std::string given = std::string(name_) + " is " + nb::str(nb::handle(dtype)).c_str();
+    if (format != ">f" && format != ">e" && format != "<f" && format != "<e") {
+      throw ArgumentError(given + ", but must be float32, float16 or bfloat16.");
+    }
+    throw ArgumentError(given + ", which is " + (format[0] == '<' ? "little" : "big") +
+                        "-endian, but must be in this processor's byte order. " +
+                        "Pass x.astype(x.dtype.newbyteorder()).");
   }
   dtype_ = format == "f" ? DType::f32 : (format == "e" ? DType::f16 : DType::boolean);
   data_ = buffer_.buf;

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from ._errors import ArgumentError, DeviceError
-from ._frameworks import capsule, is_torch
+from ._frameworks import capsule, is_torch, require_plain, require_readable
 
 
 def holds(tensor: Any) -> bool:
@@ -43,16 +43,18 @@ def export_floats(name: str, tensor: Any) -> object:
     """One axis of numbers, as contiguous float32."""
     if tensor is None:
         return None
-    if _checked(name, tensor).ndim != 1:
+    require_plain(name, _checked(name, tensor))
+    if tensor.ndim != 1:
         raise ArgumentError(f"{name} has shape {list(tensor.shape)}, but must have one axis.")
-    return capsule(name, tensor.detach().float().contiguous())
+    return capsule(name, tensor.detach().resolve_neg().float().contiguous())
 
 
 def export_integers(name: str, tensor: Any, axes: int = 1) -> object:
     if tensor is None:
         return None
     torch = sys.modules["torch"]
-    if _checked(name, tensor).dtype not in (torch.int32, torch.int64) or tensor.ndim != axes:
+    require_readable(name, _checked(name, tensor))
+    if tensor.dtype not in (torch.int32, torch.int64) or tensor.ndim != axes:
         raise ArgumentError(
             f"{name} is {tensor.dtype} of shape {list(tensor.shape)}, but must be int32 or int64 "
             f"with {axes} {'axis' if axes == 1 else 'axes'}."

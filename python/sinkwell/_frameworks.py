@@ -18,13 +18,46 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def require_plain(name: str, values: object) -> None:
+    """Refuses an array or a tensor whose memory is not its value. Anything else passes."""
+    if isinstance(values, np.ndarray):
+        if hasattr(values, "mask"):  # NumPy's masked arrays, and Astropy's
+            raise ArgumentError(
+                f"{name} is a masked array, whose mask would be ignored. Pass its filled() copy."
+            )
+    elif is_torch(values) and not _has_memory(values):
+        raise _without_memory(name, values)
+
+
+def _has_memory(tensor: Any) -> bool:
+    """Wrappers such as DTensor and MaskedTensor have none, nor what is meta, freed or in vmap."""
+    try:
+        if tensor.is_nested:
+            return False
+        # A view of no memory has its offset for an address.
+        return bool(
+            tensor.data_ptr() > tensor.storage_offset() * tensor.itemsize or not tensor.numel()
+        )
+    except (RuntimeError, ValueError):  # A sparse one has no address to give.
+        return False
+
+
+def _without_memory(name: str, tensor: Any) -> ArgumentError:
+    return ArgumentError(
+        f"{name} is sparse, nested, or has no data of its own (a {type(tensor).__name__} on "
+        f"{tensor.device}). Pass a plain tensor, outside vmap and torch.func."
+    )
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """A list, array or tensor as an array, which holds objects if there is no better way."""
     try:
         if is_torch(values):
+            if not _has_memory(values):
+                return np.asarray(None)
             values = values.detach()
             values = (values.double() if values.is_floating_point() else values).numpy(force=True)
-        return np.asarray(values)
+        return np.asanyarray(values)  # A mask stays, for `to_numpy` to refuse.
     except (MemoryError, NotImplementedError, TypeError, ValueError):  # ragged, sparse or huge
         return np.asarray(None)
 
@@ -36,8 +69,9 @@ def to_numpy(
     is_ready = type(values) is np.ndarray and values.dtype == dtype and values.ndim == 1
     if is_ready and values.size <= most:
         return np.ascontiguousarray(values)
+    require_plain(name, values)
     check_count(name, values, most)
-    array, integers = as_array(values), issubclass(dtype, np.integer)
+    array, integers = np.asarray(as_array(values)), issubclass(dtype, np.integer)
     if array.dtype == dtype and array.ndim == 1:
         return np.ascontiguousarray(array)
     if array.ndim != 1 or (
@@ -73,10 +107,13 @@ def _torch_dtypes() -> dict[Any, tuple[DType, Callable[[Any], object]]]:
 def export(name: str, tensor: Any) -> object:
     """What the binding reads a tensor from: the array, or the tensor, its dtype and its DLPack."""
     if isinstance(tensor, np.ndarray):
+        if type(tensor) is not np.ndarray:
+            require_plain(name, tensor)
         return tensor
     if not is_torch(tensor):
         raise ArgumentError(
-            f"{name} is a {type(tensor).__name__}, but must be a NumPy array or a PyTorch tensor."
+            f"{name} is a {type(tensor).__name__}, but must be a NumPy array or a PyTorch tensor. "
+            "numpy.asarray makes one, and copies no buffer."
         )
     if not tensor.is_cpu:
         raise DeviceError(f"{name} is on {tensor.device}. Move it to the cpu.")
@@ -88,9 +125,16 @@ def capsule(name: str, tensor: Any) -> object:
     reading = _torch_dtypes().get(tensor.dtype)
     if reading is None:
         raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32, float16 or bfloat16.")
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_neg():
-        raise ArgumentError(f"{name} is sparse or lazily negated. Pass a plain copy.")
+    require_readable(name, tensor)
     return tensor, *reading
+
+
+def require_readable(name: str, tensor: Any) -> None:
+    """For a PyTorch tensor that is read where it lies."""
+    if not _has_memory(tensor):
+        raise _without_memory(name, tensor)
+    if tensor.is_neg():
+        raise ArgumentError(f"{name} is lazily negated. Pass its resolve_neg().")
 
 
 def optional_export(name: str, tensor: Any) -> object:
@@ -99,9 +143,9 @@ def optional_export(name: str, tensor: Any) -> object:
 
 def export_written(name: str, tensor: Any) -> object:
     """`export` for a tensor of the caller's that is about to be overwritten."""
-    if isinstance(tensor, np.ndarray):
-        return tensor
     exported = export(name, tensor)
+    if exported is tensor:  # an array
+        return exported
     from ._autograd import note_overwrite
 
     note_overwrite(name, tensor)
