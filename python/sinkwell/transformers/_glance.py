@@ -53,6 +53,5 @@ def _survey(decoder: Any) -> tuple[list[torch.Tensor], list[object]]:
 
 
 def _values(name: str, modules: list[Any]) -> Iterator[Any]:
-    return chain.from_iterable(
-        each.values() for each in map(itemgetter(name), map(vars, modules)) if each
-    )
+    tables = filter(None, map(itemgetter(name), map(vars, modules)))
+    return chain.from_iterable(table.values() for table in tables)
