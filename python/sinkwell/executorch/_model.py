@@ -16,10 +16,11 @@ from .._errors import ArgumentError
 from .._layer import Layer, Storage
 from ..transformers._config import text_config
 from ..transformers._families import family_of
+from ..transformers._function import Function
 from ..transformers._layout import check_length, decoder_of, learned_positions, plan_layers
 from ..transformers._pool import is_split
 from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
-from ._eager import all_or_none, first_position
+from ._eager import run_guarded
 from ._op import describe
 
 # No mask function has this name, so transformers makes no masks for it.
@@ -32,6 +33,9 @@ MOST_BYTES = 2**31 - 1
 
 class RingModel(torch.nn.Module):
     """Maps input_ids [1, tokens] and cache_position [tokens] to logits [1, tokens, vocabulary]."""
+
+    # What the model computed when PyTorch last ran it.
+    _function: Function | None = None
 
     def __init__(
         self, model: Any, layers: list[Layer], max_forward: int, max_length: int | None
@@ -61,10 +65,7 @@ class RingModel(torch.nn.Module):
         if cache_position is None:
             raise ArgumentError("cache_position is missing. Give each token's position.")
         call = partial(self._logits, input_ids, cache_position, inputs_embeds)
-        if torch.compiler.is_compiling():
-            return call()
-        position = first_position(cache_position)
-        return all_or_none(list(self.buffers(recurse=False)), position, call)
+        return call() if torch.compiler.is_compiling() else run_guarded(self, cache_position, call)
 
     def _logits(
         self,
@@ -141,6 +142,18 @@ def _leave_rotation_to_the_ring(module: object, args: object, angles: Any) -> An
     return no_rotation(angles)
 
 
+def _without_peft(model: Any) -> Any:
+    """Plain LoRA is all in the layers. Other methods also need PEFT's own forward."""
+    if (config := getattr(model, "active_peft_config", None)) is None:
+        return model
+    if config.peft_type != "LORA" or getattr(config, "alora_invocation_tokens", None):
+        raise ArgumentError(
+            "Of PEFT's methods, only plain LoRA can be exported as it is. Give the result of "
+            "the model's merge_and_unload()."
+        )
+    return model.get_base_model()
+
+
 def _check_model(model: Any) -> None:
     if not isinstance(model, PreTrainedModel) or not model.can_generate():
         raise ArgumentError(
@@ -208,7 +221,7 @@ def replace_cache(
             context length. On when there is an `attention_sink`, unless False.
     """
     wrapper = model if isinstance(model, TorchExportableModuleForDecoderOnlyLM) else None
-    inner = model if wrapper is None else wrapper.model.model
+    inner = _without_peft(model if wrapper is None else wrapper.model.model)
     _check_model(inner)
     if attention_sink is None and streaming:
         raise ArgumentError("streaming needs an attention_sink. Give one too.")

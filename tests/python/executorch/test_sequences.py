@@ -7,13 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from peft import LoraConfig, PrefixTuningConfig, get_peft_model
 
 import sinkwell as sw
 from interrupts import at_every_line
 from models import assert_close, random_ids, small_model, window_mask
 from programs import logits_of
 from sinkwell.executorch import replace_cache
-from sinkwell.executorch._export import write
+from sinkwell.executorch._export import trace, write
 
 IDS = random_ids(200)
 OTHER = IDS.flip(1)
@@ -89,6 +90,47 @@ def test_a_copy_goes_on_by_itself(twin_of):
     twin = twin_of(rings)
     assert_close(feed(rings, OTHER, 0, 30), expected(model, OTHER[:, :30]))
     assert_close(feed(twin, IDS, 30, 40), expected(model, IDS[:, :40])[:, 30:])
+
+
+def with_two_adapters():
+    config = LoraConfig(r=2, target_modules=["k_proj", "v_proj"], init_lora_weights=False)
+    model = get_peft_model(small_model(), config, "first")
+    model.add_adapter("second", config)
+    return model.eval()
+
+
+def test_a_text_does_not_go_on_under_another_adapter():
+    model = with_two_adapters()
+    rings = rings_of(model)
+    feed(rings, IDS, 0, 30)
+    layers = [each for each in rings.modules() if hasattr(each, "lora_A")]
+    for each in layers:
+        each.set_adapter("second")
+    with pytest.raises(sw.ArgumentError, match="max_forward"):
+        feed(rings, IDS, 0, 71)
+    with pytest.raises(sw.StateError, match=r"'first'.*'second'"):
+        feed(rings, IDS, 30, 40)
+    model.set_adapter("second")
+    assert_close(logits_of(rings, IDS), expected(model, IDS))
+
+
+def test_a_text_does_not_go_on_once_the_shared_weights_have_changed():
+    model = small_model()
+    rings = rings_of(model)
+    feed(rings, IDS, 0, 30)
+    model.model.layers[0].self_attn.k_proj.weight.data *= 2
+    with pytest.raises(sw.StateError, match="weights differ"):
+        feed(rings, IDS, 30, 40)
+    model.model.layers[0].self_attn.k_proj.weight.data /= 2
+    assert_close(feed(rings, IDS, 30, 40), expected(model, IDS[:, :40])[:, 30:])
+
+
+def test_lora_is_traced_and_a_learned_prefix_is_refused():
+    model = with_two_adapters()
+    assert_close(logits_of(trace(rings_of(model), 16).module(), IDS), expected(model, IDS))
+    config = PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    with pytest.raises(sw.ArgumentError, match="only plain LoRA"):
+        rings_of(get_peft_model(small_model(), config))
 
 
 @pytest.mark.parametrize("positions", [[3], 3, torch.tensor(3), torch.tensor([[3]]), torch.ones(0)])
