@@ -39,6 +39,7 @@ add_library(sinkwell_cpu_cases OBJECT
   cpp/attention/plan_test.cpp
   cpp/attention/ring_test.cpp
   cpp/cache/accept_test.cpp
+  cpp/cache/eviction_test.cpp
   cpp/cache/memory_test.cpp
   cpp/cache/prefix_test.cpp
   cpp/cache/sequence_test.cpp
@@ -70,6 +71,26 @@ target_include_directories(sinkwell_allocation_test PRIVATE cpp)
 target_link_libraries(sinkwell_allocation_test PRIVATE sinkwell::sinkwell GTest::gtest_main)
 add_test(NAME allocations COMMAND sinkwell_allocation_test --gtest_brief=1)
 set_tests_properties(allocations PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+# Likewise, because it has its own copy of the cache, which counts the basic blocks that run.
+if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT CMAKE_CROSSCOMPILING)
+  get_target_property(cache_sources sinkwell SOURCES)
+  list(FILTER cache_sources INCLUDE REGEX "^src/cache/")
+  list(TRANSFORM cache_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_library(sinkwell_counted_cache OBJECT ${cache_sources})
+  set_target_properties(sinkwell_counted_cache PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(sinkwell_counted_cache PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_options(sinkwell_counted_cache PRIVATE -fsanitize-coverage=trace-pc)
+  target_link_libraries(sinkwell_counted_cache PUBLIC sinkwell::sinkwell)
+  add_executable(sinkwell_cost_test cpp/cache/cost_test.cpp)
+  target_link_libraries(sinkwell_cost_test PRIVATE sinkwell_counted_cache GTest::gtest_main)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(sinkwell_cost_test REUSE_FROM sinkwell_driver)
+  endif()
+  add_test(NAME costs COMMAND sinkwell_cost_test --gtest_brief=1)
+  set_tests_properties(costs PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endif()
 
 if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
   foreach(target IN ITEMS cases fuzz_targets cpu_cases allocation_test)

@@ -29,7 +29,7 @@ struct PrefixStats {
   std::int64_t hit_tokens = 0;
   /// Those that wait for `insert` included.
   std::int64_t checkpoints = 0;
-  /// The checkpoints that have given way for room.
+  /// The checkpoints that have given way for room, whole or in part. Each counts once.
   std::int64_t evictions = 0;
   /// The checkpoints' pages, shared ones once, and their states.
   std::int64_t bytes = 0;
@@ -38,8 +38,8 @@ struct PrefixStats {
 };
 
 /// Finds the longest prefix of a text that a cache has computed before. A cache has at most one.
-/// Its pages live in the room that the sequences leave, and give way to them, least recently used
-/// first. Any thread may call it.
+/// Its pages live in the room that the sequences leave, and give way to them one at a time: the
+/// least recently used first, and a text's tail before its head. Any thread may call it.
 class SINKWELL_API PrefixIndex {
  public:
   explicit PrefixIndex(Cache& cache, const PrefixOptions& options = {});
@@ -58,7 +58,8 @@ class SINKWELL_API PrefixIndex {
   /// if it is past that length and cannot go back there.
   bool mark(Sequence& sequence, std::int64_t length);
   /// Says that `sequence` starts with `tokens`, so that lookups find them, and its checkpoints
-  /// within them. False if no checkpoint could be kept at their very end.
+  /// within them. False if no checkpoint could be kept at their very end. A sequence from a lookup
+  /// must be given that namespace, and the tokens that were found.
   bool insert(Sequence& sequence, std::span<const std::int64_t> tokens,
               std::string_view name_space = {},
               std::optional<std::span<const std::byte>> state = std::nullopt);

@@ -19,16 +19,21 @@ Index limit_of(const CacheState& cache) {
 
 Index room_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_in_use(); }
 
-Index bytes_left_to_checkpoints(std::span<const StepEntry> entries) {
-  Index bytes = 0;
-  for (const StepEntry& entry : entries) {
-    const SequenceState& sequence = *state_of(entry.sequence);
-    const Range positions{sequence.length(), sequence.length() + count_of(entry)};
-    for (const PageList& list : sequence.lists()) {
-      if (list.leaves_page(positions)) bytes += list.page_bytes();
-    }
+Index vacancy_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_taken(); }
+
+/// Evicts one page that no sequence holds. False if there is none.
+bool evict(CacheState& cache) { return cache.prefixes && cache.prefixes->checkpoints().give_way(); }
+
+/// Makes room, beside `bytes`, for the copy of a page in which `positions` would overwrite what
+/// checkpoints need. Failing that, they lose those tokens. Returns what the copy takes.
+Index room_for_copy(CacheState& cache, Index bytes, const PageList& list, Range positions) {
+  while (Page* page = list.contested_page(positions)) {
+    if (is_vacant(cache, bytes + list.page_bytes())) return list.page_bytes();
+    if (evict(cache)) continue;
+    cache.prefixes->checkpoints().take_back(*page, positions.begin);
+    break;
   }
-  return bytes;
+  return 0;
 }
 
 /// One list's part in a series of steps.
@@ -55,15 +60,20 @@ void check_room(const CacheState& cache, Index bytes, std::string_view call,
                       bytes - room);
 }
 
-bool is_vacant(const CacheState& cache, Index bytes) {
-  return bytes <= limit_of(cache) - cache.pool.bytes_taken();
-}
+bool is_vacant(const CacheState& cache, Index bytes) { return bytes <= vacancy_of(cache); }
 
-void make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries) {
-  while (cache.pool.bytes_kept() > 0 &&
-         !is_vacant(cache, bytes + bytes_left_to_checkpoints(entries))) {
-    cache.prefixes->checkpoints().give_way();
+Index make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries) {
+  if (cache.pool.bytes_kept() == 0) return 0;
+  while (!is_vacant(cache, bytes) && evict(cache)) {
   }
+  for (const StepEntry& entry : entries) {
+    const SequenceState& sequence = *state_of(entry.sequence);
+    const Range positions{sequence.length(), sequence.length() + count_of(entry)};
+    for (const PageList& list : sequence.lists()) {
+      bytes += room_for_copy(cache, bytes, list, positions);
+    }
+  }
+  return vacancy_of(cache) - bytes;
 }
 
 Index count_of(const StepEntry& entry) {
@@ -125,7 +135,8 @@ Index longest_forward(const CacheState& cache, std::span<const StepEntry> entrie
     const SequenceState& sequence = *state_of(entry.sequence);
     const Range positions{sequence.length(), sequence.length() + count_of(entry)};
     for (const PageList& list : sequence.lists()) {
-      growths.push_back({&list, positions.end, list.pages_needed(positions), list.own_pages()});
+      const Index own = list.forgets() ? list.own_pages() : 0;
+      growths.push_back({&list, positions.end, list.pages_needed(positions), own});
     }
   }
   return longest_within(room_of(cache), most, [&](Index forward) {

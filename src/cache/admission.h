@@ -15,9 +15,10 @@ void check_room(const CacheState& cache, Index bytes, std::string_view call,
 /// Whether `bytes` fit without any checkpoint giving way.
 bool is_vacant(const CacheState& cache, Index bytes);
 
-/// Evicts checkpoints until `bytes`, which have passed `check_room`, are vacant, and so are the
-/// copies that these entries of a step would make for the checkpoints that stay.
-void make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries = {});
+/// Evicts pages until `bytes`, which have passed `check_room`, are vacant, and so are the copies
+/// that these entries of a step must make for checkpoints. Returns the bytes that are vacant beyond
+/// that, or 0 if no page is kept.
+Index make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries = {});
 
 /// Tokens or tree nodes.
 Index count_of(const StepEntry& entry);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "cache/kept_list.h"
 #include "cache/page_list.h"
 
 namespace sinkwell::detail {
@@ -23,8 +24,10 @@ inline Index rewindable(Index length, Index oldest_query, bool holds_everything)
   return holds_everything ? length : std::max<Index>(0, length - oldest_query - 1);
 }
 
-/// The committed tokens of a sequence. Changing or destroying one needs the cache's mutex.
-struct History {
+/// Committed tokens, in a list of pages for each layer. Changing or destroying them needs the
+/// cache's mutex.
+template <class List>
+struct BasicHistory {
   [[nodiscard]] Range keys(const Rule& rule) const { return held_keys(rule, length, oldest_query); }
   [[nodiscard]] bool holds_everything() const;
   [[nodiscard]] Index rewindable() const;
@@ -32,13 +35,27 @@ struct History {
   [[nodiscard]] Index bytes_of(Index tokens, Index oldest) const;
   /// The greatest length, up to `most`, from which every layer has the keys to go on.
   [[nodiscard]] Index longest_prefix(Index most) const;
+  /// The oldest query of its first `tokens` with a reserve of `rewind`.
+  [[nodiscard]] Index oldest_of(Index tokens, Index rewind) const {
+    return oldest_within(rewind, tokens, std::min(oldest_query, tokens));
+  }
   /// Its first `tokens`, which is such a length, on the same pages and with a reserve of `rewind`.
-  [[nodiscard]] History prefix(Index tokens, Index rewind, Holder holder) const;
+  template <class To = PageList, class... Owner>
+  [[nodiscard]] BasicHistory<To> prefix(Index tokens, Index rewind, Owner... owner) const {
+    BasicHistory<To> part{.lists = {}, .length = tokens, .oldest_query = oldest_of(tokens, rewind)};
+    part.lists.reserve(lists.size());
+    for (const List& list : lists) part.lists.emplace_back(list, part.keys(list.rule()), owner...);
+    return part;
+  }
 
-  std::vector<PageList> lists;
+  std::vector<List> lists;
   Index length = 0;
   /// Every key that a query from this position on sees is held. At most `length`.
   Index oldest_query = 0;
 };
+
+/// Of a sequence, and of a checkpoint.
+using History = BasicHistory<PageList>;
+using KeptHistory = BasicHistory<KeptList>;
 
 }  // namespace sinkwell::detail

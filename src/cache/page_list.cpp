@@ -6,38 +6,11 @@
 
 namespace sinkwell::detail {
 
-PageList::PageList(PagePool& pool, const CheckedLayer& layer)
-    : pool_(&pool),
-      layer_(&layer),
-      grid_(layer.rule),
-      page_bytes_(pool.store().page_bytes(layer.spec)) {}
-
-PageList::PageList(const PageList& other, Range keys, Holder holder)
-    : pool_(other.pool_),
-      layer_(other.layer_),
-      grid_(other.grid_),
-      page_bytes_(other.page_bytes_),
-      holder_(holder),
-      recycled_(pages_before(keys.begin)) {
-  const PageView from = other.view();
-  pages_.resize(static_cast<std::size_t>(pages_of(keys)));
-  for (Index i = 0; i < std::ssize(pages_); ++i) {
-    pages_[i] = from[i < grid_.sink_cells() ? i : i + recycled_];
-    pool_->retain(pages_[i], holder_);
-  }
-}
-
 PageList::~PageList() {
   for (std::byte* page : pages_) release(page);
 }
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
-
-Index PageList::pages_before(Index key) const { return grid_.cell_of(key) - grid_.sink_cells(); }
-
-Index PageList::pages_of(Range keys) const {
-  return grid_.cells_of({0, keys.end}).end - pages_before(keys.begin);
-}
 
 void PageList::restore(Range keys) {
   recycled_ = pages_before(keys.begin);
@@ -48,22 +21,23 @@ bool PageList::writes_to_last(Range positions) const {
   return !positions.empty() && grid_.cell_of(positions.begin) < end_page();
 }
 
-bool PageList::is_shared(std::byte* page) const {
-  return pool_->holders(page, Holder::sequence) > 1;
-}
+bool PageList::is_shared(std::byte* page) const { return pool_->page(page).sequences > 1; }
 
 bool PageList::must_copy_last(Range positions) const {
   return writes_to_last(positions) && is_shared(pages_.back());
 }
 
-bool PageList::leaves_page(Range positions) const {
-  return writes_to_last(positions) && !is_shared(pages_.back()) &&
-         pool_->holders(pages_.back(), Holder::checkpoint) > 0;
+Page* PageList::kept_last(Range positions) const {
+  if (!writes_to_last(positions)) return nullptr;
+  Page& last = pool_->page(pages_.back());
+  return last.sequences == 1 && last.is_kept() ? &last : nullptr;
 }
 
-bool PageList::has_idle_page() const {
-  return std::ranges::any_of(
-      pages_, [this](std::byte* page) { return pool_->holders(page, Holder::sequence) == 0; });
+Page* PageList::contested_page(Range positions) const {
+  Page* last = kept_last(positions);
+  const bool overwrites =
+      last != nullptr && (last->followers > 0 || positions.begin < last->kept_end);
+  return overwrites ? last : nullptr;
 }
 
 Index PageList::own_pages() const {
@@ -75,20 +49,45 @@ Index PageList::pages_needed(Range positions) const {
   return grid_.cells_of(positions).end - end_page() + (must_copy_last(positions) ? 1 : 0);
 }
 
-void PageList::reserve(Range positions) {
-  const bool leaves = leaves_page(positions);
-  if (leaves || must_copy_last(positions)) {
-    std::byte* copy = pool_->take(page_bytes_);
-    pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(positions.begin));
-    replaced_ = std::exchange(pages_.back(), copy);
-    // The copy serves an abort as well. So checkpoints never change what a step has in use.
-    if (leaves) release(std::exchange(replaced_, nullptr));
+std::byte* PageList::copy_last(Index length) {
+  std::byte* copy = pool_->take(page_bytes_);
+  pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(length));
+  return std::exchange(pages_.back(), copy);
+}
+
+// A copy that is made for checkpoints serves an abort as well, so the original is let go at once,
+// and checkpoints never change what a step has in use.
+void PageList::reserve(Range positions, Index& spare) {
+  Page* kept = kept_last(positions);
+  if (kept == nullptr) {
+    if (must_copy_last(positions)) replaced_ = copy_last(positions.begin);
+  } else if (contested_page(positions) != nullptr) {
+    release(copy_last(positions.begin));
+  } else if (spare >= page_bytes_) {
+    release(copy_last(positions.begin));
+    spare -= page_bytes_;
+    kept->heir = heir_ = pages_.back();
+    extended_ = kept;
+  } else {
+    kept->is_written = true;
+    extended_ = kept;
   }
   grow(positions.end);
 }
 
+void PageList::rejoin() noexcept {
+  if (extended_ == nullptr) return;
+  if (heir_ == nullptr) {
+    extended_->is_written = false;
+  } else if (extended_->heir == heir_) {
+    pool_->pass_to_heir(*extended_);
+  }
+  extended_ = nullptr;
+  heir_ = nullptr;
+}
+
 void PageList::grow(Index length) {
-  const Index end = grid_.cells_of({0, length}).end;
+  const Index end = cells_to(length);
   while (end_page() < end) {
     // Room first, so that no page is ever taken without a place in the list.
     if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
@@ -120,7 +119,8 @@ void PageList::commit(Index length, Index oldest_key) noexcept {
 }
 
 void PageList::roll_back(Index length) noexcept {
-  const Index end = grid_.cells_of({0, length}).end;
+  rejoin();
+  const Index end = cells_to(length);
   while (end_page() > end) {
     release(pages_.back());
     pages_.pop_back();

@@ -1,23 +1,34 @@
 #pragma once
 
 #include <cstddef>
+#include <iterator>
 #include <span>
 #include <vector>
 
-#include "cache/page_pool.h"
-#include "core/grid.h"
-#include "core/layer.h"
+#include "cache/page_layout.h"
 #include "core/page_view.h"
 
 namespace sinkwell::detail {
 
 /// One sequence's pages for one layer. Full attention, rings, sink tokens and forks are all this
 /// one list: it grows at the end, and loses pages that follow the sink pages.
-class PageList {
+class PageList : public PageLayout {
  public:
-  PageList(PagePool& pool, const CheckedLayer& layer);
-  /// Shares the pages that hold the sink tokens before `keys.end`, and the other `keys`.
-  PageList(const PageList& other, Range keys, Holder holder);
+  PageList(PagePool& pool, const CheckedLayer& layer) : PageLayout(pool, layer) {}
+  /// Shares the pages of another list that hold the sink tokens before `keys.end`, and the other
+  /// `keys`.
+  template <class List>
+  PageList(const List& other, Range keys)
+      : PageLayout(other), pages_(pages_of(keys)), recycled_(pages_before(keys.begin)) {
+    Page* shared = nullptr;
+    for (Index i = std::ssize(pages_) - 1; i >= 0; --i) {
+      const bool is_chained = shared != nullptr && shared->previous != nullptr;
+      shared =
+          is_chained ? shared->previous : other.page(i < grid_.sink_cells() ? i : i + recycled_);
+      pages_[i] = shared->memory;
+      pool_->retain(*shared);
+    }
+  }
   PageList(const PageList&) = delete;
   PageList(PageList&& other) noexcept = default;
   PageList& operator=(const PageList&) = delete;
@@ -25,26 +36,25 @@ class PageList {
   ~PageList();
 
   [[nodiscard]] PageView view() const { return {pages_, grid_.sink_cells(), recycled_}; }
-  [[nodiscard]] Index page_bytes() const { return page_bytes_; }
-  [[nodiscard]] const Rule& rule() const { return layer_->rule; }
+  [[nodiscard]] Page* page(Index cell) const { return &pool_->page(view()[cell]); }
 
-  /// How many pages `restore` would take.
-  [[nodiscard]] Index pages_of(Range keys) const;
   /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`.
   void restore(Range keys);
 
   /// How many of its pages no other sequence holds.
   [[nodiscard]] Index own_pages() const;
-  /// Whether it has a page that no sequence holds.
-  [[nodiscard]] bool has_idle_page() const;
   /// How many pages `reserve` would add to those in use. `positions` starts at the sequence's
   /// length.
   [[nodiscard]] Index pages_needed(Range positions) const;
-  /// Whether it would also copy its last page, only to leave the original to checkpoints.
-  [[nodiscard]] bool leaves_page(Range positions) const;
-  /// Gives `positions` pages that nobody else holds. Followed by `commit` or `roll_back`, also if
-  /// it throws.
-  void reserve(Range positions);
+  /// Its last page, if `positions` would overwrite tokens in it that only checkpoints need.
+  /// `reserve` then copies that too.
+  [[nodiscard]] Page* contested_page(Range positions) const;
+  /// Gives `positions` pages that no other sequence holds. Followed by `commit` or `roll_back`,
+  /// also if it throws. `spare` are the bytes that it may take, and then subtracts, to leave a page
+  /// to lookups while it appends to a copy.
+  void reserve(Range positions, Index& spare);
+  /// Ends the writing that `reserve` has begun: checkpoints and the list share their page again.
+  void rejoin() noexcept;
   /// Moves the nodes of `path` to their positions, in a tree that was stored from `length` on.
   void close_up(Index length, std::span<const Index> path) noexcept;
   /// Keeps the reserved pages that `length` tokens need, and recycles those that only hold keys
@@ -55,23 +65,23 @@ class PageList {
 
  private:
   [[nodiscard]] Index end_page() const;
-  /// How many pages lie between the sink pages and that of `key`.
-  [[nodiscard]] Index pages_before(Index key) const;
   [[nodiscard]] bool writes_to_last(Range positions) const;
   [[nodiscard]] bool is_shared(std::byte* page) const;
   [[nodiscard]] bool must_copy_last(Range positions) const;
-  void release(std::byte* page) const noexcept { pool_->release(page, holder_); }
+  /// Its last page, if `positions` start in it, and it is shared with checkpoints alone.
+  [[nodiscard]] Page* kept_last(Range positions) const;
+  void release(std::byte* page) const noexcept { pool_->release(pool_->page(page)); }
+  /// Replaces the last page with a copy of its tokens before `length`. Returns the original.
+  [[nodiscard]] std::byte* copy_last(Index length);
   void grow(Index length);
 
-  PagePool* pool_;
-  const CheckedLayer* layer_;
-  PageGrid grid_;
-  Index page_bytes_;
-  Holder holder_ = Holder::sequence;
   std::vector<std::byte*> pages_;
   Index recycled_ = 0;
   /// The shared last page that an open step has replaced with a copy.
   std::byte* replaced_ = nullptr;
+  /// The kept page to which an open step appends, and the copy in which it does so, if any.
+  Page* extended_ = nullptr;
+  std::byte* heir_ = nullptr;
 };
 
 }  // namespace sinkwell::detail

@@ -1,5 +1,6 @@
 #include "cache/page_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace sinkwell::detail {
@@ -7,33 +8,73 @@ namespace sinkwell::detail {
 PagePool::PagePool(std::unique_ptr<PageStore> store) : store_(std::move(store)) {}
 
 std::byte* PagePool::take(Index bytes) {
-  std::byte* page = store_->allocate(bytes);
+  queue_.reserve(pages_.size() + 1 + stubs_);
+  std::byte* memory = store_->allocate(bytes);
   try {
-    records_[page] = {.holders = {}, .bytes = bytes};
+    Page& fresh = pages_[memory];
+    fresh.memory = memory;
+    fresh.bytes = bytes;
+    retain(fresh);
   } catch (...) {
-    store_->release(page, bytes);
+    store_->release(memory, bytes);
     throw;
   }
   bytes_taken_ += bytes;
-  retain(page, Holder::sequence);
-  return page;
+  return memory;
 }
 
-void PagePool::retain(std::byte* page, Holder holder) noexcept {
-  Record& record = records_.find(page)->second;
-  if (record.holders.of(holder)++ == 0) bytes_.of(holder) += record.bytes;
+void PagePool::retain(Page& page) noexcept {
+  if (page.sequences++ > 0) return;
+  bytes_in_use_ += page.bytes;
+  page.heir = nullptr;  // This sequence may write other tokens into it.
+  if (page.is_kept()) update(page);
 }
 
-void PagePool::release(std::byte* page, Holder holder) noexcept {
-  Record& record = records_.find(page)->second;
-  if (--record.holders.of(holder) == 0) bytes_.of(holder) -= record.bytes;
-  if (record.holders.live + record.holders.kept > 0) return;
-  bytes_taken_ -= record.bytes;
-  store_->release(page, record.bytes);
+void PagePool::release(Page& page) noexcept {
+  if (--page.sequences > 0) return;
+  bytes_in_use_ -= page.bytes;
+  update(page);
 }
 
-Index PagePool::holders(std::byte* page, Holder holder) const noexcept {
-  return records_.find(page)->second.holders.of(holder);
+void PagePool::pass_to_heir(Page& page) noexcept {
+  auto own = pages_.extract(page.memory);
+  auto other = pages_.extract(page.heir);
+  std::swap(own.key(), other.key());
+  std::swap(own.mapped().memory, other.mapped().memory);
+  retain(pages_.insert(std::move(own)).position->second);
+  release(pages_.insert(std::move(other)).position->second);
+}
+
+void PagePool::update(Page& page) noexcept {
+  Page* next = &page;
+  while (next != nullptr && !next->is_kept()) {
+    Page& gone = *next;
+    queue_.remove(gone);
+    if (std::exchange(gone.is_counted, false)) bytes_kept_ -= gone.bytes;
+    next = std::exchange(gone.previous, nullptr);
+    if (next != nullptr) {
+      --next->followers;
+      next->used = std::max(next->used, gone.used);
+    }
+    gone.used = gone.kept_end = 0;
+    gone.heir = nullptr;
+    if (gone.sequences == 0 && gone.memory != nullptr) {
+      bytes_taken_ -= gone.bytes;
+      store_->release(gone.memory, gone.bytes);
+    }
+  }
+  if (next == nullptr) return;
+  if (!std::exchange(next->is_counted, true)) bytes_kept_ += next->bytes;
+  if (next->followers == 0) {
+    queue_.put(*next);
+  } else {
+    queue_.remove(*next);
+  }
+}
+
+void PagePool::expect_stubs(std::size_t count) {
+  queue_.reserve(pages_.size() + count);
+  stubs_ = count;
 }
 
 }  // namespace sinkwell::detail

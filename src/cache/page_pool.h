@@ -1,54 +1,57 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <unordered_map>
 
+#include "cache/page.h"
+#include "cache/page_queue.h"
 #include "core/page_store.h"
 #include "core/range.h"
 
 namespace sinkwell::detail {
 
-/// A checkpoint gives way to sequences, so its pages are not counted as in use.
-enum class Holder : std::uint8_t { sequence, checkpoint };
-
-/// Pages counted by reference.
+/// Pages counted by reference. A checkpoint gives way to sequences, so its pages are not counted
+/// as in use.
 class PagePool {
  public:
   explicit PagePool(std::unique_ptr<PageStore> store);
 
   [[nodiscard]] const PageStore& store() const { return *store_; }
   /// The pages that sequences hold, those that checkpoints hold, and those that either does.
-  [[nodiscard]] Index bytes_in_use() const { return bytes_.of(Holder::sequence); }
-  [[nodiscard]] Index bytes_kept() const { return bytes_.of(Holder::checkpoint); }
+  [[nodiscard]] Index bytes_in_use() const { return bytes_in_use_; }
+  [[nodiscard]] Index bytes_kept() const { return bytes_kept_; }
   [[nodiscard]] Index bytes_taken() const { return bytes_taken_; }
 
   /// A page that one sequence holds. Throws std::bad_alloc.
   [[nodiscard]] std::byte* take(Index bytes);
-  void retain(std::byte* page, Holder holder) noexcept;
-  void release(std::byte* page, Holder holder) noexcept;
-  [[nodiscard]] Index holders(std::byte* page, Holder holder) const noexcept;
+  [[nodiscard]] Page& page(std::byte* memory) { return pages_.find(memory)->second; }
+  /// One sequence more, or one fewer.
+  void retain(Page& page) noexcept;
+  void release(Page& page) noexcept;
+  /// Has a page go on in the memory of its heir, and with the heir's sequence.
+  void pass_to_heir(Page& page) noexcept;
+
+  /// A time that is later than all before.
+  [[nodiscard]] Index tick() { return ++clock_; }
+  /// Follows any change in what keeps a page, or in its rank or use. Frees it if nobody holds it.
+  void update(Page& page) noexcept;
+  /// Null if none is kept. Never a page that has followers.
+  [[nodiscard]] Page* first_to_give_way() const { return queue_.first(); }
+  /// Makes room in the queue for so many stubs of checkpoints.
+  void expect_stubs(std::size_t count);
 
  private:
-  struct Counts {
-    [[nodiscard]] Index of(Holder holder) const { return holder == Holder::sequence ? live : kept; }
-    Index& of(Holder holder) { return holder == Holder::sequence ? live : kept; }
-
-    Index live = 0;
-    Index kept = 0;
-  };
-  struct Record {
-    Counts holders;
-    Index bytes = 0;
-  };
-
   std::unique_ptr<PageStore> store_;
   // A released page keeps its record: the store hands the address out again, and a ring in its
   // steady state then allocates nothing.
-  std::unordered_map<std::byte*, Record> records_;
-  Counts bytes_;
+  std::unordered_map<std::byte*, Page> pages_;
+  PageQueue queue_;
+  std::size_t stubs_ = 0;
+  Index bytes_in_use_ = 0;
+  Index bytes_kept_ = 0;
   Index bytes_taken_ = 0;
+  Index clock_ = 0;
 };
 
 }  // namespace sinkwell::detail

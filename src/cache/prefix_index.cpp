@@ -55,9 +55,10 @@ Sequence PrefixIndex::lookup(std::span<const std::int64_t> tokens, std::string_v
                              std::vector<std::byte>* state) {
   CacheState& own = cache_of(*this);
   auto sequence = std::make_shared<SequenceState>(state_);
-  sequence->trail().name_space = name_space;
   const std::scoped_lock lock(own.mutex);
-  if (auto hit = own.prefixes->lookup(tokens, name_space, state)) sequence->adopt(std::move(*hit));
+  if (auto hit = own.prefixes->lookup(sequence->trail(), tokens, name_space, state)) {
+    sequence->adopt(std::move(*hit));
+  }
   return detail::Access::wrap<Sequence>(std::move(sequence));
 }
 

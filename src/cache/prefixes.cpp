@@ -25,89 +25,120 @@ std::vector<Index> key_of(std::string_view name_space, std::span<const Index> to
   return key;
 }
 
-}  // namespace
-
-void Trail::cut(Index length) noexcept {
-  std::erase_if(waiting, [length](const std::shared_ptr<Checkpoint>& checkpoint) {
-    return !checkpoint->is_kept() || checkpoint->history.length > length;
-  });
+/// Throws unless these could be the tokens of a sequence that came from a lookup.
+void check_origin(const Trail& trail, std::span<const Index> tokens, std::string_view name_space) {
+  if (!trail.origin) return;
+  if (trail.origin->name_space != name_space) {
+    refuse("insert: the sequence came from a lookup in another namespace. Give the same to both.");
+  }
+  const auto found = std::span(trail.origin->tokens).first(trail.found);
+  const auto [given, held] = std::ranges::mismatch(tokens, found);
+  if (given != tokens.end() && held != found.end()) {
+    refuse("insert: token ", given - tokens.begin(), " is ", *given, ", but the sequence came ",
+           "from a lookup that found ", *held, " there. Give its text from the first token on.");
+  }
 }
 
-Prefixes::Prefixes(const PagePool& pool, Index rewind, const PrefixOptions& options)
+}  // namespace
+
+Prefixes::Prefixes(PagePool& pool, Index rewind, const PrefixOptions& options)
     : pool_(&pool),
       rewind_(rewind),
       options_(checked(options)),
-      checkpoints_(pool, options.max_bytes) {}
+      checkpoints_(pool, rewind, options.max_bytes, options.stateful) {}
 
 Index Prefixes::usable(const Checkpoint& checkpoint, Index common) const {
-  if (options_.stateful) return checkpoint.history.length == common ? common : 0;
-  return checkpoint.history.longest_prefix(common);
+  const KeptHistory& history = checkpoint.history;
+  for (const KeptList& list : history.lists) {
+    // Another thread may be storing into it, and tokens can share a byte.
+    const Page* last = list.last_page(history.length);
+    if (last != nullptr && last->is_written) common = std::min(common, last->begin);
+  }
+  if (options_.stateful) return history.length == common ? common : 0;
+  return history.longest_prefix(common);
 }
 
 // A checkpoint also serves a text that leaves its own before its end, as far back as it holds keys.
 // So this goes from the deepest branch towards the root, while a branch could still do better.
-Prefixes::Match Prefixes::best_match(std::span<const Index> key, Index start) {
+Prefixes::Match Prefixes::best_match(TokenTree::Branch branch, Index start) const {
   Match best;
-  std::vector<const TokenTree::Node*> queue;
-  const TokenTree::Node* searched = nullptr;
-  for (auto [top, depth] = tree_.closest(key); depth - start > best.length; depth = top->depth) {
-    const Index common = depth - start;
-    queue.assign(1, top);
-    for (std::size_t next = 0; next < queue.size() && best.length < common; ++next) {
-      const TokenTree::Node& node = *queue[next];
-      const Index length = node.checkpoint ? usable(*node.checkpoint, common) : 0;
-      if (length > best.length) best = {node.checkpoint.get(), length};
-      for (const auto& [token, child] : node.children) {
-        if (child.get() != searched) queue.push_back(child.get());
-      }
+  for (auto [node, depth] = branch; depth - start > best.length; depth = node->depth) {
+    for (Checkpoint* checkpoint : {node->own.checkpoint, node->furthest.checkpoint}) {
+      const Index length = checkpoint != nullptr ? usable(*checkpoint, depth - start) : 0;
+      if (length > best.length) best = {checkpoint, length};
     }
-    searched = std::exchange(top, top->parent);
+    node = node->parent;
   }
   return best;
 }
 
-std::optional<History> Prefixes::lookup(std::span<const Index> tokens, std::string_view name_space,
+// The checkpoints on the way to a text are as recent as the text, so they outlast it. Those that
+// have nothing beyond what `used` has are left to age.
+void Prefixes::touch_path(TokenTree::Branch branch, Match used, Index time) {
+  if (used.checkpoint != nullptr) checkpoints_.touch(*used.checkpoint, used.length, time);
+  const bool covers = used.checkpoint != nullptr && !options_.stateful;
+  const Index covered = covers ? used.checkpoint->history.oldest_query : kMaxLength + 1;
+  for (const Node* node = branch.node; node != nullptr; node = node->parent) {
+    if (node->depth <= branch.common && node->own.oldest < covered) {
+      checkpoints_.touch(*node->checkpoint, node->checkpoint->history.length, time);
+    }
+  }
+}
+
+std::optional<History> Prefixes::lookup(Trail& trail, std::span<const Index> tokens,
+                                        std::string_view name_space,
                                         std::vector<std::byte>* state) {
   if (!tokens.empty()) tokens = tokens.first(tokens.size() - 1);
-  const auto [checkpoint, length] =
-      best_match(key_of(name_space, tokens), 1 + std::ssize(name_space));
+  const auto branch = TokenTree::closest(checkpoints_.root(), key_of(name_space, tokens));
+  const auto [checkpoint, length] = best_match(branch, 1 + std::ssize(name_space));
+  trail.origin = std::make_shared<Trail::Origin>(
+      Trail::Origin{std::string(name_space), {tokens.begin(), tokens.begin() + length}});
+  trail.found = length;
+  trail.used = pool_->tick();
   ++counts_.lookups;
   if (state != nullptr) state->clear();
   if (checkpoint == nullptr) return std::nullopt;
-  History history = checkpoint->history.prefix(length, rewind_, Holder::sequence);
+  History history = checkpoint->history.prefix(length, rewind_);
   if (state != nullptr) *state = checkpoint->state;
-  checkpoints_.touch(*checkpoint);
+  touch_path(branch, {checkpoint, length}, trail.used);
   ++counts_.hits;
   counts_.hit_tokens += length;
   return history;
 }
 
 bool Prefixes::hold(const History& history, Trail& trail, Index length) {
-  auto checkpoint = checkpoints_.keep(history.prefix(length, rewind_, Holder::checkpoint));
+  const auto checkpoint = checkpoints_.keep(history, length);
   if (!checkpoint) return false;
-  trail.cut(history.length);
-  trail.waiting.push_back(std::move(checkpoint));
-  checkpoints_.trim();
+  if (trail.used == 0) trail.used = pool_->tick();
+  checkpoints_.touch(*checkpoint, length, trail.used);
+  // One that was taken there earlier may go further back.
+  const auto old = trail.waiting.read().find(length);
+  if (old != trail.waiting.read().end() && old->second->is_kept()) {
+    const KeptHistory& held = old->second->history;
+    if (held.length == length && held.oldest_query < checkpoint->history.oldest_query) return true;
+  }
+  trail.add(checkpoint);
+  checkpoints_.trim(checkpoint);
   return true;
 }
 
 bool Prefixes::mark(const History& history, Trail& trail, Index length) {
   check_bounds("mark: length", length, 0, kMaxLength);
   if (length == 0) return true;
-  const auto place = std::ranges::lower_bound(trail.marks, length);
-  if (place == trail.marks.end() || *place != length) trail.marks.insert(place, length);
+  trail.marks.write().insert(length);
+  trail.used = pool_->tick();
   if (length > history.length) return true;
   return history.longest_prefix(length) == length && hold(history, trail, length);
 }
 
 void Prefixes::capture(const History& history, Trail& trail, Index before) noexcept {
   // With full attention alone, any later checkpoint serves every shorter prefix too.
-  const bool forgets = std::ranges::any_of(
-      history.lists, [](const PageList& list) { return list.rule().reach() < kMaxLength; });
+  const bool forgets = std::ranges::any_of(history.lists, &PageList::forgets);
   const Index interval = options_.interval.value_or(0);
+  const auto& marks = trail.marks.read();
   const auto next_after = [&](Index length) {
-    const auto mark = std::ranges::upper_bound(trail.marks, length);
-    const Index marked = mark == trail.marks.end() ? kMaxLength + 1 : *mark;
+    const auto mark = marks.upper_bound(length);
+    const Index marked = mark == marks.end() ? kMaxLength + 1 : *mark;
     return forgets && interval > 0 ? std::min(marked, round_up(length + 1, interval)) : marked;
   };
   try {
@@ -119,19 +150,46 @@ void Prefixes::capture(const History& history, Trail& trail, Index before) noexc
   }
 }
 
-bool Prefixes::publish(const History& history, std::span<const Index> key, Index length,
-                       std::span<const std::byte> state) {
-  // Of two checkpoints for the same tokens, the one that can go further back stays.
-  const Checkpoint* old = tree_.find(key);
-  const bool old_is_deeper = old != nullptr && old->history.oldest_query < history.oldest_query;
-  const History& source = old_is_deeper ? old->history : history;
-  auto checkpoint = checkpoints_.keep(source.prefix(length, rewind_, Holder::checkpoint),
-                                      {state.begin(), state.end()});
-  if (!checkpoint) return false;
-  TokenTree::Node& node = tree_.at(key);
-  checkpoint->node = &node;
-  node.checkpoint = std::move(checkpoint);
-  return true;
+// Each goes on from the node of the one before, so that the key is read once. Returns the last.
+Prefixes::Node& Prefixes::publish_passed(const Trail& trail, std::span<const Index> key,
+                                         Index length) {
+  Node* node = &checkpoints_.root();
+  for (const auto& [passed, waiting] : trail.waiting.read()) {
+    if (passed >= length || options_.stateful) break;
+    if (!waiting->is_kept()) continue;
+    const Index end = waiting->history.length;
+    // A fork may have named it already, and in another namespace.
+    auto checkpoint = waiting->node == nullptr ? waiting : checkpoints_.keep(waiting->history, end);
+    if (!checkpoint) continue;
+    node = &TokenTree::at(*node, key.first(key.size() - (length - end)));
+    checkpoints_.publish(*node, std::move(checkpoint));
+  }
+  return *node;
+}
+
+// From whichever goes furthest back: the sequence, the next checkpoint that it has passed, or the
+// `old` one of these tokens.
+std::shared_ptr<Checkpoint> Prefixes::keep_end(const History& history, const Trail& trail,
+                                               const Checkpoint* old, Index length,
+                                               std::span<const std::byte> state) {
+  const auto& waiting = trail.waiting.read();
+  const auto next =
+      std::find_if(waiting.lower_bound(length), waiting.end(), [=](const auto& entry) {
+        return entry.second->is_kept() && entry.second->history.length >= length;
+      });
+  const KeptHistory* source = nullptr;
+  Index oldest = history.longest_prefix(length) == length ? history.oldest_query : kMaxLength + 1;
+  if (history.holds_everything()) oldest = 0;
+  const Checkpoint* passed = next == waiting.end() ? nullptr : next->second.get();
+  for (const Checkpoint* other : {passed, old}) {
+    if (other != nullptr && other->history.oldest_query < oldest &&
+        other->history.longest_prefix(length) == length) {
+      source = &other->history;
+      oldest = source->oldest_query;
+    }
+  }
+  if (source != nullptr) return checkpoints_.keep(*source, length, state);
+  return oldest <= kMaxLength ? checkpoints_.keep(history, length, state) : nullptr;
 }
 
 bool Prefixes::insert(const History& history, Trail& trail, std::span<const Index> tokens,
@@ -146,33 +204,28 @@ bool Prefixes::insert(const History& history, Trail& trail, std::span<const Inde
     refuse(state ? "insert: a state is given, but the index is not stateful. Make it with stateful."
                  : "insert: the index is stateful, but no state is given. Give the model's.");
   }
-  if (trail.name_space && *trail.name_space != name_space) {
-    refuse("insert: the sequence came from a lookup in another namespace. Give the same to both.");
-  }
+  check_origin(trail, tokens, name_space);
   if (length == 0) return true;
 
   const std::vector<Index> key = key_of(name_space, tokens);
-  const auto key_to = [&](Index end) { return std::span(key).first(key.size() - (length - end)); };
-  const auto is_named = [&](const std::shared_ptr<Checkpoint>& checkpoint) {
-    const Index end = checkpoint->history.length;
-    return end == length || (end < length && !options_.stateful);
-  };
-  trail.cut(history.length);
-  const History* source = history.longest_prefix(length) == length ? &history : nullptr;
-  for (const std::shared_ptr<Checkpoint>& checkpoint : trail.waiting) {
-    const History& held = checkpoint->history;
-    if (held.length < length) {
-      if (is_named(checkpoint)) publish(held, key_to(held.length), held.length, {});
-    } else if (held.longest_prefix(length) == length &&
-               (source == nullptr || held.oldest_query < source->oldest_query)) {
-      source = &held;
-    }
+  auto& waiting = trail.waiting.write();
+  Node& passed = publish_passed(trail, key, length);
+  TokenTree::Branch branch = TokenTree::closest(passed, key);
+  const bool is_known = branch.common == std::ssize(key) && branch.common == branch.node->depth;
+  auto end = keep_end(history, trail, is_known ? branch.node->own.checkpoint : nullptr, length,
+                      state.value_or(std::span<std::byte>()));
+  trail.used = pool_->tick();
+  if (end) {
+    branch = {&TokenTree::at(passed, key), std::ssize(key)};
+    checkpoints_.touch(*end, length, trail.used);
+    checkpoints_.publish(*branch.node, end);
+    end = branch.node->checkpoint;
   }
-  const bool is_kept =
-      source != nullptr && publish(*source, key, length, state.value_or(std::span<std::byte>()));
-  std::erase_if(trail.waiting, is_named);
-  checkpoints_.trim();
-  return is_kept;
+  touch_path(branch, {end.get(), length}, trail.used);
+  waiting.erase(options_.stateful ? waiting.lower_bound(length) : waiting.begin(),
+                waiting.upper_bound(length));
+  checkpoints_.trim(end);
+  return end != nullptr;
 }
 
 PrefixStats Prefixes::stats() const {

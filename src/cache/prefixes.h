@@ -3,36 +3,23 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "cache/checkpoints.h"
 #include "cache/token_tree.h"
+#include "cache/trail.h"
 #include "sinkwell/prefix.h"
 
 namespace sinkwell::detail {
 
-/// What a sequence carries for the prefix index. Forks inherit it.
-struct Trail {
-  /// Forgets the checkpoints that a sequence of `length` has not passed, and those that gave way.
-  void cut(Index length) noexcept;
-
-  /// The lengths at which the caller wants a checkpoint, in order.
-  std::vector<Index> marks;
-  /// Checkpoints that it has passed, and that wait for their tokens.
-  std::vector<std::shared_ptr<Checkpoint>> waiting;
-  /// That of the lookup which it came from.
-  std::optional<std::string> name_space;
-};
-
 /// The state of a `PrefixIndex`, which describes the calls. The caller holds the cache's mutex.
 class Prefixes {
  public:
-  Prefixes(const PagePool& pool, Index rewind, const PrefixOptions& options);
+  Prefixes(PagePool& pool, Index rewind, const PrefixOptions& options);
 
-  /// Empty on a miss.
-  [[nodiscard]] std::optional<History> lookup(std::span<const Index> tokens,
+  /// Empty on a miss. `trail` is that of the new sequence.
+  [[nodiscard]] std::optional<History> lookup(Trail& trail, std::span<const Index> tokens,
                                               std::string_view name_space,
                                               std::vector<std::byte>* state);
   bool mark(const History& history, Trail& trail, Index length);
@@ -46,23 +33,25 @@ class Prefixes {
   void capture(const History& history, Trail& trail, Index before) noexcept;
 
  private:
+  using Node = TokenTree::Node;
   struct Match {
     Checkpoint* checkpoint = nullptr;
     Index length = 0;
   };
 
-  [[nodiscard]] Match best_match(std::span<const Index> key, Index start);
+  [[nodiscard]] Match best_match(TokenTree::Branch branch, Index start) const;
   [[nodiscard]] Index usable(const Checkpoint& checkpoint, Index common) const;
+  void touch_path(TokenTree::Branch branch, Match used, Index time);
   bool hold(const History& history, Trail& trail, Index length);
-  bool publish(const History& history, std::span<const Index> key, Index length,
-               std::span<const std::byte> state);
+  [[nodiscard]] Node& publish_passed(const Trail& trail, std::span<const Index> key, Index length);
+  [[nodiscard]] std::shared_ptr<Checkpoint> keep_end(const History& history, const Trail& trail,
+                                                     const Checkpoint* old, Index length,
+                                                     std::span<const std::byte> state);
 
-  const PagePool* pool_;
+  PagePool* pool_;
   Index rewind_;
   PrefixOptions options_;
   PrefixStats counts_;
-  TokenTree tree_;
-  /// After the tree, so that it goes first and empties the tree leaf by leaf.
   Checkpoints checkpoints_;
 };
 

@@ -45,14 +45,14 @@ void SequenceState::rewind(Index tokens) {
                                       " or more; it has rewind=", reserve, ".")
                             : "The file or checkpoint that the sequence came from had no more.");
   }
+  trail_.cut(length() - tokens);
   history_.length -= tokens;
   history_.oldest_query = std::min(history_.oldest_query, length());
-  trail_.cut(length());
   roll_back();
 }
 
 void SequenceState::inherit(const SequenceState& parent) {
-  history_ = parent.history_.prefix(parent.length(), cache_->options.rewind, Holder::sequence);
+  history_ = parent.history_.prefix(parent.length(), cache_->options.rewind);
   trail_ = parent.trail_;
   longest_ = parent.longest_;
 }
@@ -70,13 +70,14 @@ void SequenceState::restore(Index length, Index oldest_query) {
 
 void SequenceState::free() noexcept {
   history_.lists.clear();
-  trail_.waiting.clear();
+  trail_ = {};
   status_ = Status::freed;
 }
 
-void SequenceState::reserve(Index tokens) {
+void SequenceState::reserve(std::size_t place, Index tokens, Index& spare) {
   status_ = Status::in_step;
-  for (PageList& list : history_.lists) list.reserve({length(), length() + tokens});
+  place_.store(place, std::memory_order_relaxed);
+  for (PageList& list : history_.lists) list.reserve({length(), length() + tokens}, spare);
 }
 
 void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
@@ -84,7 +85,10 @@ void SequenceState::commit(Index tokens, std::span<const Index> path) noexcept {
     roll_back();
     return;
   }
-  for (PageList& list : history_.lists) list.close_up(length(), path);
+  for (PageList& list : history_.lists) {
+    list.close_up(length(), path);
+    list.rejoin();
+  }
   history_.length += tokens;
   if (cache_->prefixes) cache_->prefixes->capture(history_, trail_, length() - tokens);
   history_.oldest_query = oldest_within(cache_->options.rewind, length(), history_.oldest_query);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -44,8 +45,11 @@ class SequenceState {
   void restore(Index length, Index oldest_query);
   void free() noexcept;
 
-  /// Enters a step. Followed by `commit` or `roll_back`, also if it throws.
-  void reserve(Index tokens);
+  /// Enters a step as its part number `place`. Followed by `commit` or `roll_back`, also if it
+  /// throws. For `spare`, see `PageList::reserve`.
+  void reserve(std::size_t place, Index tokens, Index& spare);
+  /// In the last step that it entered. This one needs no mutex.
+  [[nodiscard]] std::size_t place() const { return place_.load(std::memory_order_relaxed); }
   /// Keeps `tokens` of the reserved ones: the first, or for a tree those of `path`.
   void commit(Index tokens, std::span<const Index> path) noexcept;
   void roll_back() noexcept;
@@ -58,6 +62,7 @@ class SequenceState {
   Trail trail_;
   Index longest_ = 0;
   Status status_ = Status::idle;
+  std::atomic<std::size_t> place_ = 0;
 };
 
 }  // namespace sinkwell::detail

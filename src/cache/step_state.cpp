@@ -74,15 +74,16 @@ void StepState::open(std::span<const StepEntry> entries) {
         {.places = {length, length + part.tokens()}, .first_token = tokens_, .tree = part.tree()});
     tokens_ = add_product(tokens_, part.tokens(), 1);
   }
-  make_room(*cache_, bytes, entries);
-  reserve(bytes);
+  reserve(bytes, make_room(*cache_, bytes, entries));
   status_ = Status::open;
 }
 
-void StepState::reserve(Index bytes) {
+void StepState::reserve(Index bytes, Index spare) {
   const Index before = cache_->pool.bytes_in_use();
   try {
-    for (const StepPart& part : parts_) part.sequence().reserve(part.tokens());
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      parts_[i].sequence().reserve(i, parts_[i].tokens(), spare);
+    }
   } catch (const std::bad_alloc&) {
     const Index shortfall = bytes - (cache_->pool.bytes_in_use() - before);
     std::ranges::for_each(parts_, roll_back);
@@ -125,14 +126,11 @@ void StepState::attend_layer(Index index, Attend attend) {
 
 void StepState::decide(const SequenceState& sequence, FunctionRef<void(StepPart&)> accept) {
   const Turn turn(*this, "accept");
-  for (std::size_t tried = 0; tried < parts_.size(); ++tried) {
-    StepPart& part = parts_[next_to_decide_++ % parts_.size()];
-    if (&part.sequence() == &sequence) {
-      accept(part);
-      return;
-    }
+  const std::size_t place = sequence.place();
+  if (place >= parts_.size() || &parts_[place].sequence() != &sequence) {
+    refuse("accept: the sequence is not in this step. Name one that Cache.step was given.");
   }
-  refuse("accept: the sequence is not in this step. Name one that Cache.step was given.");
+  accept(parts_[place]);
 }
 
 void StepState::commit() {

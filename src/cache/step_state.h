@@ -47,7 +47,7 @@ class StepState {
   class Turn;
 
   void open(std::span<const StepEntry> entries);
-  void reserve(Index bytes);
+  void reserve(Index bytes, Index spare);
   void end(void (*finish)(const StepPart&)) noexcept;
 
   std::shared_ptr<CacheState> cache_;
@@ -56,8 +56,6 @@ class StepState {
   /// For each page list, whether its layer has stored this step's tokens.
   std::vector<bool> stored_;
   Index tokens_ = 0;
-  /// Where `decide` looks first: callers mostly go through the sequences in order.
-  std::size_t next_to_decide_ = 0;
   std::atomic<Status> status_ = Status::ended;
 };
 

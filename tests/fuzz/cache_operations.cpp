@@ -1,5 +1,6 @@
 // Any sequence of calls on a cache. A call must succeed exactly when it is legal, a refused one
-// must change nothing, and a token must have the same bits wherever its text comes again.
+// must change nothing, and a token must have the same bits wherever its text comes again. A lookup
+// must find only what was inserted, and all of that until something has been evicted.
 #include <algorithm>
 #include <iterator>
 #include <map>
@@ -20,6 +21,8 @@ constexpr Index kLongest = 1200;
 struct Known {
   std::optional<Sequence> handle;
   Text text = {};
+  /// That of the lookup which it came from.
+  std::optional<std::string> name_space = std::nullopt;
   bool is_freed = false;
   bool is_in_step = false;
 
@@ -40,6 +43,12 @@ struct KnownStep {
   /// Empty once it has ended.
   std::vector<Part> parts;
   std::set<Index> attended;
+};
+
+struct Inserted {
+  std::string name_space;
+  Text text;
+  bool is_kept;
 };
 
 template <class Optional>
@@ -63,10 +72,10 @@ class Player {
 
   void play() {
     for (int move = 0; move < 100 && dice_.has_script(); ++move) {
-      constexpr std::array kMoves{&Player::decode, &Player::begin,  &Player::attend_any,
-                                  &Player::accept, &Player::commit, &Player::abort,
-                                  &Player::rewind, &Player::fork,   &Player::free,
-                                  &Player::reload, &Player::index,  &Player::decode};
+      constexpr std::array kMoves{
+          &Player::decode, &Player::begin,  &Player::attend_any, &Player::accept, &Player::commit,
+          &Player::abort,  &Player::rewind, &Player::fork,       &Player::free,   &Player::reload,
+          &Player::index,  &Player::decode, &Player::index,      &Player::index};
       sequence_ = &sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
       step_ = &steps_[dice_.between(0, 1)];
       (this->*kMoves[dice_.between(0, std::ssize(kMoves) - 1)])();
@@ -95,16 +104,19 @@ class Player {
 
   template <class Call>
   bool attempt(bool is_legal, const Call& call) {
-    const Index before = cache_.bytes_in_use();
+    const auto pages = [this] {
+      return std::pair(cache_.bytes_in_use(), index_ ? index_->stats().bytes : 0);
+    };
+    const auto before = pages();
     try {
       call();
     } catch (const CapacityError&) {
       require(is_legal && options_.max_bytes, "a call was refused for room without a budget");
-      require(cache_.bytes_in_use() == before, "a call without room kept pages");
+      require(pages() == before, "a call without room changed the pages");
       return false;
     } catch (const Error&) {
       require(!is_legal, "a legal call was refused");
-      require(cache_.bytes_in_use() == before, "a refused call changed the pages");
+      require(pages() == before, "a refused call changed the pages");
       return false;
     }
     require(is_legal, "an illegal call was accepted");
@@ -113,6 +125,12 @@ class Player {
 
   void check_lengths() const {
     require(cache_.bytes_available().value_or(0) >= 0, "the budget is exceeded");
+    if (index_) {
+      const PrefixStats stats = index_->stats();
+      require(stats.idle_bytes <= cache_.bytes_available().value_or(stats.idle_bytes) &&
+                  stats.bytes <= index_options_.max_bytes.value_or(stats.bytes),
+              "the index exceeds a budget");
+    }
     for (const auto& own : sequences_) {
       require(own->is_freed || held(own->handle).length() == std::ssize(own->text),
               "a sequence has the wrong length");
@@ -258,7 +276,7 @@ class Player {
   }
 
   void fork() {
-    Known child{.handle = std::nullopt, .text = known().text};
+    Known child{.handle = std::nullopt, .text = known().text, .name_space = known().name_space};
     if (attempt(known().is_idle(), [&] { child.handle = sequence().fork(); }))
       put(std::move(child));
   }
@@ -276,27 +294,85 @@ class Player {
   }
 
   void index() {
-    if (!index_ || dice_.one_in(20)) {
+    if (!index_ || dice_.one_in(40)) {
       index_.reset();
-      PrefixOptions options{.interval = dice_.pick({64, 1, 7, 50})};
-      if (dice_.one_in(2)) options.max_bytes = Index{1} << dice_.between(13, 20);
-      index_.emplace(cache_, options);
+      inserted_.clear();
+      index_options_ = {.interval = dice_.pick({64, 1, 7, 50}), .stateful = dice_.one_in(5)};
+      if (dice_.one_in(3)) index_options_.max_bytes = Index{1} << dice_.between(13, 20);
+      index_.emplace(cache_, index_options_);
     }
     Text text = known().text;
     text.resize(text.size() - dice_.pick({0, 0, 1, 9, 70}) % (text.size() + 1));
-    const Index kind = dice_.between(0, 9);
-    if (kind == 0) index_->clear();
-    if (kind == 1) {
+    const std::string name_space = dice_.one_in(8) ? "other" : known().name_space.value_or("");
+    const Index kind = dice_.between(0, 29);
+    if (kind == 0) {
+      index_->clear();
+      inserted_.clear();
+    } else if (kind < 5) {
       const Index length = number(std::ssize(text) + 50);
       attempt(known().is_idle() && length >= 0 && length <= kMaxLength,
               [&] { index_->mark(sequence(), length); });
+    } else if (kind < 18) {
+      insert(text, name_space);
+    } else if (inserted_.empty() || dice_.one_in(2)) {
+      look_up(text, name_space);
+    } else {
+      Inserted old = inserted_[dice_.between(0, std::ssize(inserted_) - 1)];
+      old.text.resize(dice_.one_in(2) ? old.text.size() + 1
+                                      : dice_.between(0, std::ssize(old.text)));
+      look_up(old.text, old.name_space);
     }
-    if (kind > 1 && kind < 6) attempt(known().is_idle(), [&] { index_->insert(sequence(), text); });
-    if (kind < 6) return;
-    Sequence hit = held(index_).lookup(text);
-    require(hit.length() < std::max<Index>(1, std::ssize(text)), "a hit left nothing to compute");
+  }
+
+  static std::vector<std::byte> state_after(const Text& text) {
+    const Model::State state = Model::states_of(text).back();
+    const auto bytes = std::as_bytes(std::span(&state, 1));
+    return {bytes.begin(), bytes.end()};
+  }
+
+  void insert(const Text& text, const std::string& name_space) {
+    const std::vector<std::byte> state = state_after(text);
+    const auto given = index_options_.stateful ? std::optional(std::span(state)) : std::nullopt;
+    attempt(known().is_idle() && known().name_space.value_or(name_space) == name_space, [&] {
+      const bool is_kept = held(index_).insert(sequence(), text, name_space, given);
+      inserted_.push_back({name_space, text, is_kept});
+    });
+  }
+
+  /// The least and the most that a lookup may find while nothing has given way.
+  [[nodiscard]] std::pair<Index, Index> findable(const Text& text,
+                                                 const std::string& name_space) const {
+    const bool serves_any_length =
+        !index_options_.stateful && std::ranges::none_of(model_.layers, [](const auto& layer) {
+          return held(layer).window || held(layer).chunk;
+        });
+    const auto asked = std::span(text).first(text.empty() ? 0 : text.size() - 1);
+    Index least = 0;
+    Index most = 0;
+    for (const Inserted& entry : inserted_) {
+      if (entry.name_space != name_space) continue;
+      const Index common = std::ranges::mismatch(asked, entry.text).in1 - asked.begin();
+      most = std::max(most, common);
+      if (entry.is_kept && (serves_any_length || common == std::ssize(entry.text))) {
+        least = std::max(least, common);
+      }
+    }
+    return {least, most};
+  }
+
+  void look_up(Text text, const std::string& name_space) {
+    std::vector<std::byte> state;
+    Sequence hit = held(index_).lookup(text, name_space, &state);
+    const auto [least, most] = findable(text, name_space);
+    const bool may_be_written =
+        options_.max_bytes && !(steps_[0].parts.empty() && steps_[1].parts.empty());
+    require(hit.length() <= most, "a lookup found what was not inserted");
+    require(hit.length() >= least || held(index_).stats().evictions > 0 || may_be_written,
+            "a lookup missed what was inserted");
     text.resize(hit.length());
-    put({std::move(hit), text});
+    require(!index_options_.stateful || text.empty() || state == state_after(text),
+            "a hit has the state of another text");
+    put({std::move(hit), text, name_space});
   }
 
   /// Each text once more, in one piece in a new cache.
@@ -324,6 +400,8 @@ class Player {
   CacheOptions options_;
   Cache cache_;
   std::optional<PrefixIndex> index_;
+  PrefixOptions index_options_;
+  std::vector<Inserted> inserted_;
   std::array<std::shared_ptr<Known>, 4> sequences_;
   std::array<KnownStep, 2> steps_;
   /// What the next move is about.

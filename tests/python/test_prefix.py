@@ -37,6 +37,33 @@ def test_an_edit_goes_on_from_the_checkpoint_or_the_reserve_before_it():
     assert index.stats()["idle_bytes"] == stats["bytes"] - cache.bytes_in_use
 
 
+def with_room(tokens):
+    layers = [sw.Layer(1, 1, storage="f32")]
+    probe = sw.Cache(layers)
+    cache = sw.Cache(layers, max_bytes=probe.bytes_needed({probe.new_sequence(): tokens}))
+    return cache, sw.PrefixIndex(cache), cache.new_sequence()
+
+
+def test_a_prefix_is_found_while_its_sequence_fills_the_cache():
+    cache, index, sequence = with_room(1024)
+    index.mark(sequence, 640)
+    grow(cache, sequence, 680)
+    index.insert(sequence, range(680))
+    grow(cache, sequence, 1010)
+    assert [index.lookup(range(n + 1)).length for n in (640, 680)] == [640, 680]
+
+
+def test_a_step_that_needs_one_more_page_takes_the_last_of_an_entry():
+    cache, index, sequence = with_room(10_000)
+    grow(cache, sequence, 10_000)
+    index.insert(sequence, range(10_000))
+    sequence.free()
+    grow(cache, cache.new_sequence(), 64)
+    hit = index.lookup(range(10_000))
+    assert hit.length == 156 * 64
+    assert grow(cache, hit, 10_001) == pytest.approx(5000)
+
+
 def test_a_state_comes_back_as_it_was_given():
     cache = sw.Cache([LAYER])
     index, sequence = sw.PrefixIndex(cache, stateful=True), cache.new_sequence()

@@ -188,6 +188,35 @@ TEST(OutOfMemory, InThePrefixIndex) {
   });
 }
 
+TEST(OutOfMemory, InAnEvictionOnlyTheIndexLosesAnything) {
+  set_threads(1);
+  const Bytes history = World().saved;
+  const Index budget = 2 * World(history).cache.bytes_in_use();
+  Index first = 0;
+  for (bool met_failure = true; met_failure; ++first) {
+    const Index live = Allocator::live;
+    {
+      Cache cache(layers(), {.rewind = 8, .max_bytes = budget});
+      PrefixIndex index(cache);
+      std::vector<Index> text(151);
+      Sequence sequence = cache.load(history);
+      index.insert(sequence, std::span(text).first(150));
+      sequence = cache.new_sequence();
+      const auto call = [&] { cache.step({{sequence, 200}}).abort(); };
+      met_failure = run(call, first, kMaxLength).met_failure;
+      call();
+      EXPECT_EQ(cache.bytes_in_use(), 0);
+      EXPECT_EQ(index.stats().evictions, 1);
+      // The sink tokens stay, if there is memory to note that.
+      const Index found = index.lookup(text).length();
+      EXPECT_TRUE(found == 3 || (met_failure && found == 0)) << "allocation " << first;
+      EXPECT_EQ(index.stats().bytes > 0, found > 0);
+    }
+    EXPECT_EQ(Allocator::live, live) << "allocation " << first;
+  }
+  EXPECT_GT(first, 1);
+}
+
 TEST(OutOfMemory, InANewCache) {
   fail_each_allocation([](World& /*world*/) { static_cast<void>(Cache(layers()).new_sequence()); });
 }

@@ -1,49 +1,10 @@
 #include <iterator>
-#include <numeric>
 #include <thread>
 
-#include "model.h"
+#include "texts.h"
 
 namespace sinkwell::test {
 namespace {
-
-// 64 tokens x (16 + 16) channels x 4 bytes.
-constexpr Index kPage = 8192;
-
-Layer full() { return {.kv_heads = 1, .head_dim = 16, .storage = Storage::f32}; }
-
-Layer windowed(Index window, Index sink_tokens = 0) {
-  Layer layer = full();
-  layer.window = window;
-  layer.sink_tokens = sink_tokens;
-  return layer;
-}
-
-/// `length` tokens that count up from `first`.
-Text counting(Index length, Index first = 0) {
-  Text text(length);
-  std::iota(text.begin(), text.end(), first);
-  return text;
-}
-
-/// A text that has `common` tokens in common with `counting`.
-Text leaving_at(Index common) {
-  Text text = counting(common);
-  text.resize(common + 5, -1);
-  return text;
-}
-
-/// In one step. Returns the mean position that the last token sees.
-float grow(Cache& cache, Sequence& sequence, Index length, Index layers = 1) {
-  const Tokens tokens = probe_tokens(full(), sequence.length(), length - sequence.length());
-  return feed(cache, sequence, tokens, kMaxLength, {}, layers).back().out[0];
-}
-
-void remember(Cache& cache, PrefixIndex& index, const Text& text) {
-  Sequence sequence = cache.new_sequence();
-  grow(cache, sequence, std::ssize(text));
-  index.insert(sequence, text);
-}
 
 TEST(Prefix, FullAttentionGoesOnFromAnyTokenButLeavesTheLast) {
   Cache cache({full()});
@@ -123,6 +84,43 @@ TEST(Prefix, KeysCoverTheNamespaceAndTheWholePrefix) {
   EXPECT_EQ(index.lookup(text, "a").length(), 0);
 }
 
+TEST(Prefix, AHitIsInsertedOnlyWithTheTokensThatItWasFoundBy) {
+  Cache cache({full()});
+  PrefixIndex index(cache);
+  remember(cache, index, counting(20));
+  Sequence hit = index.lookup(counting(30));
+  grow(cache, hit, 30);
+  Sequence fork = hit.fork();
+  EXPECT_TRUE(
+      refuses<ArgumentError>("token 0 is 20, but the sequence came from a lookup that found 0",
+                             [&] { return index.insert(fork, counting(10, 20)); }));
+  EXPECT_EQ(index.lookup(counting(10, 20)).length(), 0);
+  hit.rewind(15);
+  grow(cache, hit, 20);
+  EXPECT_TRUE(
+      refuses<ArgumentError>("token 14", [&] { return index.insert(hit, leaving_at(14)); }));
+  EXPECT_TRUE(index.insert(hit, leaving_at(15)));
+}
+
+TEST(Prefix, AMarkAmongDraftsHoldsTheAcceptedPathOrNothing) {
+  Cache cache({windowed(2)});
+  PrefixIndex index(cache);
+  Sequence sequence = cache.new_sequence();
+  grow(cache, sequence, 10);
+  for (const Index length : {12, 13}) index.mark(sequence, length);
+  Step step = cache.step({{sequence, Tree({-1, 0, 0})}});
+  attend(step, 0, probe_tokens(full(), 100, 3));
+  step.accept(sequence, {0, 2});
+  step.commit();
+  EXPECT_EQ(index.stats().checkpoints, 1);
+  grow(cache, sequence, 30);
+  index.insert(sequence, counting(30));
+  Sequence hit = index.lookup(leaving_at(12));
+  EXPECT_FLOAT_EQ(grow(cache, hit, 13), (102 + 12) / 2.0F);
+  hit = index.lookup(leaving_at(13));
+  EXPECT_FLOAT_EQ(grow(cache, hit, 14), 12.5F);
+}
+
 TEST(Prefix, ARewindForgetsTheCheckpointsThatItPasses) {
   Cache cache({windowed(8)}, {.rewind = 10});
   PrefixIndex index(cache, {.interval = 100});
@@ -172,7 +170,13 @@ TEST(Prefix, ACheckpointOnTheLastPageNeverCostsAStepItsRoom) {
   index.insert(sequence, counting(10));
   EXPECT_EQ(cache.bytes_needed({{sequence, 1}}), 0);
   EXPECT_FLOAT_EQ(grow(cache, sequence, 11), 5);
-  EXPECT_EQ(index.stats().evictions, 1);
+  EXPECT_EQ(index.lookup(counting(11)).length(), 10);
+  sequence.rewind(4);
+  feed(cache, sequence, constant_tokens(full(), 4, 0, 1000));
+  sequence.free();
+  Sequence hit = index.lookup(counting(11));
+  ASSERT_EQ(hit.length(), 7);
+  EXPECT_FLOAT_EQ(grow(cache, hit, 11), 5);
 }
 
 TEST(Prefix, AnIndexKeepsToItsOwnBudgetAndGivesEverythingBack) {

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "cache/page_pool.h"
+#include "core/grid.h"
+#include "core/layer.h"
+
+namespace sinkwell::detail {
+
+/// How one layer's keys lie in pages, for a sequence or for a checkpoint.
+class PageLayout {
+ public:
+  PageLayout(PagePool& pool, const CheckedLayer& layer)
+      : pool_(&pool),
+        layer_(&layer),
+        grid_(layer.rule),
+        page_bytes_(pool.store().page_bytes(layer.spec)) {}
+
+  [[nodiscard]] Index page_bytes() const { return page_bytes_; }
+  [[nodiscard]] const Rule& rule() const { return layer_->rule; }
+  /// Whether keys ever go out of sight.
+  [[nodiscard]] bool forgets() const { return rule().reach() < kMaxLength; }
+  /// How many pages hold the sink tokens before `keys.end`, and these other `keys`.
+  [[nodiscard]] Index pages_of(Range keys) const {
+    return cells_to(keys.end) - pages_before(keys.begin);
+  }
+
+ protected:
+  [[nodiscard]] Index cells_to(Index length) const { return grid_.cells_of({0, length}).end; }
+  /// How many pages lie between the sink pages and that of `key`.
+  [[nodiscard]] Index pages_before(Index key) const {
+    return grid_.cell_of(key) - grid_.sink_cells();
+  }
+
+  PagePool* pool_;
+  const CheckedLayer* layer_;
+  PageGrid grid_;
+  Index page_bytes_;
+};
+
+}  // namespace sinkwell::detail
