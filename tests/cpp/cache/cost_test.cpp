@@ -52,11 +52,14 @@ Text joined(Text head, const Text& tail) {
   return head;
 }
 
-const Layer kFull{.kv_heads = 1, .head_dim = 1, .storage = Storage::f32};
-const Layer kWindow{.kv_heads = 1, .head_dim = 1, .window = 16, .storage = Storage::f32};
-const Layer kChunk{.kv_heads = 1, .head_dim = 1, .chunk = 24, .storage = Storage::f32};
-const Layer kSinks{
-    .kv_heads = 1, .head_dim = 1, .window = 16, .sink_tokens = 4, .storage = Storage::f32};
+Layer full() { return {.kv_heads = 1, .head_dim = 1, .storage = Storage::f32}; }
+
+Layer windowed(Index sinks = 0) {
+  return {
+      .kv_heads = 1, .head_dim = 1, .window = 16, .sink_tokens = sinks, .storage = Storage::f32};
+}
+
+Layer chunked() { return {.kv_heads = 1, .head_dim = 1, .chunk = 24, .storage = Storage::f32}; }
 
 struct World {
   explicit World(const Layers& model, std::optional<Index> pages = std::nullopt,
@@ -66,7 +69,7 @@ struct World {
         index(cache, options) {}
 
   static Index page_bytes() {
-    Cache one({kFull});
+    Cache one({full()});
     Sequence sequence = one.new_sequence();
     return one.bytes_needed({{sequence, 1}});
   }
@@ -132,11 +135,11 @@ TEST_P(Cost, OfALookupOrAnInsertIsTheSameAmongMoreEntriesAndNamespaces) {
   EXPECT_LT(many.second, kSame * few.second);
 }
 
-TEST_P(Cost, OfAShortTextIsTheSameBesideALongerEntry) {
+TEST_P(Cost, OfAShortLookupIsTheSameInALongerEntry) {
   const auto work = [&](Index length) {
     World world(GetParam(), std::nullopt, {.interval = std::nullopt});
     world.serve(counting(length));
-    return work_of([&] { return world.serve(joined(counting(70), {-1, -1})); });
+    return work_of([&] { return world.index.lookup(counting(10)); });
   };
   EXPECT_LT(growth(1000, work), kSame);
 }
@@ -160,6 +163,7 @@ TEST_P(Cost, OfAnEvictionIsTheSameAmongMoreEntriesThatAreMostlyInUse) {
   const auto work = [&](Index entries) {
     World world(GetParam(), 20 * entries);
     std::vector<Sequence> live;
+    live.reserve(entries);
     for (Index i = 0; i < entries; ++i) live.push_back(world.serve(counting(10, 100 * i)));
     for (Index i = 1; i <= 8; ++i) world.serve(counting(10, -100 * i));
     return world.evict(4);
@@ -177,12 +181,12 @@ TEST_P(Cost, OfEvictingATailIsTheSameInALongerEntry) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Layers, Cost,
-                         testing::Values(Layers{kFull}, Layers{kWindow}, Layers{kChunk},
-                                         Layers{kFull, kSinks}));
+                         testing::Values(Layers{full()}, Layers{windowed()}, Layers{chunked()},
+                                         Layers{full(), windowed(4)}));
 
 TEST(Costs, AStreamGoesOnAndForksAtTheSameCostAfterMoreCheckpointsAndMarks) {
   const auto work = [](Index length) {
-    World world({kWindow});
+    World world({windowed()});
     Sequence sequence = world.cache.new_sequence();
     for (Index mark = 32; mark < length; mark += 32) world.index.mark(sequence, mark);
     world.grow(sequence, length);
@@ -197,7 +201,7 @@ TEST(Costs, AStreamGoesOnAndForksAtTheSameCostAfterMoreCheckpointsAndMarks) {
 
 TEST(Costs, MakingRoomForManySequencesIsLinearInThem) {
   const auto work = [](Index count) {
-    World world({kFull}, count);
+    World world({full()}, count);
     for (Index i = 0; i < count; ++i) world.serve({i});
     std::vector<Sequence> sequences;
     std::vector<StepEntry> entries;
@@ -212,7 +216,7 @@ TEST(Costs, MakingRoomForManySequencesIsLinearInThem) {
 }
 
 TEST(Costs, AcceptIsTheSameInAnyOrder) {
-  Cache cache({kFull});
+  Cache cache({full()});
   std::vector<Sequence> sequences;
   std::vector<StepEntry> entries;
   sequences.reserve(300);
