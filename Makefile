@@ -26,12 +26,13 @@ SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GL
 SANITIZED_KERNELS := $(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),avx512,avx2;neon)
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
+RANGE_QUICK := config files generate like_stock logits warm_generate
 LLAMA_CPP := .venv/llama.cpp
 DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
 .PHONY: demo test test-cpp test-python test-sanitized test-arm lint analyse format bench clean
-.PHONY: build-sanitized build-arm test-ggml bench-ggml
+.PHONY: build-sanitized build-arm test-ggml bench-ggml test-transformers-range
 .NOTPARALLEL:
 
 demo: .venv/demo
@@ -46,6 +47,11 @@ test-cpp: .venv/tools
 
 test-python: .venv/installed .venv/ggml
 	$(BIN)/pytest -q
+
+# The ends of transformers' range that .venv does not have.
+test-transformers-range: .venv/installed
+	sh tools/test_transformers_range.sh $(CURDIR)/.venv/transformers \
+	  $(if $(FULL),tests/python/transformers,$(RANGE_QUICK:%=tests/python/transformers/test_%.py))
 
 test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server

@@ -11,7 +11,8 @@
 namespace sinkwell::ggml {
 namespace {
 
-constexpr std::string_view kAdvice = ". Build it again: sinkwell ggml PATH_TO_LLAMA_CPP";
+constexpr std::string_view kAdvice =
+    ". Build it again, for ggml " SINKWELL_GGML_OLDEST " or later: sinkwell ggml PATH_TO_LLAMA_CPP";
 
 /// A tree's uncommitted changes come and go, so the mark that it had some is left out.
 std::string release(std::string_view version, std::string_view commit) {

@@ -56,7 +56,8 @@ class Library {
       }
     }
     throw std::runtime_error(std::string("this program does not export ") + name +
-                             ". It needs a current ggml, built with BUILD_SHARED_LIBS=ON");
+                             ". It needs ggml " SINKWELL_GGML_OLDEST
+                             " or later, built with BUILD_SHARED_LIBS=ON");
   }
 
  private:

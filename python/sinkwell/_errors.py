@@ -32,6 +32,10 @@ class DeviceError(Error):
     """A device or an instruction set that this build or this machine does not have."""
 
 
+class VersionError(Error, ImportError):
+    """A release of a host that sinkwell cannot work with."""
+
+
 def shown(value: object) -> str:
     """A short repr for a message, even of an integer that is too long to print."""
     with suppress(Exception):

@@ -6,6 +6,7 @@ plug-in's own few files are compiled here, never the kernels.
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -19,6 +20,10 @@ from ._errors import Error
 PREFIX = Path(__file__).resolve().parent / "native"
 COMPILERS = ("c++", "g++", "clang++")
 LOG_LINES = 25
+# What a plug-in's own CMakeLists.txt gives to message(FATAL_ERROR), which CMake indents.
+_REFUSAL = re.compile(
+    r"^CMake Error at CMakeLists.txt:\d+ \(message\):\n((?:  .*\n)+)", re.MULTILINE
+)
 
 
 def built(name: str, defines: Mapping[str, object], host: Iterable[str] = ()) -> Path:
@@ -89,6 +94,8 @@ def _build(source: Path, work: Path, options: list[str]) -> Path:
             text=True,
             errors="replace",
         )
+        if refusal := _REFUSAL.search(run.stdout):
+            raise Error(f"{failure}. {' '.join(refusal[1].split())}")
         if run.returncode:
             log = "\n".join(run.stdout.splitlines()[-LOG_LINES:])
             raise Error(f"{failure}, which needs a C++20 compiler. CMake ended with:\n{log}")

@@ -126,12 +126,24 @@ def test_in_another_ggml_it_says_so_and_stays_out(engine, back_end, tmp_path, fu
     assert devices == 1
     assert "the back end is not in use: it was built for ggml" in said
     assert "9" * len(own) in said
+    assert "for ggml 0.9.6 or later" in said
 
 
 def test_a_kernel_that_does_not_exist_keeps_it_out(back_end):
     devices, said = load_in_a_program(back_end, SINKWELL_ISA="z80")
     assert devices == 1
     assert 'SINKWELL_ISA is "z80"' in said
+
+
+def test_a_ggml_that_is_too_old_is_refused_with_the_oldest_that_works(tmp_path, capsys):
+    for name in ("CMakeLists.txt", "include/ggml.h", "src/ggml-backend-impl.h"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        text = (LLAMA_CPP / "source/ggml" / name).read_text()
+        (tmp_path / name).write_text(text.replace("GGML_TENSOR_FLAG_COMPUTE", ""))
+    assert main(["ggml", str(tmp_path)]) == 1
+    said = capsys.readouterr().err
+    assert "is too old. The back end needs ggml 0.9.6 or later" in said
+    assert "compiler" not in said
 
 
 def test_a_folder_without_ggml_is_refused(tmp_path, capsys):
