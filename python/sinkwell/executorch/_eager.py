@@ -28,7 +28,7 @@ def run_guarded(rings: Any, positions: object, call: Callable[[], Any]) -> Any:
     is_new_text = _first_position(positions) == 0
     then = rings._function
     # A copy of the module has the same weights, but counts the writes to them afresh.
-    now = replace(function_of(decoder_of(rings.model), glance=not is_new_text), writes=None)
+    now = replace(function_of(decoder_of(rings.model), glance=not is_new_text), live=None)
     if not is_new_text and then and (difference := then.difference(now)):
         raise StateError(
             f"The text so far was read by the model as it was before: {difference}. "

@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from .._errors import ArgumentError
 from ._batch import Batch
 from ._rotary import RopeBorder
+from ._rows import Row
+from ._stand_ins import with_stand_ins
 
 ADVICE = "Call reset() to read the text afresh, or make the cache with a larger rewind."
 
@@ -25,9 +28,14 @@ class Text:
         cached = max((row.sequence.length for row in batch.rows), default=0)
         return not border or border.agrees(cached, max(self.is_token.sum(1).tolist(), default=0))
 
-    def shared_columns(self, batch: Batch, own: int, cached: int) -> int | None:
-        kept = slice(max(self.marks.shape[1] - self.wanted, 0))
-        return batch.rows[cached].shared_columns(self.marks[own, kept], self.is_token[own, kept])
+    def shared_columns(self, own: int, cached: Row, embed: Any = None) -> int | None:
+        """With the model's embedding, ids may stand in for embeddings that the row has read."""
+        marks, is_token = self.marks[own], self.is_token[own]
+        if embed is not None:
+            tokens = with_stand_ins(marks[is_token], cached.history, embed)
+            marks = marks.masked_scatter(is_token, tokens)
+        kept = slice(max(len(marks) - self.wanted, 0))
+        return cached.shared_columns(marks[kept], is_token[kept])
 
     def repeats(self) -> int:
         """How many equal rows follow each other, as they do for beams."""
@@ -37,7 +45,7 @@ class Text:
 
 def align(batch: Batch, text: Text) -> None:
     """Row by row. Changes nothing if the batch cannot go back that far."""
-    shared = [text.shared_columns(batch, row, row) for row in range(len(batch.rows))]
+    shared = [text.shared_columns(index, row) for index, row in enumerate(batch.rows)]
     if None in shared:
         raise ArgumentError(f"align: the text departs from the cached one long ago. {ADVICE}")
     columns = min((each or 0 for each in shared), default=0)
@@ -55,7 +63,7 @@ def align(batch: Batch, text: Text) -> None:
         ) from None
 
 
-def keep_what_serves(batch: Batch, text: Text) -> None:
+def keep_what_serves(batch: Batch, text: Text, embed: Any) -> None:
     """For a text of any number of rows. Empties the batch if it cannot go back far enough.
 
     Equal rows of the text get one row between them, and fork once they have been read.
@@ -65,7 +73,7 @@ def keep_what_serves(batch: Batch, text: Text) -> None:
     # Each compares itself with the rows at its own place: its earlier self, or that one's beams.
     best = [
         max(
-            (text.shared_columns(batch, own * repeats, cached) or 0, cached)
+            (text.shared_columns(own * repeats, batch.rows[cached], embed) or 0, cached)
             for cached in range(own * held // count, math.ceil((own + 1) * held / count))
         )
         for own in range(count)

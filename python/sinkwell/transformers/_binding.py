@@ -14,8 +14,11 @@ from ._chunks import Runner, states_of
 from ._families import UNTESTED, family_of
 from ._function import Function, function_of
 from ._inputs import Inputs, checked_inputs
+from ._layout import plan_layers
+from ._pool import new_pool
 from ._reminder import streamed
 from ._repeats import without_repeats
+from ._rotary import hook_rotary
 from ._takeover import Lease
 
 
@@ -24,7 +27,20 @@ class Binding(Lease):
         super().__init__(model)
         self.runner = Runner(self.decoder, layers)
         if family_of(model) is UNTESTED:
-            check_once(self.decoder)
+            check_once(self.decoder, self.own_forward)
+
+    @property
+    def embedding(self) -> Any:
+        return self.decoder.get_input_embeddings()
+
+    def plan_again(self, batch: Batch, policy: dict[str, Any]) -> None:
+        """Has an empty batch follow the model as it is now: its windows, its RoPE and its dtype."""
+        hook_rotary(self.decoder)
+        layers = plan_layers(self.decoder, **policy)
+        if layers != batch.pool.layers:
+            pool = new_pool(self.decoder, layers, **batch.pool.limits)
+            vars(batch).update(pool=pool, rows=[])
+        self.runner = Runner(self.decoder, layers)
 
     def may_resume(self, batch: Batch) -> bool:
         """Whether the batch's keys serve a new text that begins alike."""

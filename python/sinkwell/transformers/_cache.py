@@ -65,12 +65,12 @@ class SinkwellCache(HostCache, BatchGuest):
         decoder = decoder_of(model)
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
-        layers = plan_layers(
-            decoder, sink_tokens=sink_tokens, window=window, storage=storage, streaming=streaming
-        )
+        policy: dict[str, Any] = {"sink_tokens": sink_tokens, "window": window}
+        policy |= {"storage": storage, "streaming": streaming}
+        layers = plan_layers(decoder, **policy)
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
         batch = Batch(new_pool(decoder, layers, **limits), family_of(model).packs)
-        traits = Traits(decoder.config.model_type, rope_border(decoder))
+        traits = Traits(decoder.config.model_type, rope_border(decoder), policy)
         self._set_up(batch, traits, Binding(model, layers))
 
     def _set_up(self, batch: Batch, traits: Traits, binding: Binding | None) -> None:
@@ -237,7 +237,12 @@ class SinkwellCache(HostCache, BatchGuest):
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        return self.__copy__()
+        if self._binding is None or id(self._binding.decoder) not in memo:
+            return self.__copy__()
+        # The model has been copied too, and the copy of the cache is for that.
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return pickled(self._batch, self._function(), self._traits)

@@ -22,13 +22,13 @@ TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 _passed: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
-def check_once(decoder: Any) -> None:
-    """Refuses a decoder that gives other results here. It must have been taken over."""
+def check_once(decoder: Any, forward: Any) -> None:
+    """Refuses a decoder that gives other results here. `forward` is its own."""
     if decoder in _passed:
         return
     refusal = f"SinkwellCache: this {decoder.config.model_type} cannot run on sinkwell's attention"
     try:
-        error = _error(decoder)
+        error = _error(decoder, forward)
     except Error as cause:
         raise ArgumentError(f"{refusal}. {cause}") from None
     except Exception as cause:  # the model's own code may fail in any way
@@ -42,13 +42,12 @@ def check_once(decoder: Any) -> None:
 
 
 @torch.no_grad()
-def _error(decoder: Any) -> float:
-    takeover = decoder._sinkwell_takeover
+def _error(decoder: Any, forward: Any) -> float:
     vocabulary = text_config(decoder.config).vocab_size
     ids = torch.randint(
         vocabulary // 2, (1, sum(PIECES)), generator=torch.Generator().manual_seed(0)
     )
-    plain = partial(takeover.__wrapped__, input_ids=ids, use_cache=False, return_dict=True)
+    plain = partial(forward, input_ids=ids, use_cache=False, return_dict=True)
     expected = with_attention(text_config(decoder.config), "eager", plain)
 
     layers = own_layers(decoder.config, "f32")
@@ -57,7 +56,7 @@ def _error(decoder: Any) -> float:
     found = []
     for piece in ids.split(PIECES, 1):
         inputs = checked_inputs({"input_ids": piece}, decoder.config, batch)
-        found.append(runner.run(takeover.__wrapped__, inputs, batch).last_hidden_state)
+        found.append(runner.run(forward, inputs, batch).last_hidden_state)
     states = expected.last_hidden_state.float()
     errors = (torch.cat(found, 1) - states).norm(dim=-1) / states.norm(dim=-1).clamp(min=1e-30)
     # In half precision, rounding may send a few tokens to another expert.

@@ -11,7 +11,10 @@ from ._glance import Glance
 from ._weights import digest_of, weights_of
 
 # Settings that change no key or value, beside those whose names tell.
-INERT = ("architectures", "dtype", "return_dict", "transformers_version", "use_cache")
+INERT = (
+    *("architectures", "dtype", "return_dict", "transformers_version", "use_cache"),
+    *("id2label", "label2id", "problem_type"),
+)
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,10 @@ class Function:
     adapters: str
     # For messages. An adapter is the same under any name.
     adapter_names: list[str]
-    # Tells of a change that the digests' samples miss. Unknown for keys from another process.
-    writes: int | None = None
+    # A digest of a checkpoint's other tensors. Files of release 0.1.0 have none.
+    buffers: str | None = None
+    # Tells of changes that the samples miss, but means nothing in another process or copy.
+    live: str | None = None
     call_options: dict[str, Any] = field(default_factory=dict)
 
     def difference(self, now: "Function") -> str | None:
@@ -38,14 +43,16 @@ class Function:
             if self.adapter_names == now.adapter_names:
                 return f"the weights or the scale of {self._adapters()} differ"
             return f"it ran with {self._adapters()}, and this one runs with {now._adapters()}"
-        if self.weights != now.weights or self.writes not in (None, now.writes):
+        if self.weights != now.weights or self.buffers not in (None, now.buffers):
             return "the weights differ"
+        if self.live not in (None, now.live):
+            return "the weights differ in a few numbers, have moved, or only one had dropout"
         return None
 
     @property
     def key(self) -> str:
         """Equal for two functions only if they have no difference."""
-        facts = [self.config, self.weights, self.adapters, self.writes]
+        facts = [self.config, self.weights, self.adapters, self.buffers, self.live]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def _adapters(self) -> str:
@@ -63,12 +70,14 @@ def function_of(decoder: Any, *, glance: bool = False) -> Function:
     if latest and glance and latest[0].is_current(decoder):
         return latest[1]
     weights = weights_of(decoder)
+    uses = [use[1:] for use in weights.uses], weights.call_options.get("alora_offsets")
     function = Function(
         _settings(decoder.config),
         digest_of(weights.base),
-        digest_of(weights.of_adapters, repr([use[1:] for use in weights.uses]).encode()),
+        digest_of(weights.of_adapters, repr(uses).encode()),
         list(dict.fromkeys(use[0] for use in weights.uses)),
-        weights.writes(),
+        digest_of(weights.stored),
+        digest_of(weights.computed, repr([weights.identities(), weights.has_dropout]).encode()),
         weights.call_options,
     )
     if latest and function == latest[1]:

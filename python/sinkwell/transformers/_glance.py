@@ -39,12 +39,14 @@ def _survey(decoder: Any) -> tuple[list[torch.Tensor], list[object]]:
     while level:
         modules += level
         level = [child for child in _values("_modules", level) if child is not None]
-    weights = [weight for weight in _values("_parameters", modules) if weight is not None]
-    if set(map(type, weights)) != {torch.nn.Parameter}:
+    tensors = chain(_values("_parameters", modules), _values("_buffers", modules))
+    weights = [weight for weight in tensors if weight is not None]
+    if not set(map(type, weights)) <= {torch.nn.Parameter, torch.Tensor}:
         weights = list(plain_tensors(weights))
     facts: list[object] = [
         list(map(torch.Tensor.data_ptr, weights)),
         list(map(attrgetter("_version"), filterfalse(torch.Tensor.is_inference, weights))),
+        decoder.training,
     ]
     if any(map(is_adapted, set(map(type, modules)))):
         active = weights_of(decoder)

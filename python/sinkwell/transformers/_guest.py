@@ -53,7 +53,7 @@ class BatchGuest(Guest):
         self._batch.require_no_tree("generate")
         if text and text.marks.numel() and self._batch.columns:
             if self._may_serve(text):
-                keep_what_serves(self._batch, text)
+                keep_what_serves(self._batch, text, self._bound("generate").embedding)
             else:
                 self._batch.clear()
 
@@ -108,6 +108,8 @@ class BatchGuest(Guest):
         binding = self._bound("forward")
         if decoder is not binding.decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
+        if not self._batch.columns and self._batch.drafts is None:
+            binding.plan_again(self._batch, self._traits.policy)
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
         output = binding.run(forward, arguments, self._batch, self._expected_length)
         output[binding.runner.cache_argument] = self

@@ -24,6 +24,11 @@ def marks_of(per_token: dict[str, torch.Tensor]) -> torch.Tensor:
     return ids if types is None else ids + ((types.long() + 1) << 32)
 
 
+def is_embedding(marks: torch.Tensor) -> torch.Tensor:
+    """Files of release 0.1.0 have -1 for each."""
+    return (marks >= 2**62) | (marks == -1)
+
+
 def _marks_of_embeddings(embeddings: torch.Tensor) -> torch.Tensor:
     """Hashes, from 2**62 up, where no id lies."""
     vectors = embeddings.detach().flatten(0, 1).contiguous().view(torch.uint8).numpy()

@@ -18,6 +18,8 @@ PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
 PASSED_ON = ("output_hidden_states", "output_router_logits", "num_items_in_batch")
 # Arguments that say where the tokens are, and are only checked.
 PLACES = ("attention_mask", "position_ids", "cache_position")
+# Arguments of a head or of `generate`, which those hand down to no effect.
+HANDED_DOWN = ("labels", "tokenizer", "assistant_tokenizer")
 # Arguments that are honoured at one value only.
 FIXED = {"use_cache": True, "is_causal": True, "output_attentions": False}
 # How the model with its head tells the decoder that only so many last columns are wanted.
@@ -126,8 +128,7 @@ def _axes(name: str) -> int:
 
 def _check_options(given: dict[str, Any], config: Any) -> None:
     known = {*PER_TOKEN, *PASSED_ON, *FIXED, *PLACES, WANTED}
-    # Gemma 3's head hands its labels down, to no effect.
-    for name in sorted(given.keys() - known - {"labels"}):
+    for name in sorted(given.keys() - known - set(HANDED_DOWN)):
         raise ArgumentError(f"SinkwellCache: the argument {name} is not handled. Leave it out.")
     for name, needed in FIXED.items():
         # A config's use_cache only says whether to make a cache when none is passed.

@@ -49,8 +49,12 @@ def decoder_of(model: object) -> Any:
             "but must be a loaded transformers model."
         )
     check_config(model.config)
-    if model.device.type != "cpu":
-        raise DeviceError(f"SinkwellCache: the model is on {model.device}. Move it to the cpu.")
+    # accelerate leaves an offloaded weight on "meta", and brings it to a device for each forward.
+    hooks = (vars(module).get("_hf_hook") for module in model.modules())
+    devices = (getattr(hook, "execution_device", None) for hook in hooks)
+    device = model.device if model.device.type != "meta" else next(filter(None, devices), "meta")
+    if torch.device(device).type != "cpu":
+        raise DeviceError(f"SinkwellCache: the model is on {device}. Move it to the cpu.")
     if model.dtype not in STORAGE_OF:
         raise ArgumentError(
             f"SinkwellCache: the model is {model.dtype}, but must be float32, float16 or bfloat16."

@@ -13,7 +13,18 @@ from transformers import GenerationMixin
 from ._rotary import changing_rope_type, rotary_of
 
 
-class CacheKeeper:
+def keep_cache(model: Any, kept: type[Any]) -> None:
+    is_phi3 = model.config.model_type == "phi3" and model.can_generate()
+    if is_phi3 and not isinstance(model.prepare_inputs_for_generation, _CacheKeeper):
+        model.prepare_inputs_for_generation = _CacheKeeper(model, kept)
+
+
+def stop_keeping_cache(model: Any) -> None:
+    if isinstance(keeper := vars(model).get("prepare_inputs_for_generation"), _CacheKeeper):
+        keeper.remove()
+
+
+class _CacheKeeper:
     """Stands in for `prepare_inputs_for_generation` until it is removed."""
 
     def __init__(self, model: Any, kept: type[Any]) -> None:
@@ -21,7 +32,6 @@ class CacheKeeper:
         self._kept = kept
         self._was_patched = "prepare_inputs_for_generation" in vars(model)
         self.__wrapped__ = model.prepare_inputs_for_generation
-        model.prepare_inputs_for_generation = self
 
     def __call__(self, input_ids: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         inputs = self.__wrapped__(input_ids, *args, **kwargs)
@@ -37,7 +47,7 @@ class CacheKeeper:
         return GenerationMixin.prepare_inputs_for_generation(self._model, input_ids, **kwargs)
 
     def remove(self) -> None:
-        if self._model.prepare_inputs_for_generation is self:
+        if self._was_patched:
+            self._model.prepare_inputs_for_generation = self.__wrapped__
+        else:
             del self._model.prepare_inputs_for_generation
-            if self._was_patched:
-                self._model.prepare_inputs_for_generation = self.__wrapped__

@@ -21,6 +21,8 @@ class Traits:
 
     model_type: str
     rope_border: RopeBorder | None
+    # The options from which its layers are planned.
+    policy: dict[str, Any]
 
 
 def pickled(batch: Batch, function: Function, traits: Traits) -> dict[str, Any]:
@@ -43,5 +45,5 @@ def unpickled(state: dict[str, Any]) -> tuple[Batch, Traits]:
     pool = Pool(list(inspect_saved(state["rows"][0][0]).layers), **state["limits"])
     read = [read_record(record, pool.load(data)[0], source) for data, record in state["rows"]]
     batch = Batch(pool, state["packs"], (row for row, _ in read if row.columns), read[0][1])
-    model_type, border = state["traits"]["model_type"], state["traits"]["rope_border"]
-    return batch, Traits(model_type, border and RopeBorder(**border))
+    border = state["traits"]["rope_border"]
+    return batch, Traits(**state["traits"] | {"rope_border": border and RopeBorder(**border)})

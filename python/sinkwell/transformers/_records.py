@@ -26,6 +26,7 @@ def record_of(row: Row, function: Function) -> str:
         "weights": function.weights,
         "adapters": function.adapters,
         "adapter_names": function.adapter_names,
+        "buffers": function.buffers,
         "tokens": row.history.recent.tolist(),
         "digested": row.history.digested,
         "digest": row.history.digest.hex(),
@@ -54,7 +55,9 @@ def read_record(text: str, sequence: Any, source: str) -> tuple[Row, Function]:
         )
         adapters = record.get("adapters", UNRECORDED), list(record.get("adapter_names", ()))
         if _is_consistent(row):
-            return row, Function(dict(record["config"]), record["weights"], *adapters)
+            return row, Function(
+                dict(record["config"]), record["weights"], *adapters, record.get("buffers")
+            )
     except (KeyError, OverflowError, RecursionError, SafetensorError, TypeError, ValueError):
         pass
     raise damaged(source)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.hooks import RemovableHandle
 
 from .._errors import ArgumentError
 from .._layer import Rope
@@ -60,6 +59,8 @@ def why_not_streaming(model: Any) -> str | None:
         return f"{model.config.model_type} {reason}"
     if kind := changing_rope_type(rotary_of(model)):
         return f"RoPE of type {kind!r} depends on the text's length"
+    if any(type(module).__name__ == "AdaptedAttention" for module in model.modules()):
+        return "PEFT's adaption prompt needs the model's own rotation"
     return None
 
 
@@ -92,16 +93,30 @@ def no_rotation(angles: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor
     return torch.ones_like(angles[0]), torch.zeros_like(angles[1])
 
 
-def hook_rotary(model: Any) -> list[RemovableHandle]:
+def hook_rotary(model: Any) -> None:
+    """Adds those hooks that are missing. They do nothing outside a chunk."""
     rotary = rotary_of(model)
     if rotary is None:
-        return []
-    if changing_rope_type(rotary):
-        return [
-            rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True),
-            rotary.register_forward_hook(_drop_last_position),
-        ]
-    return [rotary.register_forward_hook(_leave_rotation_to_sinkwell)]
+        return
+    changes = changing_rope_type(rotary)
+    if changes and _add_last_position not in rotary._forward_pre_hooks.values():
+        rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True)
+    after = _drop_last_position if changes else _leave_rotation_to_sinkwell
+    if after not in rotary._forward_hooks.values():
+        rotary.register_forward_hook(after)
+
+
+def unhook_rotary(model: Any) -> None:
+    if (rotary := rotary_of(model)) is not None:
+        remove_hooks(rotary, _add_last_position, _drop_last_position, _leave_rotation_to_sinkwell)
+
+
+def remove_hooks(module: torch.nn.Module, *hooks: object) -> None:
+    """By what they are and not by a handle, which an interrupt or a copy of the model may lose."""
+    for table in (module._forward_pre_hooks, module._forward_hooks):
+        for key in [key for key, hook in table.items() if hook in hooks]:
+            del table[key]
+            module._forward_pre_hooks_with_kwargs.pop(key, None)
 
 
 def _add_last_position(module: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

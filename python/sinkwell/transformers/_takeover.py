@@ -5,6 +5,7 @@ Calls with any other cache go straight through.
 """
 
 import inspect
+import operator
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -16,12 +17,12 @@ import torch
 
 from .._errors import ArgumentError
 from .._interrupts import at_once
-from ._attention import within
-from ._choice import may_be_chosen, with_attention
+from ._attention import seen_chunk, within
+from ._choice import with_attention
 from ._families import without_head
-from ._phi3 import CacheKeeper
+from ._phi3 import keep_cache, stop_keeping_cache
 from ._reminder import streamed
-from ._rotary import hook_rotary
+from ._rotary import hook_rotary, remove_hooks, unhook_rotary
 
 # transformers has called the argument both.
 CACHE_ARGUMENTS = ("cache", "past_key_values")
@@ -30,6 +31,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Reentrant, because the collector may finalise a cache at any point.
 _lock = threading.RLock()
+# By the id of its decoder, which keeps it alive.
+_takeovers: "weakref.WeakValueDictionary[int, Takeover]" = weakref.WeakValueDictionary()
 
 
 def uncompiled(function: _Function) -> _Function:
@@ -82,20 +85,27 @@ class Lease:
         self.model = model
         self.decoder = decoder = without_head(model)
         with _lock:
-            takeover = decoder.__dict__.get("_sinkwell_takeover") or Takeover(decoder)
-            takeover.admit(model)
-        weakref.finalize(self, takeover.dismiss)
+            takeover = _takeovers.setdefault(id(decoder), Takeover(decoder))
+            weakref.finalize(self, takeover.leave_if_unused)
+            takeover.admit(self)
+        self.own_forward = takeover.__wrapped__
 
 
 class Takeover:
+    """To come or leave again completes what an interrupt has cut short."""
+
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder
-        self._leases = 0
-        self._was_patched = "forward" in decoder.__dict__
+        self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+        self._heads: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._is_in = False
+        self._was_patched = False
         self.__wrapped__ = decoder.forward
         self._parameters = list(inspect.signature(decoder.forward).parameters)
-        self._hooks: list[Any] = hook_rotary(decoder)
-        vars(decoder).update(forward=self, _sinkwell_takeover=self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the model gets its own forward back."""
+        return operator.getitem, ([self.__wrapped__], 0)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(self._parameters, args, strict=False), **kwargs)
@@ -104,9 +114,9 @@ class Takeover:
                 return self._serve(arguments.pop(name), arguments)
         if not torch.compiler.is_compiling():
             streamed.set(False)
-        if not may_be_chosen():
+        if seen_chunk() is None:
             return self.__wrapped__(*args, **kwargs)
-        # This may be a hook's call from inside a chunk, and must not be taken for part of it.
+        # A hook's call from inside a chunk must not be taken for part of it.
         own = partial(within, None, partial(self.__wrapped__, *args, **kwargs))
         return with_attention(None, None, own)
 
@@ -114,29 +124,30 @@ class Takeover:
     def _serve(self, guest: Guest, arguments: dict[str, Any]) -> Any:
         return guest._run(self._decoder, self.__wrapped__, arguments)
 
-    def admit(self, model: Any) -> None:
-        self._leases += 1
-        has_head = model is not self._decoder
-        if has_head and _let_guest_prepare not in model._forward_pre_hooks.values():
-            self._hooks.append(
+    def admit(self, lease: Lease) -> None:
+        self._leases.add(lease)
+        model, own = lease.model, vars(self._decoder)
+        if not self._is_in:
+            before = {"__wrapped__": self._decoder.forward, "_was_patched": "forward" in own}
+            note = partial(vars(self).update, before, _is_in=True)
+            at_once([note, partial(own.update, forward=self)])
+        hook_rotary(self._decoder)
+        if model is not self._decoder:
+            self._heads.add(model)
+            if _let_guest_prepare not in model._forward_pre_hooks.values():
                 model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
-            )
-            if self._decoder.config.model_type == "phi3" and model.can_generate():
-                self._hooks.append(CacheKeeper(model, Guest))
+            keep_cache(model, Guest)
 
-    def dismiss(self) -> None:
+    def leave_if_unused(self) -> None:
         with _lock:
-            self._leases -= 1
             # If someone has wrapped this in turn, it stays, and passes calls through.
-            if self._leases > 0 or self._decoder.forward is not self:
+            if list(self._leases) or self._decoder.forward is not self:
                 return
+            for head in self._heads:
+                remove_hooks(head, _let_guest_prepare)
+                stop_keeping_cache(head)
+            unhook_rotary(self._decoder)
             own = vars(self._decoder)
             restore = partial(own.update, forward=self.__wrapped__)
-            at_once(
-                [
-                    restore if self._was_patched else partial(own.pop, "forward"),
-                    partial(own.pop, "_sinkwell_takeover"),
-                ]
-            )
-            for hook in self._hooks:
-                hook.remove()
+            leave = restore if self._was_patched else partial(own.pop, "forward")
+            at_once([leave, partial(setattr, self, "_is_in", False)])

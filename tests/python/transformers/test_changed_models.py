@@ -5,13 +5,14 @@ import hashlib
 import json
 import pickle
 
+import accelerate
 import pytest
 import torch
-from peft import LoraConfig, PrefixTuningConfig, get_peft_model
+from peft import AdaptionPromptConfig, LoraConfig, PrefixTuningConfig, VeraConfig, get_peft_model
 from peft.helpers import rescale_adapter_scale
 
 import sinkwell as sw
-from models import assert_close, random_ids, small_model
+from models import assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
 
 IDS = random_ids(40)
@@ -131,6 +132,9 @@ def test_activated_lora_is_never_resumed_or_chunked():
     model = get_peft_model(small_model(), lora(alora_invocation_tokens=start)).eval()
     call = {"input_ids": IDS, **LOGITS}
     assert_close(model.generate(**call, cache=warm(model)).logits, model.generate(**call).logits)
+    # With only a part of its invocation the adapter is off, though the texts begin alike.
+    cache, shorter = warm(model), {"input_ids": IDS[:, :22], **LOGITS}
+    assert_close(model.generate(**shorter, cache=cache).logits, model.generate(**shorter).logits)
     with pytest.raises(sw.ArgumentError, match="max_forward=40"):
         model(IDS, cache=SinkwellCache(model, max_forward=16))
 
@@ -143,12 +147,102 @@ def test_prefix_tuning_is_refused():
         SinkwellCache(model)
 
 
+def test_an_adaption_prompt_cannot_stream():
+    config = AdaptionPromptConfig(task_type="CAUSAL_LM", adapter_len=2, adapter_layers=1)
+    with pytest.raises(sw.ArgumentError, match="adaption prompt"):
+        SinkwellCache(get_peft_model(small_model(head_dim=12), config), window=8)
+
+
+def assert_reads_afresh(model, cache, **options):
+    expected = model.generate(IDS, cache=SinkwellCache(model, **options), **LOGITS).logits
+    assert all(map(torch.equal, model.generate(IDS, cache=cache, **LOGITS).logits, expected))
+
+
+def other_rope(model):
+    model.model.rotary_emb = small_model(rope_theta=50.0).model.rotary_emb
+
+
+def one_row_assigned(model):
+    table = model.get_input_embeddings().weight.clone()
+    table[IDS[0, 5], 1:] += 1
+    model.load_state_dict({"model.embed_tokens.weight": table}, strict=False, assign=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (small_model, lambda m: m.model.rotary_emb.inv_freq.mul_(0.5)),
+        (small_model, other_rope),
+        (small_model, one_row_assigned),
+        (lambda: small_model().bfloat16(), lambda m: m.float()),
+        (lambda: family_model("mistral"), lambda m: setattr(m.config, "sliding_window", 5)),
+        (lambda: get_peft_model(small_model(), lora(lora_dropout=0.5)).train(), lambda m: m.eval()),
+    ],
+)
+def test_buffers_windows_dtypes_and_dropout_are_followed_too(make, change):
+    model = make()
+    options = {} if model.config.model_type == "mistral" else {"window": 64}
+    cache = SinkwellCache(model, **options)
+    model(IDS[:, :30], cache=cache)
+    change(model)
+    assert_reads_afresh(model, cache, **options)
+    assert_close(model(IDS, cache=SinkwellCache(model, **options)).logits, model(IDS).logits)
+
+
+def offloaded(variant, folder):
+    model = small_model()
+    model.model.layers[0].mlp.up_proj.weight.mul_(1 + variant)
+    return accelerate.disk_offload(model, folder / str(variant), execution_device="cpu")
+
+
+def packed(variant, _):
+    model = small_model()
+    model.model.layers[0].mlp.up_proj.weight.mul_(1 + variant)
+    return torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
+
+
+def with_router_bias(variant, _):
+    experts = {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
+    model = family_model("deepseek_v3", first_k_dense_replace=0, moe_intermediate_size=8, **experts)
+    model.model.layers[0].mlp.gate.e_score_correction_bias[0] += variant
+    return model
+
+
+def with_vera(variant, _):
+    config = VeraConfig(target_modules=["v_proj"], r=4, projection_prng_key=variant)
+    return get_peft_model(small_model(), config).eval()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", [offloaded, packed, with_router_bias, with_vera])
+def test_a_file_knows_the_weights_that_are_not_among_the_parameters(make, tmp_path):
+    warm(make(0, tmp_path)).save(tmp_path / "cache")
+    same = make(0, tmp_path)
+    cache = SinkwellCache(same)
+    cache.load(tmp_path / "cache")
+    same(IDS[:, 30:], cache=cache)
+    assert cache.align(IDS) == 39
+    with pytest.raises(sw.FormatError, match="weights"):
+        SinkwellCache(make(1, tmp_path)).load(tmp_path / "cache")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"target_parameters": ["experts.gate_up_proj"]}, {"trainable_token_indices": [3]}]
+)
+def test_adapters_that_rearrange_the_model_as_it_runs_are_no_change(settings):
+    model = get_peft_model(family_model("mixtral"), lora(**settings)).eval()
+    cache = warm(model)
+    model(IDS[:, 30:35], cache=cache)
+    assert cache.align(IDS) == 35
+    assert_close(model(IDS[:, 35:], cache=cache).logits, model(IDS).logits[:, 35:])
+
+
 def as_the_first_release_saves(model, path):
     """Its record has one digest of all weights, and nothing on adapters."""
     warm(model).save(path)
     info = sw.inspect_saved(path)
     record = json.loads(info.metadata["transformers"])
-    del record["adapters"], record["adapter_names"]
+    del record["adapters"], record["adapter_names"], record["buffers"]
     decoder = (model.get_base_model() if hasattr(model, "peft_config") else model).model
     samples = [w.flatten()[:: w.numel() // 4096 | 1].numpy() for w in decoder.parameters()]
     record["weights"] = hashlib.sha256(b"".join(each.tobytes() for each in samples)).hexdigest()

@@ -1,6 +1,7 @@
 """After Ctrl-C at any line, the model is as it was, and the cache goes on from whole chunks."""
 
 import copy
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 
 import sinkwell as sw
 from interrupts import at_every_line
-from models import assert_close, family_model, random_ids, small_model
+from models import LONG_ROPE, assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache, SinkwellPrefixes, _history
 
 IDS = random_ids(24)
@@ -154,3 +155,18 @@ def test_a_tree_of_drafts():
 
     where = ("/_batch.py", "/_drafts.py", "/_pool.py", "/_interrupts.py")
     assert at_every_line(scene.warm, act, lambda c: scene.assert_goes_on(c, (12, 14)), where) > 50
+
+
+def test_the_making_of_a_first_cache_and_the_end_of_the_last():
+    model = small_model(num_hidden_layers=1, **LONG_ROPE)
+    expected = model(IDS[:, :5]).logits
+
+    def check(_):
+        assert torch.equal(model(IDS[:, :5]).logits, expected)
+        assert_close(model(IDS[:, :5], cache=SinkwellCache(model)).logits, expected)
+
+    where = ("/_takeover.py", "/_rotary.py", "/_binding.py")
+    assert at_every_line(list, lambda _: SinkwellCache(model) is None, check, where) > 50
+    gc.collect()
+    assert "forward" not in vars(model.model)
+    assert not model.model.rotary_emb._forward_hooks

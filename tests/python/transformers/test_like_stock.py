@@ -62,6 +62,12 @@ def test_a_pickle_meets_its_model_in_generate_and_no_other_model(make, mode):
     assert torch.equal(model.generate(**call, **mode, cache=cache), model.generate(**call))
 
 
+def test_a_deep_copy_of_a_model_with_its_cache_goes_on():
+    model = small_model()
+    twin, cache = copy.deepcopy((model, warm(model)))
+    assert_close(twin(IDS[:, 40:], cache=cache).logits, model(IDS).logits[:, 40:])
+
+
 def test_a_loop_of_ones_own_may_give_cache_position():
     model, ids = small_model(), random_ids(12, rows=2)
     mask = torch.ones_like(ids)

@@ -133,3 +133,12 @@ def test_each_prompt_of_a_pipeline_gets_its_own_answer(smollm):
     call = {"max_new_tokens": 2, "do_sample": False, "return_full_text": False}
     found = write(prompts, cache=SinkwellCache(write.model, window=1020), **call)
     assert [each[0]["generated_text"] for each in found] == [" Berlin.", " Tokyo."]
+
+
+def test_generate_may_be_given_a_tokenizer_for_stop_strings(smollm):
+    model, tokenizer = smollm[0], tokenizer_of()
+    call = {**tokenizer("one, two, three,", return_tensors="pt"), "stop_strings": ["five"]}
+    found = model.generate(
+        **call, tokenizer=tokenizer, max_new_tokens=9, cache=SinkwellCache(model)
+    )
+    assert tokenizer.decode(found[0]) == "one, two, three, four, five"

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import sinkwell as sw
 from models import LONG_ROPE, assert_close, family_model, random_ids, small_model, tokens_read
 from sinkwell.transformers import SinkwellCache, _history
 
@@ -97,6 +98,28 @@ def test_embeddings_are_compared_too():
             model.generate(inputs_embeds=text, **LOGITS, cache=cache).logits, expected.logits
         )
         assert read[0] == new
+
+
+def test_one_repeated_id_holds_the_place_of_a_soft_prompt_and_other_ids_never_drop_it_unasked():
+    model = small_model()
+    embed = model.get_input_embeddings()
+
+    def after_embeddings(factor):
+        cache = SinkwellCache(model)
+        model(inputs_embeds=factor * embed(OLD[:, :9]), cache=cache)
+        return cache
+
+    cache = after_embeddings(-2)
+    with pytest.raises(sw.ArgumentError, match="one repeated id"):
+        model.generate(OLD, cache=cache, **LOGITS)
+    for question in (OLD[:, 20:30], OLD[:, 30:35]):
+        whole = torch.cat([-2 * embed(OLD[:, :9]), embed(question)], 1)
+        found = model.generate(
+            torch.cat([torch.full((1, 9), 7), question], 1), cache=cache, **LOGITS
+        )
+        assert_close(found.logits, model.generate(inputs_embeds=whole, **LOGITS).logits)
+    for each in (cache, after_embeddings(1)):
+        assert_like_cold(model, each, {}, input_ids=OLD)
 
 
 def test_new_tokens_alone_continue_the_text_under_a_mask_that_covers_it_all():
