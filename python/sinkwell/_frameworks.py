@@ -57,7 +57,8 @@ def as_array(values: Any) -> NDArray[Any]:
                 return np.asarray(None)
             values = values.detach()
             values = (values.double() if values.is_floating_point() else values).numpy(force=True)
-        return np.asanyarray(values)  # A mask stays, for `to_numpy` to refuse.
+        array: NDArray[Any] = np.asanyarray(values)  # A mask stays, for `to_numpy` to refuse.
+        return array
     except (MemoryError, NotImplementedError, TypeError, ValueError):  # ragged, sparse or huge
         return np.asarray(None)
 

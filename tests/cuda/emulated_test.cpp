@@ -1,4 +1,5 @@
 // What only the emulated device can show, and that it is as strict as it claims.
+#include <memory>
 #include <thread>
 
 #include "driver.h"
@@ -83,7 +84,7 @@ class EmulatedSecondDevice : public Emulated {
  protected:
   void SetUp() override {
     must(cudaSetDevice(1));
-    device.emplace();
+    device = std::make_unique<OnDevice>();
     machine().has_context = {};
   }
   void TearDown() override {
@@ -110,7 +111,7 @@ class EmulatedSecondDevice : public Emulated {
     EXPECT_EQ(machine().has_context, (std::array{false, true}));
   }
 
-  std::optional<OnDevice> device;
+  std::unique_ptr<OnDevice> device;
 };
 
 TEST_F(EmulatedSecondDevice, ACacheMakesNoContextOnTheFirst) {

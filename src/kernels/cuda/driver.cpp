@@ -81,7 +81,7 @@ void push_context(int device) {
   driver().require(driver().push(driver().primary_context(device)), "choosing the device");
 }
 
-void pop_context() noexcept {
+void pop_context() {
   CUcontext popped = nullptr;
   driver().pop(&popped);
 }

@@ -12,6 +12,6 @@ std::optional<int> owner_of(const void* data);
 /// Has the runtime's calls in this thread go to a device, until `pop_context`.
 void push_context(int device);
 /// Leaves the thread with the context that it had, or with none.
-void pop_context() noexcept;
+void pop_context();
 
 }  // namespace sinkwell::cuda
