@@ -155,6 +155,8 @@ void require_equal(std::size_t index, const Layer& layer, const CheckedLayer& ow
   const auto expected = fields_of(own.spec);
   for (std::size_t i = 0; i < given.size(); ++i) {
     const auto& [name, text] = given[i];
+    // A host gives a layer its rope for the sake of streaming, so that is the difference to name.
+    if (name == "rope" && layer.streaming != own.spec.streaming) continue;
     if (name == "rope" ? make_rotation(layer) == own.rotation : given[i] == expected[i]) continue;
     refuse_layers("its layer ", index, " has ", name, " ", shortened(text),
                   ", and the cache's has ", shortened(expected[i].second));

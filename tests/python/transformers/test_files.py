@@ -102,3 +102,10 @@ def test_a_file_carries_the_callers_metadata(path):
     with pytest.raises(sw.ArgumentError, match="the cache's own"):
         cache.save(path, metadata={"transformers": "mine"})
     assert sw.inspect_saved(path).metadata["topic"] == "<b>tides</b>"
+
+
+def test_a_file_with_other_positions_is_refused_by_the_name_of_the_option(path):
+    model = small_model()
+    saved(path, model, random_ids(9), window=8)
+    with pytest.raises(sw.FormatError, match="has streaming true"):
+        SinkwellCache(model, window=8, streaming=False).load(path)
