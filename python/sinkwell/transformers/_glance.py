@@ -4,9 +4,9 @@ The loops over modules and weights are native ones, since a model has hundreds o
 """
 
 import ctypes
-from collections.abc import Iterator
+from functools import partial
 from itertools import chain, filterfalse
-from operator import attrgetter, itemgetter
+from operator import attrgetter, is_not, itemgetter
 from typing import Any
 
 import torch
@@ -35,12 +35,13 @@ class Glance:
 
 
 def _survey(decoder: Any) -> tuple[list[torch.Tensor], list[object]]:
-    modules, level = [], [decoder]
+    kinds, tables, level = {type(decoder)}, [], [vars(decoder)]
     while level:
-        modules += level
-        level = [child for child in _values("_modules", level) if child is not None]
-    tensors = chain(_values("_parameters", modules), _values("_buffers", modules))
-    weights = [weight for weight in tensors if weight is not None]
+        tables += level
+        children = _values("_modules", level)
+        kinds.update(map(type, children))
+        level = list(map(attrgetter("__dict__"), children))
+    weights = _values("_parameters", tables) + _values("_buffers", tables)
     if not set(map(type, weights)) <= {torch.nn.Parameter, torch.Tensor}:
         weights = list(plain_tensors(weights))
     facts: list[object] = [
@@ -48,12 +49,13 @@ def _survey(decoder: Any) -> tuple[list[torch.Tensor], list[object]]:
         list(map(attrgetter("_version"), filterfalse(torch.Tensor.is_inference, weights))),
         decoder.training,
     ]
-    if any(map(is_adapted, set(map(type, modules)))):
+    if any(map(is_adapted, kinds)):
         active = weights_of(decoder)
         facts += [active.uses, active.call_options]
     return weights, facts
 
 
-def _values(name: str, modules: list[Any]) -> Iterator[Any]:
-    tables = filter(None, map(itemgetter(name), map(vars, modules)))
-    return chain.from_iterable(table.values() for table in tables)
+def _values(name: str, modules: list[dict[str, Any]]) -> list[Any]:
+    """All but None from one table of each module, given the modules' attributes."""
+    tables = filter(None, map(itemgetter(name), modules))
+    return list(filter(partial(is_not, None), chain.from_iterable(map(dict.values, tables))))
