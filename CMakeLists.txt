@@ -34,19 +34,15 @@ if(SKBUILD)
 endif()
 
 add_library(sinkwell
-  src/attention/attention.cpp
-  src/attention/borrowed_attention.cpp
-  src/attention/borrowed_merge.cpp
-  src/attention/borrowed_store.cpp
-  src/attention/call_checks.cpp
-  src/attention/cuda_calls.cpp
-  src/attention/info.cpp
-  src/attention/mask_plan.cpp
-  src/attention/plan.cpp
-  src/attention/ring.cpp
-  src/attention/run.cpp
-  src/attention/tensor_checks.cpp
-  src/c/functions.cpp
+  src/backends/cpu/agreement.cpp
+  src/backends/cpu/host_store.cpp
+  src/backends/cpu/kernel.cpp
+  src/backends/cpu/page_format.cpp
+  src/backends/cpu/page_rows.cpp
+  src/backends/cpu/plan.cpp
+  src/backends/cpu/run.cpp
+  src/backends/cpu/tile_permission.cpp
+  src/backends/page_stores.cpp
   src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/checkpoints.cpp
@@ -56,6 +52,14 @@ add_library(sinkwell
   src/cache/page_pool.cpp
   src/cache/prefix_index.cpp
   src/cache/prefixes.cpp
+  src/cache/saved/crc32.cpp
+  src/cache/saved/file.cpp
+  src/cache/saved/handles.cpp
+  src/cache/saved/header.cpp
+  src/cache/saved/json.cpp
+  src/cache/saved/layer_json.cpp
+  src/cache/saved/safetensors.cpp
+  src/cache/saved/transfer.cpp
   src/cache/sequence_state.cpp
   src/cache/sizing.cpp
   src/cache/step_part.cpp
@@ -70,21 +74,17 @@ add_library(sinkwell
   src/core/thread_count.cpp
   src/core/thread_team.cpp
   src/core/tree.cpp
-  src/kernels/cpu/agreement.cpp
-  src/kernels/cpu/host_store.cpp
-  src/kernels/cpu/kernel.cpp
-  src/kernels/cpu/page_format.cpp
-  src/kernels/cpu/page_rows.cpp
-  src/kernels/cpu/tile_permission.cpp
-  src/kernels/page_stores.cpp
-  src/saved/crc32.cpp
-  src/saved/file.cpp
-  src/saved/handles.cpp
-  src/saved/header.cpp
-  src/saved/json.cpp
-  src/saved/layer_json.cpp
-  src/saved/safetensors.cpp
-  src/saved/transfer.cpp)
+  src/frontend/attention.cpp
+  src/frontend/borrowed_attention.cpp
+  src/frontend/borrowed_merge.cpp
+  src/frontend/borrowed_store.cpp
+  src/frontend/c/functions.cpp
+  src/frontend/call_checks.cpp
+  src/frontend/cuda_calls.cpp
+  src/frontend/info.cpp
+  src/frontend/mask_plan.cpp
+  src/frontend/ring.cpp
+  src/frontend/tensor_checks.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
 include(cmake/kernels.cmake)
 target_compile_features(sinkwell PUBLIC cxx_std_20)

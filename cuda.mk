@@ -1,7 +1,7 @@
-# The CUDA back end: docs/cuda.md says what each of these checks. The Makefile includes this.
+# The CUDA back end: docs/guide/cuda.md says what each of these checks. The Makefile includes this.
 .PHONY: test-cuda test-cuda-python build-cuda test-gpu
 
-CPP_FILES += $(wildcard src/kernels/cuda/*.cu)
+CPP_FILES += $(wildcard src/backends/cuda/*.cu)
 # The emulation is slow. Without FULL=1 it leaves out the long cases, and takes seeds that are short.
 CUDA_QUICK := Cuda*:Emulated*:*Batch*:Cases/*:*RandomDrafts*/3:*RandomDrafts*/4
 CUDA_QUICK := $(CUDA_QUICK):*RandomScenario*/0:*RandomScenario*/7:*RandomScenario*/13
@@ -30,7 +30,7 @@ test-gpu:
 	@nvidia-smi -L 2>/dev/null | grep GPU || \
 	  { echo "test-gpu: there is no CUDA device here. make test-cuda needs none."; exit 1; }
 	@for tool in nvcc compute-sanitizer cmake ninja; do command -v $$tool >/dev/null || \
-	  { echo "test-gpu: $$tool is not on PATH. See docs/cuda.md."; exit 1; }; done
+	  { echo "test-gpu: $$tool is not on PATH. See docs/guide/cuda.md."; exit 1; }; done
 	@python3 -c 'import nanobind, pytest, torch; assert torch.cuda.is_available()' || \
 	  { echo "test-gpu: python3 needs nanobind, pytest and PyTorch with CUDA."; exit 1; }
 	cmake -S . -B build/gpu -G Ninja -DSINKWELL_DEVELOP=ON -DSINKWELL_CUDA=ON -DSINKWELL_PYTHON=ON \

@@ -1,4 +1,4 @@
-# The long checks: docs/reliability.md has their results. The Makefile includes this.
+# The long checks: docs/internals/reliability.md has their results. The Makefile includes this.
 .PHONY: fuzz build-fuzzer test-threads endurance
 
 FUZZ_SECONDS := 1200

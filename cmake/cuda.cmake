@@ -2,10 +2,10 @@
 set(SINKWELL_CUDA_SOURCES
   attend.cu batch.cpp device_store.cpp driver.cpp page_queue.cpp plan.cpp runtime.cpp
   small_kernels.cu step.cpp)
-list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/kernels/cuda/)
+list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cuda/)
 
 if(NOT SINKWELL_CUDA)
-  target_sources(sinkwell PRIVATE src/kernels/cuda/absent.cpp)
+  target_sources(sinkwell PRIVATE src/backends/cuda/absent.cpp)
   return()
 endif()
 

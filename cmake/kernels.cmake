@@ -11,10 +11,10 @@ foreach(name IN LISTS SINKWELL_KERNELS)
 endforeach()
 
 foreach(name IN ITEMS portable ${optional_kernels})
-  set(source ${PROJECT_SOURCE_DIR}/src/kernels/cpu/isa/${name}.cpp)
+  set(source ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/${name}.cpp)
   if(NOT name STREQUAL portable AND NOT name IN_LIST SINKWELL_KERNELS)
     set(source ${PROJECT_BINARY_DIR}/empty_${name}.cpp)
-    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"kernels/cpu/kernel.h\"
+    file(CONFIGURE OUTPUT ${source} CONTENT "#include \"backends/cpu/kernel.h\"
 namespace sinkwell::cpu::${name} { extern const Kernel kKernel{}; }\n")
   endif()
   target_sources(sinkwell PRIVATE ${source})

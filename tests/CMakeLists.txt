@@ -17,7 +17,7 @@ target_precompile_headers(sinkwell_driver PRIVATE
 
 # The cases that every back end goes through.
 add_library(sinkwell_cases OBJECT
-  cpp/attention/cases_test.cpp cpp/attention/drafts_test.cpp cpp/attention/property_test.cpp)
+  cpp/frontend/cases_test.cpp cpp/frontend/drafts_test.cpp cpp/frontend/property_test.cpp)
 target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
 
 add_library(sinkwell_fuzz_targets OBJECT
@@ -32,12 +32,12 @@ target_link_libraries(sinkwell_fuzzer PRIVATE sinkwell_fuzz_targets)
 target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_library(sinkwell_cpu_cases OBJECT
-  cpp/attention/borrowed_blocks_test.cpp
-  cpp/attention/borrowed_property_test.cpp
-  cpp/attention/borrowed_test.cpp
-  cpp/attention/checks_test.cpp
-  cpp/attention/plan_test.cpp
-  cpp/attention/ring_test.cpp
+  cpp/frontend/borrowed_blocks_test.cpp
+  cpp/frontend/borrowed_property_test.cpp
+  cpp/frontend/borrowed_test.cpp
+  cpp/frontend/checks_test.cpp
+  cpp/backends/plan_test.cpp
+  cpp/frontend/ring_test.cpp
   cpp/cache/accept_test.cpp
   cpp/cache/eviction_test.cpp
   cpp/cache/memory_test.cpp
@@ -49,13 +49,13 @@ add_library(sinkwell_cpu_cases OBJECT
   cpp/core/control_groups_test.cpp
   cpp/core/parallel_test.cpp
   cpp/core/rule_test.cpp
-  cpp/kernels/accuracy_test.cpp
-  cpp/kernels/host_store_test.cpp
-  cpp/kernels/quantised_test.cpp
+  cpp/backends/accuracy_test.cpp
+  cpp/backends/host_store_test.cpp
+  cpp/backends/quantised_test.cpp
   cpp/main.cpp
-  cpp/saved/saved_test.cpp
+  cpp/cache/saved_test.cpp
   fuzz/replay_test.cpp)
-set_source_files_properties(cpp/saved/saved_test.cpp PROPERTIES
+set_source_files_properties(cpp/cache/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(sinkwell_cpu_cases PUBLIC sinkwell_fuzz_targets)
 set(cpu_test_objects sinkwell_cpu_cases sinkwell_cases sinkwell_fuzz_targets)
@@ -75,7 +75,7 @@ set_tests_properties(allocations PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 # Likewise, because it has its own copy of the cache, which counts the basic blocks that run.
 if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT CMAKE_CROSSCOMPILING)
   get_target_property(cache_sources sinkwell SOURCES)
-  list(FILTER cache_sources INCLUDE REGEX "^src/cache/")
+  list(FILTER cache_sources INCLUDE REGEX "^src/cache/[^/]+$")
   list(TRANSFORM cache_sources PREPEND ${PROJECT_SOURCE_DIR}/)
   add_library(sinkwell_counted_cache OBJECT ${cache_sources})
   set_target_properties(sinkwell_counted_cache PROPERTIES

@@ -1,4 +1,4 @@
-"""Checks that includes point one way: attention -> {cache, kernels} -> core -> public headers."""
+"""Checks that includes point one way: frontend -> {cache, backends} -> core -> public headers."""
 
 import re
 import sys
@@ -12,10 +12,8 @@ ALLOWED = {
     "include/sinkwell": {"sinkwell"},
     "src/core": {"sinkwell", "core"},
     "src/cache": {"sinkwell", "core", "cache"},
-    "src/kernels": {"sinkwell", "core", "kernels"},
-    "src/saved": {"sinkwell", "core", "cache", "saved"},
-    "src/attention": {"sinkwell", "core", "cache", "kernels", "attention"},
-    "src/c": {"sinkwell", "c"},
+    "src/backends": {"sinkwell", "core", "backends"},
+    "src/frontend": {"sinkwell", "core", "cache", "backends", "frontend"},
     "python/binding": {"sinkwell"},
     "examples": {"sinkwell"},
     "integrations/executorch": {"sinkwell"},

@@ -2,7 +2,7 @@
 // with compilers that lack an extension's intrinsics.
 #include "peaks.h"
 
-#include "kernels/cpu/tile_permission.h"
+#include "backends/cpu/tile_permission.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -1,4 +1,4 @@
-# Builds by itself, against an installed sinkwell and ExecuTorch: see docs/executorch.md.
+# Builds by itself, against an installed sinkwell and ExecuTorch: see docs/guide/executorch.md.
 cmake_minimum_required(VERSION 3.28)
 project(sinkwell_runner LANGUAGES CXX)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

@@ -49,7 +49,7 @@ class PageStore {
                              Range slots) const = 0;
 };
 
-/// The store of the options' device. Defined beside the devices, in src/kernels.
+/// The store of the options' device. Defined beside the devices, in src/backends.
 std::unique_ptr<PageStore> open_page_store(const CacheOptions& options);
 
 }  // namespace sinkwell

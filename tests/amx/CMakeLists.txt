@@ -18,7 +18,7 @@ target_link_libraries(sinkwell_digest_main PRIVATE sinkwell_driver)
 # any machine runs it.
 foreach(vectors IN ITEMS avx512 avx2)
   set(kernel sinkwell_amx_on_${vectors})
-  add_library(${kernel} OBJECT ${PROJECT_SOURCE_DIR}/src/kernels/cpu/isa/amx.cpp permission.cpp)
+  add_library(${kernel} OBJECT ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/amx.cpp permission.cpp)
   target_include_directories(${kernel} PRIVATE
     ${vectors} model ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_compile_definitions(${kernel} PRIVATE SINKWELL_ON_AVX2=$<STREQUAL:${vectors},avx2>)

@@ -1,4 +1,4 @@
-#include "kernels/cpu/tile_permission.h"
+#include "backends/cpu/tile_permission.h"
 #include "tile_model.h"
 
 bool sinkwell::cpu::may_use_tiles() {

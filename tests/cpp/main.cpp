@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "kernels/cpu/kernel.h"
+#include "backends/cpu/kernel.h"
 #include "sinkwell/sinkwell.h"
 
 int main(int argc, char** argv) {

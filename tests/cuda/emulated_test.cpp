@@ -2,8 +2,8 @@
 #include <memory>
 #include <thread>
 
+#include "backends/cuda/device/primitives.h"
 #include "driver.h"
-#include "kernels/cuda/device/primitives.h"
 #include "machine.h"
 #include "on_device.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "saved/crc32.h"
+#include "cache/saved/crc32.h"
 #include "sinkwell/sinkwell.h"
 #include "targets.h"
 

@@ -9,7 +9,7 @@ import sinkwell as sw
 
 assert sw.__file__.startswith(sys.prefix)
 
-# The relative L2 errors of docs/limits.md, which are for such inputs.
+# The relative L2 errors of docs/reference/limits.md, which are for such inputs.
 ACCURACY = {"f32": 1e-5, "f16": 1e-3, "bf16": 6e-3, "int8": 2e-2, "fp8": 5e-2, "int4": 0.16}
 q, k, v = np.random.default_rng(0).standard_normal((3, 300, 1, 128), np.float32)
 

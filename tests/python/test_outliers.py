@@ -1,4 +1,4 @@
-"""What docs/limits.md says that an outlier among a key's channels costs."""
+"""What docs/reference/limits.md says that an outlier among a key's channels costs."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 import sinkwell as sw
 from driver import attend, random_qkv
 
-PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
 SIZES, _, _, *ROWS = (
     re.split(r"\s*\|\s*", line)[1:-1]
     for line in re.search(r"\| head size .*?\n\n", PAGE, re.DOTALL)[0].strip().splitlines()

@@ -113,4 +113,4 @@ def test_the_extras_and_the_docs_give_the_same_range(module):
     ranges = set(re.findall(rf"'{name}(?:\[cpu\])?>=(.*?)'", str(extras)))
     assert ranges in ({releases.oldest}, {f"{releases.oldest},<{releases.major}"})
     row = f"| {name} | {releases.oldest} to before {releases.major} | {releases.partly} |"
-    assert row in (ROOT / "docs/installing.md").read_text()
+    assert row in (ROOT / "docs/guide/installing.md").read_text()

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "kernels/cuda/driver_library.h"
+#include "backends/cuda/driver_library.h"
 #include "machine.h"
 
 struct EmulatedContext {

@@ -99,7 +99,7 @@ std::int64_t busy_threads() {
 }  // namespace
 
 int main() try {
-  // The relative L2 errors of docs/limits.md.
+  // The relative L2 errors of docs/reference/limits.md.
   prefill(sw::Storage::f32, 1e-5);
   prefill(sw::Storage::f16, 1e-3);
   prefill(sw::Storage::bf16, 6e-3);

@@ -10,7 +10,7 @@ from docs.pages import ROOT, blocks
 from models import REAL_MODEL
 from ranks import on_ranks
 
-SPLIT = "docs/layer-split.md"
+SPLIT = "docs/guide/layer-split.md"
 PAGES = sorted({block.page for block in blocks("python")} - {SPLIT})
 
 # On a CPU, MLX runs a C++ compiler for each function that a model compiles, which takes seconds.
@@ -41,7 +41,7 @@ def _flash_attn_is_not_left_installed():
 def test_the_page_runs(page, stand_in):
     # GPT-2 would be a download of 500 MB, and exporting the real model takes minutes.
     models = {"openai-community/gpt2": "distilbert/distilgpt2"}
-    run(page, {REAL_MODEL: stand_in} if page == "docs/executorch.md" else models)
+    run(page, {REAL_MODEL: stand_in} if page == "docs/guide/executorch.md" else models)
 
 
 @on_ranks(2)

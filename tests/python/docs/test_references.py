@@ -64,7 +64,7 @@ def test_every_public_python_name_is_in_the_reference():
         for name in ast.literal_eval(found)
     }
     assert {"Cache", "SinkwellCache"} <= names
-    assert names - set(re.findall(r"\w+", "\n".join(code("docs/python.md")))) == set()
+    assert names - set(re.findall(r"\w+", "\n".join(code("docs/reference/python.md")))) == set()
 
 
 def test_every_flag_is_on_a_page():

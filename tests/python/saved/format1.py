@@ -1,4 +1,4 @@
-"""A reader and a writer of saved sequences, from docs/file-format.md and nothing else."""
+"""A reader and a writer of saved sequences, from docs/reference/file-format.md and nothing else."""
 
 import json
 import zlib

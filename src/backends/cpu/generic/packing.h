@@ -1,0 +1,193 @@
+#pragma once
+
+#include "backends/cpu/generic/mixing.h"
+#include "backends/cpu/generic/quantising.h"
+#include "backends/cpu/generic/rope.h"
+#include "backends/cpu/generic/strip_packing.h"
+#include "backends/cpu/generic/tensor_rows.h"
+
+// Writes tokens into panels.
+namespace sinkwell::cpu::SINKWELL_ISA {
+
+template <Storage S>
+class Packing {
+ public:
+  /// A key is a column of its panel. `row` is spoilt.
+  static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot) {
+    encode(row, panel.rows(), keys, slot);
+    const Index groups = panel.groups();
+    const Index step = panel.group_bytes(0);
+    std::byte* column = keys + panel.offset(0, slot);
+    for (Index group = 0; group < groups; ++group) {
+      std::uint32_t word = 0;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kGroup; ++i) {
+        word |= load<std::uint32_t>(row + group * kGroup + i) << shift_of_row(S, i);
+      }
+      store(column + group * step, static_cast<Unit>(word));
+    }
+  }
+
+  /// A value is a row of its panel. `row` is spoilt.
+  static void put_value(float* row, const Panel& panel, std::byte* values, Index slot) {
+    const Index count = panel.strips() * kStrip;
+    const unsigned shift = shift_of_row(S, slot % kGroup);
+    const std::uint32_t others = ~mask_of_row(S, slot % kGroup);
+    if constexpr (S != Storage::f16) encode(row, count, values, slot);
+    for (Index i = 0; i < count; i += kLanes) {
+      std::byte* to = values + panel.line(slot / kGroup, i / kStrip) + i % kStrip * kUnit;
+      if constexpr (S == Storage::f16) {
+        store(to, narrow_f16(load(row + i)));
+      } else if constexpr (S == Storage::f32) {
+        store(to, load(row + i));
+      } else {
+        store(to, (load<Words>(to) & others) | load<Words>(row + i) << shift);
+      }
+    }
+  }
+
+  /// Makes a value panel from the leading channels of the keys in `slots`: a transposition, of a
+  /// strip of tokens by a strip of channels at a time.
+  static void values_from_keys(const PageFormat& format, const std::byte* keys, Range slots,
+                               std::byte* values) {
+    const Range strips{slots.begin / kStrip, ceil_div(slots.end, kStrip)};
+    for (Index strip = 0; strip < format.values.strips(); ++strip) {
+      std::array<const std::byte*, kLines> groups;
+      for (Index i = 0; i < kLines; ++i) {
+        const Index group = std::min(strip * kLines + i, format.keys.groups() - 1);
+        groups[i] = keys + format.keys.line(group, strips.begin);
+      }
+      const Columns to{values + format.values.line(strips.begin * kLines, strip),
+                       format.values.group_bytes(strip)};
+      // Strips that lie side by side are one long row.
+      const Index step = format.keys.strip_bytes();
+      const Index together = kGroup == 1 && step == format.keys.line_bytes() ? strips.size() : 1;
+      for (Index i = 0; i < strips.size(); i += together) {
+        const ScatteredRows rows{groups.data(), i * step};
+        const Columns own{to.first + i * kLines * to.stride, to.stride};
+        if constexpr (kGroup == 1) {
+          transpose_strip<S>(rows, together * kStrip, own, nullptr);
+        } else {
+          transpose_lines(rows, own);
+        }
+      }
+    }
+  }
+
+ private:
+  /// What one column of a group is held in.
+  using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
+  static constexpr Index kUnit = sizeof(Unit);
+  static constexpr Index kGroup = rows_per_group(S);
+  /// The groups in a strip's worth of rows.
+  static constexpr Index kLines = kStrip / kGroup;
+  /// One group of one strip.
+  using Line = std::array<Words, kStrip / kLanes>;
+
+  /// Turns each float, in place, into a word with its stored bits, and stores any scale.
+  static void encode(float* row, Index count, std::byte* first, Index slot) {
+    if constexpr (is_quantised(S)) {
+      store(first + slot * Index{sizeof(float)}, quantise<S>(row, count));
+    } else if constexpr (S != Storage::f32) {
+      for (Index i = 0; i < count; i += kLanes) {
+        const Floats x = load(row + i);
+        store(row + i, S == Storage::f16 ? extend(narrow_f16(x)) : round_to_bf16(x));
+      }
+    }
+  }
+
+  /// Transposes the squares in each of kLines lines, and then those squares among the lines.
+  static SINKWELL_INLINE void transpose_lines(ScatteredRows from, Columns to) {
+    constexpr Index kVectorBytes = sizeof(Words);
+    constexpr Index kSquareBytes = kGroup * kUnit;
+    constexpr Index kSide = std::max<Index>(1, kVectorBytes / kSquareBytes);
+    for (Index first = 0; first < kLines; first += kSide) {
+      std::array<Line, kSide> lines;
+      SINKWELL_UNROLL
+      for (Index i = 0; i < kSide; ++i) {
+        SINKWELL_UNROLL
+        for (Index at = 0; at < kStrip / kLanes; ++at) {
+          lines[i][at] = load<Words>(from[first + i] + at * kVectorBytes);
+        }
+        lines[i] = transpose_squares(lines[i]);
+      }
+      SINKWELL_UNROLL
+      for (Index at = 0; at < kCacheLine; at += kVectorBytes) {
+        std::array<Words, kSide> squares;
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kSide; ++i) squares[i] = lines[i][at / kVectorBytes];
+        squares = transposed(squares);
+        std::byte* own = to.first + first * kSquareBytes + at % kSquareBytes;
+        SINKWELL_UNROLL
+        for (Index i = 0; i < kSide; ++i)
+          store(own + (at / kSquareBytes + i) * to.stride, squares[i]);
+      }
+    }
+  }
+
+  /// Each kGroup words in a row are a square of elements. A stage swaps its off-diagonal blocks of
+  /// Step x Step.
+  template <int Step = 1>
+  static SINKWELL_INLINE Line transpose_squares(const Line& line) {
+    if constexpr (Step == kGroup) {
+      return line;
+    } else {
+      constexpr unsigned kShift = shift_of_row(S, Step);
+      constexpr std::uint32_t kLow = ~0U / ((1U << kShift) + 1);
+      Line swapped;
+      SINKWELL_UNROLL
+      for (std::size_t i = 0; i < line.size(); ++i) {
+        const Words own = line[i];
+        const Words other = shuffle<across<Step % kLanes>>(line[i ^ Step / kLanes], own);
+        const Words first = (own & kLow) | (other & kLow) << kShift;
+        const Words second = (own & ~kLow) | (other & ~kLow) >> kShift;
+        swapped[i] = (i & Step / kLanes) != 0 ? second : shuffle<by_bit<Step>>(first, second);
+      }
+      return transpose_squares<2 * Step>(swapped);
+    }
+  }
+};
+
+struct Packer {
+  void (*put_key)(float*, const Panel&, std::byte*, Index);
+  void (*put_value)(float*, const Panel&, std::byte*, Index);
+  void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
+};
+
+template <Storage S>
+struct PackerOf {
+  using Of = Packing<S>;
+  static constexpr Packer kValue{&Of::put_key, &Of::put_value, &Of::values_from_keys};
+};
+
+inline const Packer& packer_for(const Panel& panel) {
+  return by_storage<PackerOf>(panel.storage());
+}
+
+inline void store_tokens(const Problem& problem, const SequenceView& sequence, Range kv_heads,
+                         Range places) {
+  const PageFormat& format = problem.format;
+  const PageGrid grid(problem.layer.rule);
+  std::byte* page = sequence.pages[grid.cell_of(places.begin)];
+  Rotator rotator(problem.layer.rotation);
+  RowBuffer row;
+  for (Index place = places.begin; place < places.end; ++place) {
+    const Index own = place - sequence.places.begin;
+    const Index token = sequence.first_token + own;
+    const Index slot = grid.slot_of(place);
+    for (Index head = kv_heads.begin; head < kv_heads.end; ++head) {
+      read_row(row_of(problem.key, token, head), row.data());
+      rotator.rotate(row.data(), sequence.position_of(own));
+      mix(row.data(), format.key_channels);
+      packer_for(format.keys)
+          .put_key(row.data(), format.keys, page + format.keys_offset(head), slot);
+      if (problem.layer.spec.values_in_keys) continue;
+      read_row(row_of(problem.value, token, head), row.data());
+      mix(row.data(), format.value_channels);
+      packer_for(format.values)
+          .put_value(row.data(), format.values, page + format.values_offset(head), slot);
+    }
+  }
+}
+
+}  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -1,0 +1,214 @@
+#include "backends/cpu/page_rows.h"
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "backends/cpu/kernel.h"
+#include "backends/cpu/page_format.h"
+
+namespace sinkwell::cpu {
+namespace {
+
+static_assert(kCodesUnit == kStrip, "saved files have the padding of pages");
+
+/// One head's keys or values in a `TokenRows`, for the tokens of `slots`.
+struct HeadRows {
+  [[nodiscard]] std::byte* row(Index slot) const {
+    return first + (slot - slots.begin) * heads * bytes;
+  }
+  [[nodiscard]] std::byte* scale(Index slot) const {
+    return scales + ((slot - slots.begin) * heads + head) * Index{sizeof(float)};
+  }
+
+  Range slots;
+  Index heads;
+  Index head;
+  /// Of one row.
+  Index bytes;
+  std::byte* first;
+  std::byte* scales;
+};
+
+template <Storage S>
+class Transposition {
+ public:
+  /// A key is a column of its panel, whose words hold channels that follow one another. Only
+  /// an odd count of bf16 leaves half a word over.
+  static void get_keys(const Panel& panel, const std::byte* keys, const HeadRows& to) {
+    const Index whole = to.bytes / kUnit;
+    const Index step = panel.group_bytes(0);
+    for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
+      const std::byte* column = keys + panel.offset(0, slot);
+      std::byte* row = to.row(slot);
+      for (Index i = 0; i < whole; ++i) move_word<false>(column + i * step, row + i * kUnit);
+      if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * step, 2);
+    }
+    get_scales(panel, keys, to);
+  }
+
+  static void put_keys(const Panel& panel, const HeadRows& from, std::byte* keys) {
+    const Index whole = from.bytes / kUnit;
+    const Index step = panel.group_bytes(0);
+    for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
+      std::byte* column = keys + panel.offset(0, slot);
+      const std::byte* row = from.row(slot);
+      for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * step);
+      if (whole < panel.groups()) std::memcpy(column + whole * step, row + whole * kUnit, 2);
+    }
+    put_scales(from, keys);
+  }
+
+  /// A value is a row of its panel, whose words hold one channel of several tokens.
+  static void get_values(const Panel& panel, const std::byte* values, const HeadRows& to) {
+    const Index bytes = to.bytes;
+    for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
+      const auto line = [&](Index at) { return values + panel.line(slot / kGroup, at / kPiece); };
+      const unsigned shift = shift_of_row(S, slot % kGroup);
+      std::byte* row = to.row(slot);
+      Index at = 0;
+      for (; at + kPiece <= bytes; at += kPiece) pick(line(at), shift, row + at);
+      if (at == bytes) continue;
+      std::array<std::byte, kPiece> last{};
+      pick(line(at), shift, last.data());
+      std::memcpy(row + at, last.data(), static_cast<std::size_t>(bytes - at));
+    }
+    get_scales(panel, values, to);
+  }
+
+  /// The panel is zero beforehand.
+  static void put_values(const Panel& panel, const HeadRows& from, std::byte* values) {
+    const Index bytes = from.bytes;
+    for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
+      const auto line = [&](Index at) { return values + panel.line(slot / kGroup, at / kPiece); };
+      const unsigned shift = shift_of_row(S, slot % kGroup);
+      const std::byte* row = from.row(slot);
+      Index at = 0;
+      for (; at + kPiece <= bytes; at += kPiece) place(row + at, shift, line(at));
+      if (at == bytes) continue;
+      std::array<std::byte, kPiece> last{};
+      std::memcpy(last.data(), row + at, static_cast<std::size_t>(bytes - at));
+      place(last.data(), shift, line(at));
+    }
+    put_scales(from, values);
+  }
+
+ private:
+  static constexpr Index kBits = element_bits(S);
+  static constexpr Index kGroup = rows_per_group(S);
+  /// What one column of a group is held in.
+  using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
+  static constexpr Index kUnit = sizeof(Unit);
+  /// One strip of one row.
+  static constexpr Index kPiece = kStrip * kBits / 8;
+  /// An element, or for int4 two of them.
+  using Element = std::conditional_t<kBits <= 8, std::uint8_t,
+                                     std::conditional_t<kBits == 16, std::uint16_t, std::uint32_t>>;
+
+  /// Between a row's order of elements and a page's.
+  template <bool ToPage>
+  static void move_word(const std::byte* from, std::byte* to) {
+    Unit word = 0;
+    std::memcpy(&word, from, sizeof word);
+    const auto swap_bits = [&word](std::uint32_t low, unsigned by) {
+      const std::uint32_t differing = (word ^ word >> by) & low;
+      word ^= differing | differing << by;
+    };
+    // fp8 has its middle bytes swapped, and int4 is a perfect shuffle of the word's two halves.
+    if constexpr (S == Storage::int4 && !ToPage) swap_bits(0x00f000f0U, 4);
+    if constexpr (S == Storage::int4 || S == Storage::fp8) swap_bits(0x0000ff00U, 8);
+    if constexpr (S == Storage::int4 && ToPage) swap_bits(0x00f000f0U, 4);
+    std::memcpy(to, &word, sizeof word);
+  }
+
+  static void pick(const std::byte* __restrict line, unsigned shift, std::byte* __restrict piece) {
+    for (Index i = 0; i < kPiece / Index{sizeof(Element)}; ++i) {
+      std::array<Unit, kBits == 4 ? 2 : 1> words{};
+      std::memcpy(words.data(), line + i * Index{sizeof words}, sizeof words);
+      auto element = static_cast<Element>(words[0] >> shift);
+      if constexpr (kBits == 4) element = (element & 15U) | (words[1] >> shift & 15U) << 4U;
+      std::memcpy(piece + i * Index{sizeof element}, &element, sizeof element);
+    }
+  }
+
+  static void place(const std::byte* __restrict piece, unsigned shift, std::byte* __restrict line) {
+    std::array<Element, kPiece / sizeof(Element)> elements{};
+    std::memcpy(elements.data(), piece, sizeof elements);
+    for (Index i = 0; i < kStrip; ++i) {
+      const Unit element = kBits == 4 ? elements[i / 2] >> (i % 2 * 4) & 15U : elements[i];
+      Unit word = 0;
+      std::memcpy(&word, line + i * kUnit, sizeof word);
+      word |= element << shift;
+      std::memcpy(line + i * kUnit, &word, sizeof word);
+    }
+  }
+
+  static void get_scales(const Panel& panel, const std::byte* first, const HeadRows& to) {
+    if (!is_quantised(S)) return;
+    for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
+      std::memcpy(to.scale(slot), panel.scales(first) + slot, sizeof(float));
+    }
+  }
+
+  static void put_scales(const HeadRows& from, std::byte* first) {
+    if (!is_quantised(S)) return;
+    for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
+      std::memcpy(first + slot * Index{sizeof(float)}, from.scale(slot), sizeof(float));
+    }
+  }
+};
+
+struct Mover {
+  void (*get_keys)(const Panel&, const std::byte*, const HeadRows&);
+  void (*get_values)(const Panel&, const std::byte*, const HeadRows&);
+  void (*put_keys)(const Panel&, const HeadRows&, std::byte*);
+  void (*put_values)(const Panel&, const HeadRows&, std::byte*);
+};
+
+template <Storage S>
+struct MoverOf {
+  using Of = Transposition<S>;
+  static constexpr Mover kValue{&Of::get_keys, &Of::get_values, &Of::put_keys, &Of::put_values};
+};
+
+const Mover& mover_for(Storage storage) { return by_storage<MoverOf>(storage); }
+
+HeadRows keys_of(const Layer& layer, const TokenRows& rows, Range slots, Index head) {
+  const Index bytes = head_row_bytes(layer.storage.key, layer.head_dim);
+  return {slots, layer.kv_heads, head, bytes, rows.keys + head * bytes, rows.key_scales};
+}
+
+HeadRows values_of(const Layer& layer, const TokenRows& rows, Range slots, Index head) {
+  const Index bytes = head_row_bytes(layer.storage.value, value_dim(layer));
+  return {slots, layer.kv_heads, head, bytes, rows.values + head * bytes, rows.value_scales};
+}
+
+}  // namespace
+
+void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const TokenRows& to) {
+  const PageFormat format = chosen_format(layer);
+  for (Index head = 0; head < layer.kv_heads; ++head) {
+    mover_for(layer.storage.key)
+        .get_keys(format.keys, page + format.keys_offset(head), keys_of(layer, to, slots, head));
+    if (layer.values_in_keys) continue;
+    mover_for(layer.storage.value)
+        .get_values(format.values, page + format.values_offset(head),
+                    values_of(layer, to, slots, head));
+  }
+}
+
+void rows_to_page(const Layer& layer, const TokenRows& from, std::byte* page, Range slots) {
+  const PageFormat format = chosen_format(layer);
+  for (Index head = 0; head < layer.kv_heads; ++head) {
+    std::memset(page + format.keys_offset(head), 0, static_cast<std::size_t>(format.head_bytes));
+    mover_for(layer.storage.key)
+        .put_keys(format.keys, keys_of(layer, from, slots, head), page + format.keys_offset(head));
+    if (layer.values_in_keys) continue;
+    mover_for(layer.storage.value)
+        .put_values(format.values, values_of(layer, from, slots, head),
+                    page + format.values_offset(head));
+  }
+}
+
+}  // namespace sinkwell::cpu

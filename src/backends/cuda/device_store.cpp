@@ -1,0 +1,143 @@
+#include "backends/cuda/device_store.h"
+
+#include <algorithm>
+#include <iterator>
+#include <new>
+#include <utility>
+
+#include "backends/cuda/backend.h"
+#include "core/refusal.h"
+
+namespace sinkwell::cuda {
+namespace {
+
+constexpr Index kSmallestSlab = Index{2} << 20;
+constexpr Index kLargestSlab = Index{256} << 20;
+
+PageFormat format_of(const Layer& layer) {
+  const Storage storage = layer.storage.key;
+  const DType half = storage == Storage::f16 ? DType::f16 : DType::bf16;
+  return {static_cast<std::int32_t>(layer.kv_heads), static_cast<std::int16_t>(layer.head_dim),
+          storage == Storage::fp8 ? DType::fp8_e4m3 : half};
+}
+
+std::uint8_t small(Index slots) { return static_cast<std::uint8_t>(slots); }
+
+/// Room for a page on the host. A file's fp8 has its channels mixed, and these kernels' has not.
+std::vector<std::byte> host_page(const Layer& layer) {
+  if (layer.storage.key == Storage::fp8) {
+    refuse<DeviceError>("fp8 storage cannot be saved or loaded on cuda. Use f16 or bf16.");
+  }
+  return std::vector<std::byte>(static_cast<std::size_t>(format_of(layer).bytes()));
+}
+
+/// Calls `move(in the page, in the rows, bytes)` for each head of each key and value.
+template <class Move>
+void for_each_head(const Layer& layer, std::byte* page, Range slots, const TokenRows& rows,
+                   const Move& move) {
+  const PageFormat format = format_of(layer);
+  const Index bytes = format.token_bytes();
+  for (Index panel = 0; panel < format.panels(); ++panel) {
+    std::byte* first = (panel % 2 == 0 ? rows.keys : rows.values) + panel / 2 * bytes;
+    for (Index slot = slots.begin; slot < slots.end; ++slot) {
+      move(page + panel * format.panel_bytes() + slot * bytes,
+           first + (slot - slots.begin) * layer.kv_heads * bytes, bytes);
+    }
+  }
+}
+
+}  // namespace
+
+PageFormat checked_format(const Layer& layer) {
+  if (!is_head_size(layer.head_dim)) {
+    refuse("Layer: head_dim is ", layer.head_dim, ", but on cuda must be 64, 128 or 256.");
+  }
+  if (layer.values_in_keys) refuse("Layer: values_in_keys is not supported on cuda. Use the cpu.");
+  if (value_dim(layer) != layer.head_dim) {
+    refuse("Layer: value_dim is ", value_dim(layer), ", but on cuda must equal head_dim (",
+           layer.head_dim, ").");
+  }
+  const auto [key, value] = layer.storage;
+  if (key != value || (key != Storage::f16 && key != Storage::bf16 && key != Storage::fp8)) {
+    refuse("Layer: on cuda, storage must be f16, bf16 or fp8, and the same for keys and values.");
+  }
+  return format_of(layer);
+}
+
+std::unique_ptr<PageStore> open_store(const CacheOptions& options) {
+  return std::make_unique<DeviceStore>(options);
+}
+
+// With a budget, the first slab is all of it, and no later step allocates.
+DeviceStore::DeviceStore(const CacheOptions& options)
+    : queue_(checked_device(options.device_index)),
+      next_slab_(options.max_bytes.value_or(kSmallestSlab)) {
+  const OnDevice current(queue_.device());
+  std::size_t free = 0;
+  std::size_t total = 0;
+  require(cudaMemGetInfo(&free, &total), "describing the device");
+  capacity_ = static_cast<Index>(total);
+  if (std::cmp_greater(next_slab_, free)) next_slab_ = kSmallestSlab;
+}
+
+Index DeviceStore::page_bytes(const Layer& layer) const { return checked_format(layer).bytes(); }
+
+std::byte* DeviceStore::allocate(Index bytes) {
+  Spares& spares = spares_[bytes];
+  if (spares.pages.empty()) {
+    // Room for every page of this size, so that `release` never allocates.
+    if (spares.pages.capacity() <= spares.ever_cut) spares.pages.reserve(2 * spares.ever_cut + 1);
+    std::byte* page = cut(bytes);
+    ++spares.ever_cut;
+    return page;
+  }
+  std::byte* page = spares.pages.back();
+  spares.pages.pop_back();
+  return page;
+}
+
+void DeviceStore::release(std::byte* page, Index bytes) noexcept {
+  spares_.find(bytes)->second.pages.push_back(page);
+}
+
+std::byte* DeviceStore::cut(Index bytes) {
+  while (uncut_bytes_ < bytes) {
+    const Index size = std::max(bytes, next_slab_);
+    std::byte* slab = queue_.allocate(size);
+    if (slab == nullptr && size == bytes) throw std::bad_alloc();
+    next_slab_ = slab == nullptr ? size / 2 : std::min(2 * size, kLargestSlab);
+    if (slab == nullptr) continue;
+    uncut_ = slab;
+    uncut_bytes_ = size;
+  }
+  uncut_bytes_ -= bytes;
+  return std::exchange(uncut_, uncut_ + bytes);
+}
+
+void DeviceStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
+                              Index tokens) const noexcept {
+  if (tokens > 0) queue_.copy({from, to, format_of(layer), 0, 0, small(tokens)});
+}
+
+void DeviceStore::copy_token(const Layer& layer, const std::byte* from, Index from_slot,
+                             std::byte* to, Index to_slot) const noexcept {
+  queue_.copy({from, to, format_of(layer), small(from_slot), small(to_slot), 1});
+}
+
+void DeviceStore::export_tokens(const Layer& layer, const std::byte* page, Range slots,
+                                const TokenRows& to) const {
+  std::vector<std::byte> copy = host_page(layer);
+  queue_.transfer(copy.data(), page, std::ssize(copy), cudaMemcpyDeviceToHost);
+  for_each_head(layer, copy.data(), slots, to,
+                [](std::byte* own, std::byte* row, Index bytes) { std::copy_n(own, bytes, row); });
+}
+
+void DeviceStore::import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+                                Range slots) const {
+  std::vector<std::byte> copy = host_page(layer);
+  for_each_head(layer, copy.data(), slots, from,
+                [](std::byte* own, std::byte* row, Index bytes) { std::copy_n(row, bytes, own); });
+  queue_.transfer(page, copy.data(), std::ssize(copy), cudaMemcpyHostToDevice);
+}
+
+}  // namespace sinkwell::cuda

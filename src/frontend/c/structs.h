@@ -1,0 +1,153 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "frontend/c/arguments.h"
+#include "frontend/c/status.h"
+#include "sinkwell/attention.h"
+#include "sinkwell/c.h"
+#include "sinkwell/cache.h"
+
+// Each struct of the C header, as its C++ counterpart.
+
+struct sinkwell_cache : sinkwell::Cache {};
+struct sinkwell_sequence : sinkwell::Sequence {};
+struct sinkwell_step : sinkwell::Step {};
+struct sinkwell_metadata : sinkwell::Metadata {};
+
+namespace sinkwell::c {
+
+/// The C codes from `first` to `last` are in the order of the C++ enumerators.
+template <class Enum>
+Enum to_enum(const char* name, std::int64_t code, int first, int last, const char* rule) {
+  if (code < first || code > last) refuse(name, code, rule);
+  return static_cast<Enum>(code - first);
+}
+
+inline Storage to_storage(const char* name, std::int64_t code, Storage otherwise) {
+  if (code == 0) return otherwise;
+  return to_enum<Storage>(name, code, SINKWELL_STORAGE_F32, SINKWELL_STORAGE_INT4,
+                          "must be a SINKWELL_STORAGE_* or 0.");
+}
+
+inline Rope to_rope(const sinkwell_rope& given) {
+  Rope rope{.theta = unless_zero(given.theta),
+            .dims = unless_zero(given.dims),
+            .interleaved = given.interleaved != 0};
+  if (const auto all =
+          span_unless_null("frequencies", given.frequencies, given.frequencies_count)) {
+    rope.frequencies.emplace(all->begin(), all->end());
+  }
+  rope.magnitude = unless_zero(given.magnitude).value_or(rope.magnitude);
+  return rope;
+}
+
+inline Layer to_layer(const sinkwell_layer& given) {
+  Layer layer{.kv_heads = given.kv_heads,
+              .head_dim = given.head_dim,
+              .value_dim = unless_zero(given.value_dim),
+              .values_in_keys = given.values_in_keys != 0,
+              .window = unless_zero(given.window),
+              .sink_tokens = given.sink_tokens,
+              .chunk = unless_zero(given.chunk),
+              .streaming = given.streaming != 0,
+              .shares = unless_null(given.shares)};
+  layer.storage.key = to_storage("storage", given.storage, layer.storage.key);
+  layer.storage.value = to_storage("value_storage", given.value_storage, layer.storage.key);
+  if (given.rope != nullptr) layer.rope = to_rope(whole("rope", given.rope));
+  return layer;
+}
+
+inline std::vector<std::optional<Layer>> to_layers(const sinkwell_layer* const* first,
+                                                   std::int64_t count) {
+  std::vector<std::optional<Layer>> layers;
+  for (const sinkwell_layer* given : to_span("layers", first, count)) {
+    layers.emplace_back();
+    if (given != nullptr) layers.back() = to_layer(whole("layer", given));
+  }
+  return layers;
+}
+
+inline CacheOptions to_options(const sinkwell_cache_options& given) {
+  return {.max_forward = unless_zero(given.max_forward),
+          .rewind = given.rewind,
+          .max_bytes = unless_null(given.max_bytes),
+          .device = to_enum<Device>("device", given.device, SINKWELL_DEVICE_CPU,
+                                    SINKWELL_DEVICE_CUDA, "must be a SINKWELL_DEVICE_*."),
+          .device_index = unless_null(given.device_index)};
+}
+
+inline std::vector<StepEntry> to_entries(const sinkwell_step_entry* first, std::int64_t count) {
+  std::vector<StepEntry> entries;
+  for (const sinkwell_step_entry& given : to_span("entries", first, count)) {
+    entries.push_back({*required("an entry's sequence", given.sequence), given.tokens});
+    if (given.parents == nullptr) continue;
+    const auto parents = to_span("parents", given.parents, given.tokens);
+    entries.back().tokens = Tree({parents.begin(), parents.end()});
+  }
+  return entries;
+}
+
+template <class View, class Given>
+View to_tensor(const char* name, const Given& given) {
+  const auto dtype = to_enum<DType>(name, given.dtype, SINKWELL_DTYPE_F32, SINKWELL_DTYPE_BF16,
+                                    "must be a SINKWELL_DTYPE_*.");
+  // Any shape may come here. One whose product wraps is refused later.
+  const auto row = static_cast<std::uint64_t>(given.shape[1]) * given.shape[2];
+  View view{given.data,
+            dtype,
+            std::to_array(given.shape),
+            {static_cast<std::int64_t>(row), given.shape[2], 1}};
+  if (given.strides != nullptr) std::copy_n(given.strides, 3, view.strides.begin());
+  return view;
+}
+
+inline std::optional<ConstTensor> tensor_unless_zero(const char* name,
+                                                     const sinkwell_const_tensor& given) {
+  if (given.data == nullptr && given.dtype == 0 && given.strides == nullptr &&
+      std::ranges::count(given.shape, 0) == 3) {
+    return std::nullopt;
+  }
+  return to_tensor<ConstTensor>(name, given);
+}
+
+/// The result refers to `given`.
+inline Threads to_threads(const sinkwell_attention_args& given) {
+  using Work = std::function<void(int)>;
+  Threads threads{.count = unless_zero(given.threads)};
+  if (given.pool == nullptr) return threads;
+  threads.pool = [&given](int workers, const Work& work) {
+    const auto run = [](void* job, std::int32_t worker) { (*static_cast<Work*>(job))(worker); };
+    given.pool(given.pool_context, workers, run, const_cast<Work*>(&work));
+  };
+  return threads;
+}
+
+/// The result refers to `given`.
+inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
+  const auto poll = [&given] {
+    if (given.poll(given.poll_context) != 0) throw Cancelled();
+  };
+  return {.step = *required("step", given.step),
+          .layer = given.layer,
+          .query = to_tensor<ConstTensor>("query: dtype", given.query),
+          .key = tensor_unless_zero("key: dtype", given.key),
+          .value = tensor_unless_zero("value: dtype", given.value),
+          .out = to_tensor<Tensor>("out: dtype", given.out),
+          .lse = span_unless_null("lse", given.lse, given.lse_count),
+          .scale = unless_null(given.scale),
+          .softcap = unless_zero(given.softcap),
+          .sinks = span_unless_null("sinks", given.sinks, given.sinks_count),
+          .alibi_slopes =
+              span_unless_null("alibi_slopes", given.alibi_slopes, given.alibi_slopes_count),
+          .poll = given.poll == nullptr ? nullptr : std::function<void()>(poll),
+          .threads = to_threads(given),
+          .stream = unless_zero(given.stream)};
+}
+
+}  // namespace sinkwell::c

@@ -1,0 +1,192 @@
+#include "sinkwell/ring.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <iterator>
+#include <utility>
+#include <vector>
+
+#include "backends/cpu/run.h"
+#include "cache/budget.h"
+#include "core/access.h"
+#include "core/refusal.h"
+#include "frontend/call_checks.h"
+#include "frontend/tensor_checks.h"
+
+namespace sinkwell {
+namespace {
+
+/// What a ring's memory starts with. Its pages follow, from the next cache line on.
+struct Header {
+  /// Tells memory that a ring of this layout has written from any other.
+  std::uint64_t mark = 0;
+  Index length = 0;
+  /// Where the last call began, which is where a layer that shares must begin too.
+  Index last_position = 0;
+  /// The bytes before the pages, which depend on where the memory lay at that call.
+  Index gap = 0;
+};
+
+constexpr Index kHeaderBytes = sizeof(Header);
+constexpr Index kOverhead = 2 * cpu::kCacheLine;
+static_assert(kHeaderBytes <= cpu::kCacheLine);
+
+Index checked_length(const Layer& layer, const RingOptions& options) {
+  check_bounds("Ring: max_forward", options.max_forward, 1, kMaxLength);
+  if (!options.max_length && !layer.window && !layer.chunk) {
+    refuse("Ring: a layer without a window keeps every token. Give a max_length.");
+  }
+  const Index length = options.max_length.value_or(kMaxLength);
+  check_bounds("Ring: max_length", length, 1, kMaxLength);
+  return length;
+}
+
+/// FNV-1a, a word at a time, over all that decides what the stored bytes mean.
+std::uint64_t mark_of(const CheckedLayer& layer, Index pages) {
+  std::uint64_t mark = 0xcbf29ce484222325U;
+  const auto add = [&mark](auto... words) {
+    ((mark = (mark ^ static_cast<std::uint64_t>(words)) * 0x100000001b3U), ...);
+  };
+  const Layer& spec = layer.spec;
+  add(cpu::kPageLayout, cpu::chosen_isa().kernel->order, pages, spec.kv_heads, spec.head_dim,
+      value_dim(spec), spec.values_in_keys, spec.sink_tokens, layer.rule.reach(), spec.storage.key,
+      spec.storage.value, layer.rotation.interleaved,
+      std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
+  for (const std::uint64_t turns : layer.rotation.turns) add(turns);
+  return mark;
+}
+
+/// The gap that puts the pages on a cache line.
+Index aligned_gap(const std::byte* memory) {
+  const auto skew = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory) % cpu::kCacheLine);
+  return round_up(skew + kHeaderBytes, cpu::kCacheLine) - skew;
+}
+
+}  // namespace
+
+struct detail::RingLayout {
+  RingLayout(const Layer& spec, const RingOptions& options)
+      : layer(spec),
+        grid(layer.rule),
+        max_length(checked_length(spec, options)),
+        max_forward(std::min(options.max_forward, max_length)),
+        pages(detail::most_pages(layer.rule, max_length, max_forward, 0)),
+        page_bytes(cpu::page_bytes(spec)),
+        bytes(detail::add_product(kOverhead, pages, page_bytes)),
+        mark(mark_of(layer, pages)) {
+    if (bytes == detail::kTooManyBytes) {
+      refuse("Ring: that takes 2^63 bytes or more. Lower the window, max_forward or max_length.");
+    }
+  }
+
+  /// The positions of the call's tokens.
+  [[nodiscard]] Range checked_places(const Ring::AttentionArgs& args) const {
+    const Index tokens = args.query.shape[0];
+    check_bounds("attention: position", args.position, 0, kMaxLength);
+    check_bounds("attention: the count of tokens", tokens, 0, kMaxLength);
+    if (tokens > max_length - args.position) {
+      refuse("attention: the sequence would have ", args.position + tokens,
+             " tokens, but max_length is ", max_length,
+             ". Begin again at position 0, or raise max_length.");
+    }
+    if (tokens > max_forward) {
+      refuse("attention: the call brings ", tokens, " tokens, but max_forward is ", max_forward,
+             ". Split the input or raise max_forward.");
+    }
+    return {args.position, args.position + tokens};
+  }
+
+  void check_memory(std::span<std::byte> memory, const cpu::Problem& problem) const {
+    if (std::ssize(memory) < bytes) {
+      refuse("attention: memory has ", memory.size(), " bytes, but this ring needs ", bytes, ".");
+    }
+    const auto all = ConstTensor::dense(memory.data(), DType::boolean, {1, 1, bytes});
+    check_readable("attention: memory", all, Elements::floats_or_booleans);
+    check_apart("attention: memory", all, "query", problem.query);
+    check_apart("attention: memory", all, "key", problem.key);
+    check_apart("attention: memory", all, "value", problem.value);
+    check_apart("attention: memory", all, "out", problem.out);
+  }
+
+  /// The header, if the call at `places` may follow what it records.
+  [[nodiscard]] Header checked_header(const std::byte* memory, Range places) const {
+    if (places.begin == 0 && !layer.spec.shares) return {.mark = mark, .gap = aligned_gap(memory)};
+    Header header;
+    std::memcpy(&header, memory, sizeof header);
+    if (header.mark != mark || header.gap < kHeaderBytes || header.gap > kOverhead) {
+      refuse<StateError>("attention: the position is ", places.begin, ", but the memory holds no ",
+                         "sequence of this ring. Begin one at position 0.");
+    }
+    if (layer.spec.shares && places != Range{header.last_position, header.length}) {
+      refuse<StateError>("attention: this layer reads the keys of layer ", *layer.spec.shares,
+                         ", which has not just stored these ", places.size(),
+                         " tokens at position ", places.begin, ". Attend that layer first.");
+    }
+    if (!layer.spec.shares && places.begin != header.length) {
+      refuse<StateError>("attention: the position is ", places.begin, ", but the sequence has ",
+                         header.length, " tokens. Go on at ", header.length,
+                         ", or begin again at 0.");
+    }
+    return header;
+  }
+
+  /// The pages that a call at `places` uses, listed in `table`. Those after the sink pages go
+  /// round.
+  PageView view(std::byte* first, Range places, std::vector<std::byte*>& table) const {
+    const Index sinks = std::min(grid.sink_cells(), pages);
+    const Range recent = grid.cells_of(VisiblePages(layer.rule, places).recent_keys());
+    table.clear();
+    table.reserve(static_cast<std::size_t>(pages));
+    for (Index page = 0; page < sinks; ++page) table.push_back(first + page * page_bytes);
+    for (Index page = recent.begin; page < recent.end; ++page) {
+      table.push_back(first + (sinks + (page - sinks) % (pages - sinks)) * page_bytes);
+    }
+    return {table, sinks, recent.empty() ? 0 : recent.begin - sinks};
+  }
+
+  CheckedLayer layer;
+  PageGrid grid;
+  Index max_length;
+  Index max_forward;
+  Index pages;
+  Index page_bytes;
+  Index bytes;
+  std::uint64_t mark;
+};
+
+Ring::Ring(const Layer& layer, const RingOptions& options)
+    : state_(std::make_shared<const detail::RingLayout>(layer, options)) {}
+
+std::int64_t Ring::bytes() const { return detail::Access::state(*this, "Ring")->bytes; }
+
+void Ring::attention(const AttentionArgs& args) const {
+  const detail::RingLayout& ring = *detail::Access::state(*this, "Ring");
+  const Range places = ring.checked_places(args);
+  const cpu::Problem problem =
+      checked_layer_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks},
+                         {args.key, args.value, args.alibi_slopes}, ring.layer, places.size());
+  ring.check_memory(args.memory, problem);
+  std::byte* memory = args.memory.data();
+  const Header before = ring.checked_header(memory, places);
+  const Header after{ring.mark, places.end, places.begin, aligned_gap(memory)};
+
+  // Taken out while in use, because a host's pool may run another call on a thread that waits.
+  thread_local std::vector<std::byte*> idle_table;
+  std::vector<std::byte*> table = std::move(idle_table);
+  const SequenceView sequence{.pages = ring.view(memory + after.gap, places, table),
+                              .places = places};
+  Run::reserve(problem, ring.max_forward, ring.pages, args.threads);
+  Run run(problem, {&sequence, 1}, args.threads);
+
+  // Nothing fails from here on.
+  if (after.gap != before.gap) {
+    std::memmove(memory + after.gap, memory + before.gap,
+                 static_cast<std::size_t>(ring.bytes - kOverhead));
+  }
+  std::memcpy(memory, &after, sizeof after);
+  run.execute(nullptr);
+  idle_table = std::move(table);
+}
+
+}  // namespace sinkwell
