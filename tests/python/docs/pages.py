@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[3]
 PAGES = [
     "README.md",
     "CONTRIBUTING.md",
-    *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md")),
+    *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")),
 ]
 NOT_RUN = re.compile(r"<!-- not run: \S.* -->\s*")
 

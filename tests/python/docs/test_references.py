@@ -37,7 +37,7 @@ def test_the_readme_lists_every_page():
 
 def test_no_block_is_in_a_language_that_would_be_passed_over():
     checked = {"python", "c", "cpp", "sh", "console"}
-    assert {block.language for block in blocks()} - checked <= {"cmake", "text"}
+    assert {block.language for block in blocks()} - checked <= {"cmake", "mermaid", "text"}
 
 
 def test_paths_in_the_source_exist():
