@@ -48,7 +48,7 @@ def _explain_termination(shard: Shard) -> None:
     """When a rank dies, torchrun terminates the others on its host, maybe before they say why."""
 
     def stop(*_: object) -> NoReturn:
-        raise SystemExit(f"sinkwell: {one_line(shard._ring.end or 'terminated')}")
+        raise SystemExit(f"sinkwell: {one_line(shard._circle.end or 'terminated')}")
 
     signal.signal(signal.SIGTERM, stop)
 

@@ -11,16 +11,16 @@ from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 from .._errors import ArgumentError
-from ._ring import Ring
+from ._circle import Circle
 
 SAMPLED_VALUES = 256
 # Entries of a config that say where it came from.
 PROVENANCE = ("_name_or_path", "transformers_version")
 
 
-def require_agreement(ring: Ring, facts: dict[str, Any]) -> None:
+def require_agreement(circle: Circle, facts: dict[str, Any]) -> None:
     """Raises on every rank if two give different values for one name."""
-    gathered = ring.gather(facts)
+    gathered = circle.gather(facts)
     for rank, theirs in enumerate(gathered):
         for name, value in gathered[0].items():
             if theirs.get(name, value) != value:

@@ -12,15 +12,15 @@ from ..transformers._choice import with_attention
 from ..transformers._rotary import hook_rotary
 from ..transformers._takeover import cache_argument
 from ..transformers._views import layer_views
+from ._circle import DONE, Circle
 from ._errors import ShardError, to_report
 from ._link import Message
-from ._ring import DONE, Ring
 from ._stage import Stage
 
 
 class Follower:
-    def __init__(self, ring: Ring, stage: Stage, decoder: Any) -> None:
-        self._ring = ring
+    def __init__(self, circle: Circle, stage: Stage, decoder: Any) -> None:
+        self._circle = circle
         self._stage = stage
         self._decoder = decoder
         views = layer_views(decoder.config.num_hidden_layers, lambda: 0)
@@ -30,9 +30,9 @@ class Follower:
     def serve(self) -> None:
         try:
             while True:
-                self._ring.send(self._answered(self._ring.receive()))
+                self._circle.send(self._answered(self._circle.receive()))
         except ShardError:
-            if self._ring.end != DONE:
+            if self._circle.end != DONE:
                 raise
 
     def _answered(self, message: Message) -> Message:
@@ -45,7 +45,7 @@ class Follower:
                 return Message(fields, self._forward(message.tensor, **fields["arguments"]))
             fields["answers"].append(self._stage.carry_out(fields["order"], fields["arguments"]))
         except Exception as error:  # rank 0 undoes the call, and raises it there
-            fields["error"] = to_report(error, self._ring.rank)
+            fields["error"] = to_report(error, self._circle.rank)
         return Message(fields)
 
     @torch.inference_mode()
@@ -64,4 +64,4 @@ class Follower:
             **self._with_cache,
         )
         run = partial(with_attention, self._decoder.config, NAME, partial(within, chunk, forward))
-        return self._ring.work(run).last_hidden_state
+        return self._circle.work(run).last_hidden_state

@@ -1,6 +1,6 @@
 """How rank 0 gives orders.
 
-It carries each out itself, and sends it round the ring. The order comes back with every rank's
+It carries each out itself, and sends it round the circle. The order comes back with every rank's
 answer, or with the error of the first rank that refused it; the ranks after that one leave it be.
 """
 
@@ -15,15 +15,15 @@ import torch
 
 from .._errors import CapacityError
 from .._interrupts import Change, at_once
+from ._circle import Circle
 from ._errors import from_report, to_report
 from ._link import Message
-from ._ring import Ring
 from ._stage import Stage
 
 
 class Leader:
-    def __init__(self, ring: Ring, stage: Stage) -> None:
-        self.ring = ring
+    def __init__(self, circle: Circle, stage: Stage) -> None:
+        self.circle = circle
         # Held from an order until its answer, so that no thread gets another's error.
         self.lock = threading.RLock()
         self.stage = stage
@@ -64,7 +64,7 @@ class Leader:
         with self.lock:
             try:
                 while len(self._awaited) > leave:
-                    reply = self.ring.receive()
+                    reply = self.circle.receive()
                     if handle := self._awaited.pop(reply.fields["serial"], None):
                         if "error" in reply.fields:
                             raise from_report(reply.fields["error"])
@@ -81,13 +81,13 @@ class Leader:
         self, order: str, arguments: dict[str, Any], handle: Callable[[Message], object]
     ) -> None:
         with self.lock:
-            self.ring.require_whole()
+            self.circle.require_whole()
             dropped = self.dropped[:]
             self.stage.drop(dropped)
             try:
                 answers = [self.stage.carry_out(order, arguments)]
             except CapacityError as error:
-                raise from_report(to_report(error, self.ring.rank)) from None
+                raise from_report(to_report(error, self.circle.rank)) from None
             fields = {"order": order, "arguments": arguments, "dropped": dropped}
             self._send(Message(fields | {"answers": answers}), handle)
             del self.dropped[: len(dropped)]
@@ -98,7 +98,7 @@ class Leader:
         with self.lock:
             message.fields["serial"] = serial = next(self.numbers)
             awaiting = partial(self._awaited.__setitem__, serial, handle)
-            at_once([*changes, self.ring.sending(message), awaiting])
+            at_once([*changes, self.circle.sending(message), awaiting])
 
 
 class Handle:

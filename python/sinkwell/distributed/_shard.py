@@ -16,11 +16,11 @@ from ..transformers._config import own_layers
 from ..transformers._layout import STORAGE_OF
 from ..transformers._pool import use_pools
 from ._agreement import model_facts, require_agreement
+from ._circle import DONE, Circle
 from ._errors import in_words
 from ._follower import Follower
 from ._leader import Leader
 from ._part import layers_of, load_part
-from ._ring import DONE, Ring
 from ._split_pool import SplitPool
 from ._stage import Stage
 
@@ -54,7 +54,7 @@ class Shard:
     rank: int
     ranges: list[range]
     model: Any
-    _ring: Ring
+    _circle: Circle
     _stage: Stage
 
     def __init__(
@@ -72,22 +72,22 @@ class Shard:
             raise ArgumentError(
                 f"Shard: timeout is {shown(timeout)}, but must be 1 to {LONGEST_TIMEOUT} seconds."
             )
-        self._ring = ring = Ring(float(timeout))
-        self.rank = ring.rank
+        self._circle = circle = Circle(float(timeout))
+        self.rank = circle.rank
         # From here on the others are waiting, and must hear of any mistake.
         try:
             limits = _limit("max_forward", max_forward), _limit("max_bytes", max_bytes)
-            require_agreement(ring, {"sinkwell's version": info()["version"], **(settings or {})})
-            self.ranges, self.model = _load(ring, os.fspath(name), dtype, weights)
+            require_agreement(circle, {"sinkwell's version": info()["version"], **(settings or {})})
+            self.ranges, self.model = _load(circle, os.fspath(name), dtype, weights)
             self._stage = Stage(self.ranges[self.rank], *limits)
         except BaseException as error:
             self._leave(error)
             raise
         for index in self.ranges[self.rank]:
             layers_of(self.model.base_model)[index].register_forward_pre_hook(
-                lambda *_: ring.advance()
+                lambda *_: circle.advance()
             )
-        leader = Leader(ring, self._stage)
+        leader = Leader(circle, self._stage)
         use_pools(
             self.model.base_model,
             _refuse_pool if self.rank else lambda *a, **k: SplitPool(leader, *a, **k),
@@ -97,7 +97,7 @@ class Shard:
         """Runs this rank's layers for rank 0, until that leaves its `with` block."""
         if self.rank == 0:
             raise StateError("serve: rank 0 uses the model. Only the other ranks serve.")
-        Follower(self._ring, self._stage, self.model).serve()
+        Follower(self._circle, self._stage, self.model).serve()
 
     def __enter__(self) -> Self:
         return self
@@ -112,9 +112,9 @@ class Shard:
 
     def _leave(self, error: BaseException | None) -> None:
         if error is not None:
-            self._ring.close(f"rank {self.rank} has stopped: {in_words(error)}")
+            self._circle.close(f"rank {self.rank} has stopped: {in_words(error)}")
         else:
-            self._ring.close(f"rank {self.rank} has left without serving." if self.rank else DONE)
+            self._circle.close(f"rank {self.rank} has left without serving." if self.rank else DONE)
 
 
 def _limit(name: str, value: object) -> int | None:
@@ -126,7 +126,7 @@ def _limit(name: str, value: object) -> int | None:
 
 
 def _load(
-    ring: Ring, name: str, dtype: torch.dtype | None, weights: Iterable[float] | None
+    circle: Circle, name: str, dtype: torch.dtype | None, weights: Iterable[float] | None
 ) -> tuple[list[range], Any]:
     if dtype is not None and dtype not in STORAGE_OF:
         raise ArgumentError(
@@ -138,15 +138,15 @@ def _load(
             f"models of type {config.model_type!r} cannot be split. "
             f"These can: {', '.join(SPLIT_TYPES)}."
         )
-    ranges = split_layers(own_layers(config), [1] * ring.size if weights is None else weights)
-    if len(ranges) != ring.size:
+    ranges = split_layers(own_layers(config), [1] * circle.size if weights is None else weights)
+    if len(ranges) != circle.size:
         raise ArgumentError(
-            f"there are {len(ranges)} weights for {ring.size} ranks. Give one for each rank."
+            f"there are {len(ranges)} weights for {circle.size} ranks. Give one for each rank."
         )
     choices = {"dtype": str(dtype), "the layers per rank": list(map(len, ranges))}
-    require_agreement(ring, model_facts(name, config) | choices)
-    model = load_part(name, config, ranges[ring.rank], dtype)
-    ring.roll_call()
+    require_agreement(circle, model_facts(name, config) | choices)
+    model = load_part(name, config, ranges[circle.rank], dtype)
+    circle.roll_call()
     return ranges, model
 
 

@@ -1,7 +1,7 @@
 """A pool, sequences and steps that are spread over the ranks, as rank 0's caches see them.
 
 A change is made on all ranks or on none. Whatever a rank might refuse (room, a rewind, a forward)
-goes round the ring first and changes nothing that lasts. What follows it cannot be refused.
+goes round the circle first and changes nothing that lasts. What follows it cannot be refused.
 """
 
 from collections.abc import Callable, Mapping
@@ -179,9 +179,10 @@ class SplitPool(Pool):
 
         try:
             here = partial(super().run, replace(chunk, step=step.local), forward, pass_on)
-            self._leader.ring.work(here)
+            self._leader.circle.work(here)
             # A chunk for each rank keeps them all busy, and more would only fill their queues.
-            self._leader.settle(ORDERS_PER_CHUNK * self._leader.ring.size if self._overlaps else 0)
+            chunks = self._leader.circle.size if self._overlaps else 0
+            self._leader.settle(ORDERS_PER_CHUNK * chunks)
         except BaseException:
             self._leader.abandon()
             step.local.abort()  # or rank 0 alone could still commit a tree

@@ -11,7 +11,7 @@ from transformers.integrations.executorch import TorchExportableModuleForDecoder
 from transformers import AttentionInterface, PreTrainedModel
 
 from .._attention_sink import parse_attention_sink
-from .._core import Ring
+from .._core import Ring as RingLayout
 from .._errors import ArgumentError
 from .._layer import Layer, Storage
 from ..transformers._config import text_config
@@ -53,7 +53,7 @@ class RingModel(torch.nn.Module):
         self._descriptions = [describe(layer, max_forward, max_length) for layer in layers]
         for index, layer in enumerate(layers):
             if layer.shares is None:
-                memory = _memory(Ring(layer, max_forward, max_length))
+                memory = _memory(RingLayout(layer, max_forward, max_length))
                 self.register_buffer(self._memories[index], memory, persistent=False)
 
     def forward(
@@ -116,13 +116,13 @@ def _attend(
 AttentionInterface.register(NAME, _attend)
 
 
-def _memory(ring: Ring) -> torch.Tensor:
-    if ring.bytes > MOST_BYTES:
+def _memory(layout: RingLayout) -> torch.Tensor:
+    if layout.bytes > MOST_BYTES:
         raise ArgumentError(
-            f"A layer's cache would take {ring.bytes:,} bytes, but a tensor of ExecuTorch holds "
+            f"A layer's cache would take {layout.bytes:,} bytes, but a tensor of ExecuTorch holds "
             f"{MOST_BYTES:,}. Lower the window, max_length or max_forward."
         )
-    return torch.zeros(ring.bytes, dtype=torch.uint8)
+    return torch.zeros(layout.bytes, dtype=torch.uint8)
 
 
 def _twin(model: Any, rotates: bool) -> Any:
@@ -190,7 +190,7 @@ def _checked_length(model: Any, layers: list[Layer], max_length: int | None) -> 
         if all(layer.window for layer in layers):
             return learned_positions(model.config)
         return min(DEFAULT_MAX_LENGTH, int(text_config(model.config).max_position_embeddings))
-    Ring(layers[0], 1, max_length)  # refuses what is not a length
+    RingLayout(layers[0], 1, max_length)  # refuses what is not a length
     check_length(model.config, max_length, "Lower max_length")
     return int(max_length)
 
@@ -233,7 +233,7 @@ def replace_cache(
     )
     layers = _checked_layers(inner, planned)
     max_length = _checked_length(inner, layers, max_length)
-    Ring(layers[0], max_forward, max_length)  # refuses what is not a chunk length
+    RingLayout(layers[0], max_forward, max_length)  # refuses what is not a chunk length
     rings = RingModel(inner, layers, min(int(max_forward), max_length or max_forward), max_length)
     if wrapper is None:
         return rings

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .._core import Ring
+from .._core import Ring as RingLayout
 from .._errors import ArgumentError
 from .._frameworks import export, optional_export
 from .._layer import Layer, Rope
@@ -47,7 +47,7 @@ def describe(layer: Layer, max_forward: int, max_length: int | None) -> tuple[An
 
 
 @functools.lru_cache
-def _ring(head_dim: int, shares: bool, *description: Any) -> Ring:
+def _layout(head_dim: int, shares: bool, *description: Any) -> RingLayout:
     kv_heads, value_dim, sink_tokens, window, keys, values, *rest = description
     frequencies, magnitude, streaming, max_forward, max_length = rest
     layer = Layer(
@@ -61,7 +61,7 @@ def _ring(head_dim: int, shares: bool, *description: Any) -> Ring:
         streaming=streaming,
         shares=0 if shares else None,
     )
-    return Ring(layer, max_forward, max_length)
+    return RingLayout(layer, max_forward, max_length)
 
 
 def _shapes(query: torch.Tensor, *arguments: Any) -> torch.Tensor:
@@ -88,7 +88,7 @@ def _attend(
         raise ArgumentError(f"cache_position must be {tokens} positions that count up by 1.")
     hashable = (tuple(each) if isinstance(each, list) else each for each in description)
     out = query.new_empty((1, tokens, heads, description[1]))
-    _ring(head_dim, key is None, *hashable).attend(
+    _layout(head_dim, key is None, *hashable).attend(
         memory.numpy(),
         first,
         export("query", query[0]),

@@ -22,12 +22,12 @@ from ._errors import ShardError
 from ._link import Message, connect
 
 PULSE_SECONDS = 0.25
-# The field of a link's last message: why the ring has ended, or DONE.
+# The field of a link's last message: why the circle has ended, or DONE.
 END = "end"
 DONE = "rank 0 has closed its Shard."
 
 
-class Ring:
+class Circle:
     def __init__(self, timeout: float) -> None:
         self._from, self._to = connect(timeout)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
