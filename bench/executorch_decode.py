@@ -22,7 +22,7 @@ from executorch.runtime import Runtime
 from flags import executorch_parser, positive
 
 import sinkwell as sw
-from sinkwell.cli.model import load_model
+from sinkwell.cli.shared.model import load_model
 from sinkwell.executorch import export
 from sinkwell.executorch._export import trace, write
 from sinkwell.executorch._lowering import lower

@@ -20,7 +20,7 @@ from executorch.runtime import Runtime
 from flags import executorch_parser, positive
 
 from sinkwell._integrations import PREFIX
-from sinkwell.cli.model import Policy, load_model
+from sinkwell.cli.shared.model import Policy, load_model
 from sinkwell.executorch import export
 from sinkwell.executorch._model import DEFAULT_MAX_FORWARD
 from sinkwell.executorch._plugin import host_prefix

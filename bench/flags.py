@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 import sinkwell as sw
-from sinkwell.cli.arguments import DEFAULT_MODEL, DTYPES
-from sinkwell.cli.values import attention_sink, count
+from sinkwell.cli.shared.flags import DEFAULT_MODEL, DTYPES
+from sinkwell.cli.shared.values import attention_sink, count
 
 positive = count(1)
 

@@ -17,7 +17,7 @@ import torch
 from flags import positive, windowed_parser
 
 import sinkwell as sw
-from sinkwell.cli.model import Model, load_model, use_threads
+from sinkwell.cli.shared.model import Model, load_model, use_threads
 from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
 
 QUESTIONS = (

@@ -16,12 +16,13 @@ import torch
 from flags import positive, windowed_parser
 
 import sinkwell as sw
-from sinkwell.cli.arguments import DEFAULT_DRAFT_TOKENS, DEFAULT_MODEL
-from sinkwell.cli.generate import prompt_ids
-from sinkwell.cli.model import Model, Policy, load_model, use_threads
-from sinkwell.cli.reading import read_all
-from sinkwell.cli.speculation import Tally, load_draft, new_assistant, tallied
-from sinkwell.cli.values import count
+from sinkwell.cli.generate import DEFAULT_DRAFT_TOKENS
+from sinkwell.cli.generate.run import prompt_ids
+from sinkwell.cli.generate.speculation import Tally, load_draft, new_assistant, tallied
+from sinkwell.cli.shared.flags import DEFAULT_MODEL
+from sinkwell.cli.shared.model import Model, Policy, load_model, use_threads
+from sinkwell.cli.shared.reading import read_all
+from sinkwell.cli.shared.values import count
 from sinkwell.transformers import SinkwellCache
 from sinkwell.transformers._planning import why_not_streaming
 

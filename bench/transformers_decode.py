@@ -24,7 +24,7 @@ from paired import LEGEND, speedup
 from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 import sinkwell as sw
-from sinkwell.cli.model import use_threads
+from sinkwell.cli.shared.model import use_threads
 from sinkwell.transformers import SinkwellCache
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, StaticCache, logging
 

@@ -22,7 +22,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
-        *("thrift", "pytest", "models", "sinkwell.cli.generate", "sinkwell.cli.split"),
+        *("thrift", "pytest", "models", "sinkwell.cli.generate.run", "sinkwell.cli.shared.split"),
         *(
             f"transformers.models.{name}.modeling_{name}"
             for name in ("llama", "gpt2", "mistral", "qwen2", "qwen3")

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 
 import sinkwell as sw
-from sinkwell.cli.arguments import make_parser
+from sinkwell.cli.commands import make_parser
 from sinkwell.executorch._model import RingModel
 from sinkwell.transformers import Drafts
 

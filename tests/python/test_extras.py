@@ -37,7 +37,7 @@ CHILD = """
     driver.attend(*driver.random_qkv())
     with contextlib.redirect_stdout(io.StringIO()):
         assert sinkwell.cli.main(["info"]) == 0
-    import sinkwell.cli.ggml
+    import sinkwell.cli.ggml.run
     loaded = [module for name, module in sys.modules.items() if name not in before]
     found = {"imported": [m.__name__.split(".")[0] for m in loaded if getattr(m, "__file__", None)]}
 

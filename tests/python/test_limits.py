@@ -23,7 +23,7 @@ import sinkwell as sw
 from models import random_ids, small_model
 from ranks import PATIENCE, PROCESSES
 from sinkwell import borrowed, paged
-from sinkwell.cli.arguments import make_parser
+from sinkwell.cli.commands import make_parser
 from sinkwell.distributed import Shard
 from sinkwell.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from sinkwell.transformers import SinkwellCache, SinkwellPrefixes

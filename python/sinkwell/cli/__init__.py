@@ -1,42 +1,37 @@
-"""The command line. Its commands and flags are public, and nothing in these modules is.
+"""The command line. Its commands and flags are public, and nothing in these modules is."""
 
-Each command's module is imported only when it runs, to keep --help quick.
-"""
-
-import importlib
+import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from .._errors import Error
 from .._extras import require_extra
-from .arguments import make_parser
-from .launch import current_launch
-from .terminal import note
+from .commands import COMMANDS, make_parser
+from .shared.launch import current_launch
+from .shared.terminal import note
 
-EXTRA_MODULES = ("torch", "transformers", "rich")
-# Under torchrun, these divide the model's layers among the ranks.
-SPLIT_COMMANDS = ("generate", "perplexity")
+
+def _run(args: argparse.Namespace) -> None:
+    command = COMMANDS[args.command]
+    if command.extra is not None:
+        plots = ("matplotlib",) if getattr(args, "plot", None) else ()
+        require_extra(f"sinkwell {args.command}", command.extra, command.modules + plots)
+    run = import_module(f".{args.command}.run", __name__).run
+    if command.splits and (launch := current_launch()).ranks > 1:
+        from .shared import split
+
+        split.run(args, launch, run)
+    else:
+        run(args)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    args = make_parser(words).parse_args(words)
     try:
-        plots = ("matplotlib",) if getattr(args, "plot", None) else ()
-        if args.command == "bench":
-            require_extra("sinkwell bench", "bench", ("rich", *plots))
-        elif args.command == "export":
-            require_extra("sinkwell export", "executorch", ("executorch", *EXTRA_MODULES))
-        elif args.command not in ("info", "ggml"):
-            texts = ("chardet",) if "encoding" in args else ()
-            require_extra(f"sinkwell {args.command}", "transformers", EXTRA_MODULES + texts + plots)
-        command = importlib.import_module(f"{__name__}.{args.command}").run
-        if args.command in SPLIT_COMMANDS and (launch := current_launch()).ranks > 1:
-            from . import split
-
-            split.run(args, launch, command)
-        else:
-            command(args)
+        _run(args)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough. Python would otherwise complain when it flushes at exit.

@@ -14,8 +14,8 @@ from sinkwell.bench.peers import torch_sdpa
 from sinkwell.bench.runner import Runner
 from sinkwell.bench.storage import NAMES
 from sinkwell.bench.workloads import MAIN_WORKLOADS, STUDIES
-from sinkwell.cli import bench as command
 from sinkwell.cli import main
+from sinkwell.cli.bench import run as command
 
 
 def shrunk(work):

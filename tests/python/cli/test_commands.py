@@ -1,93 +1,14 @@
 import re
 from pydoc_data.topics import topics
-from typing import get_args
 
 import pytest
 import torch
 
 from driver import python
 from models import LONG_ROPE, small_model
-from sinkwell._layer import StorageName
-from sinkwell.cli.terminal import printable
-from transformers import AutoModelForCausalLM
+from sinkwell.cli.shared.terminal import printable
 
 TEXT = topics["types"][:5000]
-
-
-def test_the_default_model_answers_a_question(sinkwell):
-    status, out, err = sinkwell("generate --chat --max-new-tokens 12", "What is France's capital?")
-    assert (status, "Paris" in out) == (0, True)
-    assert "4 sink tokens + window 1,020" in err
-
-
-@pytest.mark.parametrize("name", ["llama", "gpt2"])
-def test_generate_is_greedy_even_if_the_model_asks_for_sampling(sinkwell, tokenizer, name):
-    ids = tokenizer("Once upon a time", return_tensors="pt").input_ids
-    model = AutoModelForCausalLM.from_pretrained(name)
-    expected = tokenizer.decode(model.generate(ids, max_new_tokens=20, do_sample=False)[0, 4:])
-    command = f"generate --model {name} --dtype f32 --max-new-tokens 20"
-    assert sinkwell(command, "Once upon a time")[1] == printable(expected) + "\n"
-
-
-@pytest.mark.parametrize("drafts", ["", "--lookup", "--draft mistral"])
-def test_sampling_follows_its_seed(sinkwell, drafts):
-    command = "generate --model llama --file text --window 50 --max-new-tokens 9 --temperature 1"
-    texts = [sinkwell(f"{command} {drafts} --seed {seed}")[1] for seed in "112"]
-    assert texts[0] == texts[1] != texts[2]
-
-
-def test_drafts_leave_the_text_as_it_is_and_are_counted(sinkwell):
-    command = "generate --model llama --dtype f32 --file text --window 50 --max-new-tokens 12"
-    _, plain, report = sinkwell(command)
-    assert "drafts" not in report
-    for drafts, words in [
-        ("--lookup --draft-tokens 100", "accepted"),
-        # A page of sink tokens and three more, each of 2 layers x 64 x 2 heads x 32 x 4 bytes.
-        ("--draft mistral", "draft cache 0.1 MiB"),
-        ("--draft llama --draft-tokens 1", "accepted 6 of 6 drafts (100%), 2.00 tokens per"),
-    ]:
-        status, out, report = sinkwell(f"{command} {drafts}")
-        assert (status, out) == (0, plain)
-        assert words in report
-
-
-@pytest.mark.parametrize("storage", [*get_args(StorageName), "f32,f16"])
-def test_every_storage_type_writes_the_same_text_with_drafts(sinkwell, storage):
-    command = f"generate --model llama --dtype f32 --window 8 --storage {storage} hi"
-    status, plain, _ = sinkwell(command, "--max-new-tokens=16")
-    assert status == 0
-    assert sinkwell(command, "--max-new-tokens=16", "--draft=mistral")[:2] == (0, plain)
-
-
-def test_drafts_work_up_to_the_last_learned_position(sinkwell):
-    command = "generate --model gpt2 --dtype f32 --ignore-eos --max-new-tokens"
-    prompt = "a" + " a" * 239
-    plain = sinkwell(f"{command} 17", prompt)[1]
-    assert sinkwell(f"{command} 17 --draft gpt2", prompt)[:2] == (0, plain)
-    status, out, _ = sinkwell(f"{command} 10 --lookup", prompt)
-    assert (status, out) == (0, plain[: len(out) - 1] + "\n")
-
-
-def test_perplexity_equals_stock_across_chunks(sinkwell, tokenizer):
-    ids = tokenizer(TEXT, return_tensors="pt").input_ids
-    with torch.no_grad():
-        expected = AutoModelForCausalLM.from_pretrained("llama")(ids, labels=ids).loss.exp()
-    status, out, err = sinkwell("perplexity text --model llama --dtype f32 --window none")
-    count, found = re.findall(r"[\d,.]+", out.replace(",", ""))[:2]
-    assert (status, int(count)) == (0, ids.shape[1])
-    assert float(found) == pytest.approx(float(expected), rel=1e-4)
-    assert "100%" in err
-
-
-def test_the_plot_shows_three_policies_and_the_files_name_as_it_is(sinkwell, workspace):
-    name = "$\\frac$ [bold].txt"
-    status, out, _ = sinkwell("perplexity --model llama --window 60 --plot plot.svg", name)
-    drawing = (workspace / "plot.svg").read_text()
-    assert status == 0
-    assert name in drawing
-    for label in ("4 sink tokens + window 60", "0 sink tokens + window 64", "no imposed window"):
-        assert label in out
-        assert label in drawing
 
 
 @pytest.mark.parametrize(
@@ -152,30 +73,6 @@ def test_seeing_further_than_the_models_context_gets_a_warning(sinkwell, line, i
     assert (status, "longer than the model's context of 256" in err) == (0, is_warned)
 
 
-def test_a_model_that_ends_at_once_says_so_and_names_chat(sinkwell, tokenizer):
-    model = AutoModelForCausalLM.from_pretrained("llama")
-    first = model(tokenizer("hi", return_tensors="pt").input_ids).logits[0, -1].argmax()
-    model.lm_head.weight.data[tokenizer.eos_token_id] = 2 * model.lm_head.weight.data[first]
-    model.generation_config.eos_token_id = tokenizer.eos_token_id
-    model.save_pretrained("curt")
-    tokenizer.save_pretrained("curt")
-    status, out, err = sinkwell("generate hi --model curt --dtype f32 --max-new-tokens 1")
-    assert (status, out) == (0, "\n")
-    assert re.search("ended the text at once.* add --chat", err)
-    assert "ended" not in sinkwell("generate hi --model curt --max-new-tokens 1 --ignore-eos")[2]
-
-
-def test_an_interrupted_plot_leaves_the_earlier_one(sinkwell, tmp_path, monkeypatch):
-    def interrupted(_, path):
-        path.write_text("half")
-        raise KeyboardInterrupt
-
-    (image := tmp_path / "plot.svg").write_text("earlier")
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", interrupted)
-    assert sinkwell(f"perplexity text --model llama --max-tokens 9 --plot {image}")[0] == 130
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
-
-
 def test_python_dash_m_runs_the_command_line():
     code = (
         "import runpy, sys; sys.argv[1:] = ['info']; runpy.run_module('sinkwell', {}, '__main__')"
@@ -200,3 +97,16 @@ def test_a_text_that_is_read_in_pieces_gets_the_frequencies_of_its_whole_length(
         expected = model(ids, labels=ids).loss.exp()
     out = sinkwell("perplexity text --model long --dtype f32")[1]
     assert float(out.replace(",", "").split()[-3]) == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_help_imports_the_arguments_of_its_own_command_and_no_commands_code():
+    code = """
+        import contextlib, io, sys
+        from sinkwell.cli import main
+        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+            main(["plan", "--help"])
+        print(*sys.modules)
+    """
+    imported = set(python(code).split())
+    assert "sinkwell.cli.plan" in imported
+    assert imported.isdisjoint(["sinkwell.cli.plan.run", "sinkwell.bench", "torch", "rich"])

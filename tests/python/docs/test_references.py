@@ -10,7 +10,7 @@ import pytest
 
 import sinkwell
 from docs.pages import PAGES, ROOT, anchors, blocks, code, links
-from sinkwell.cli.arguments import make_parser
+from sinkwell.cli.commands import make_parser
 
 ALL_CODE = "\n".join(text for page in PAGES for text in code(page))
 

@@ -12,7 +12,7 @@ import pytest
 
 from docs.pages import blocks
 from sinkwell.cli import main
-from sinkwell.cli.arguments import make_parser
+from sinkwell.cli.commands import make_parser
 
 # These take minutes, or a tree of llama.cpp. Each has tests of its own.
 SLOW = ("bench", "export", "ggml")

@@ -1,0 +1,7 @@
+"""The arguments of `sinkwell info`."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
