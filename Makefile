@@ -1,4 +1,5 @@
 # Everything is installed into .venv and built in build/.
+# `make help` prints the comments that start with ##.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -12,7 +13,7 @@ SITE = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("platlib"
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include integrations src python bench/native \
   -name __pycache__ -prune -o -type f -print)
 CPP_FILES = $(shell find include src python tests bench examples integrations \
-  -name '*.h' -o -name '*.c' -o -name '*.cpp')
+  -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu')
 DEVELOP := SINKWELL_DEVELOP=ON CMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING $(addprefix -D,$(DEVELOP))
 CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
@@ -31,56 +32,49 @@ LLAMA_CPP := .venv/llama.cpp
 DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
 
-.PHONY: demo test test-cpp test-python test-sanitized test-arm lint analyse format bench clean
-.PHONY: build-sanitized build-arm test-ggml bench-ggml test-transformers-range
 .NOTPARALLEL:
 
-demo: .venv/demo
+## Getting started
+.PHONY: demo help format clean
+
+demo: .venv/demo ## Install the package and run the demo, as make alone does
 	$(BIN)/python examples/demo.py
 
-test: test-python test-cpp
+help: ## Show this list
+	@awk -F ':.* ## ' '/^## / { print gap substr($$0, 4); gap = "\n" } \
+	  /^[a-z%-]+:.* ## / { printf "  %-24s %s\n", $$1, $$2 }' Makefile
 
-test-cpp: .venv/tools
+format: .venv/tools ## Format the C++ and the Python
+	@$(BIN)/clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+clean: ## Remove build/ and .venv
+	rm -rf build .venv
+
+## Checks that .ci/run makes
+.PHONY: test test-cpp test-python test-transformers-range lint
+.PHONY: build-sanitized test-sanitized build-arm test-arm
+
+test: test-python test-cpp ## Run test-python and test-cpp
+
+test-cpp: .venv/tools ## Run the C++ tests on each instruction set
 	$(CONFIGURE) -B build/release
 	$(BIN)/cmake --build build/release
 	$(CTEST) build/release
 
-test-python: .venv/installed .venv/ggml
+test-python: .venv/installed .venv/ggml ## Run the Python tests, and the examples in the docs
 	$(BIN)/pytest -q
 
-# The ends of transformers' range that .venv does not have.
-test-transformers-range: .venv/installed
+# An end of transformers' range that .venv has is left to test-python.
+test-transformers-range: .venv/installed ## Test the oldest and the newest (FULL=1: in full)
 	sh tools/test_transformers_range.sh $(CURDIR)/.venv/transformers \
 	  $(if $(FULL),tests/python/transformers,$(RANGE_QUICK:%=tests/python/transformers/test_%.py))
-
-test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
-	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server
-	$(BIN)/pytest -q --capture=no tests/python/ggml tests/llama_cpp
-
-# Without OpenMP, so that the library's own threads are tested too.
-build-sanitized: .venv/tools
-	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
-	  -DCMAKE_CXX_FLAGS='$(SANITIZE)' -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' \
-	  -DSINKWELL_PRECOMPILE=ON
-	$(BIN)/cmake --build build/sanitized
-
-test-sanitized: build-sanitized
-	GTEST_FILTER='-$(LONG)' SINKWELL_TEST_SEEDS=10 $(CTEST) build/sanitized
-
-build-arm: .venv/tools
-	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake -DSINKWELL_PRECOMPILE=ON
-	$(BIN)/cmake --build build/arm --target sinkwell_tests
-
-# qemu 7.2 itself aborts when a forked child starts a thread.
-test-arm: build-arm
-	GTEST_FILTER='-$(LONG):*InAForkedChild*' SINKWELL_TEST_SEEDS=3 \
-	  $(CTEST) build/arm --tests-regex '^neon'
 
 # $(call tidy,BUILD,FILES)
 tidy = printf '%s\n' $(filter %.cpp,$(2)) | \
   xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY) -p build/$(1)
 
-lint: .venv/installed .venv/ggml
+lint: .venv/installed .venv/ggml ## Check format, types and includes, and run clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -94,32 +88,136 @@ lint: .venv/installed .venv/ggml
 	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
 	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
 
+# Without OpenMP, so that the library's own threads are tested too.
+build-sanitized: .venv/tools
+	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
+	  -DCMAKE_CXX_FLAGS='$(SANITIZE)' -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' \
+	  -DSINKWELL_PRECOMPILE=ON
+	$(BIN)/cmake --build build/sanitized
+
+test-sanitized: build-sanitized ## Run the C++ tests under ASan and UBSan
+	GTEST_FILTER='-$(LONG)' SINKWELL_TEST_SEEDS=10 $(CTEST) build/sanitized
+
+build-arm: .venv/tools
+	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake -DSINKWELL_PRECOMPILE=ON
+	$(BIN)/cmake --build build/arm --target sinkwell_tests
+
+# qemu 7.2 itself aborts when a forked child starts a thread.
+test-arm: build-arm ## Run the C++ tests for Arm, under qemu
+	GTEST_FILTER='-$(LONG):*InAForkedChild*' SINKWELL_TEST_SEEDS=3 \
+	  $(CTEST) build/arm --tests-regex '^neon'
+
+## The CUDA back end
+.PHONY: test-cuda test-cuda-python build-cuda test-gpu
+
+# The emulation is slow. Without FULL=1 it leaves out the long cases, and takes seeds that are short.
+CUDA_QUICK := Cuda*:Emulated*:*Batch*:Cases/*:*RandomDrafts*/3:*RandomDrafts*/4
+CUDA_QUICK := $(CUDA_QUICK):*RandomScenario*/0:*RandomScenario*/7:*RandomScenario*/13
+CUDA_QUICK := $(CUDA_QUICK):-*On2048Keys*:*ThreadsThatSplit*
+# On a device, the sanitizers run the back end's own tests.
+GPU_CHECKED := Cuda*:*Batch*:-*On2048Keys*
+SANITIZER = compute-sanitizer --error-exitcode 1 --report-api-errors no --tool
+
+test-cuda: build-sanitized ## Run its C++ tests in emulation (FULL=1: the long ones too)
+	$(BIN)/cmake --build build/sanitized --target sinkwell_emulated_tests
+	SINKWELL_TEST_SEEDS=14 build/sanitized/tests/cuda/sinkwell_emulated_tests \
+	  --gtest_brief=1 --gtest_filter='$(if $(FULL),*,$(CUDA_QUICK))'
+
+test-cuda-python: .venv/installed .venv/tools ## Run its Python tests in emulation
+	$(CONFIGURE) -B build/emulated -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	$(BIN)/cmake --build build/emulated --target emulated_core
+	SINKWELL_EMULATED_CORE=build/emulated/tests/cuda/_core.so $(BIN)/pytest -q tests/cuda
+
+# A register spill is an error in a development build.
+build-cuda: .venv/tools ## Compile it with nvcc
+	$(CONFIGURE) -B build/cuda -DSINKWELL_CUDA=ON
+	$(BIN)/cmake --build build/cuda --target sinkwell_cuda
+
+# This installs nothing. It takes its tools from .venv if they are there, and otherwise from PATH.
+test-gpu: ## Test and time it on a device
+	@nvidia-smi -L 2>/dev/null | grep GPU || \
+	  { echo "test-gpu: there is no CUDA device here. make test-cuda needs none."; exit 1; }
+	@for tool in nvcc compute-sanitizer cmake ninja; do command -v $$tool >/dev/null || \
+	  { echo "test-gpu: $$tool is not on PATH. See docs/guide/cuda.md."; exit 1; }; done
+	@python3 -c 'import nanobind, pytest, torch; assert torch.cuda.is_available()' || \
+	  { echo "test-gpu: python3 needs nanobind, pytest and PyTorch with CUDA."; exit 1; }
+	cmake -S . -B build/gpu -G Ninja -DSINKWELL_DEVELOP=ON -DSINKWELL_CUDA=ON -DSINKWELL_PYTHON=ON \
+	  -DCMAKE_CUDA_ARCHITECTURES=native -DPython_EXECUTABLE="$$(command -v python3)" \
+	  -DCMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr --log-level=WARNING
+	cmake --build build/gpu --target sinkwell_gpu_tests _core
+	rm -rf build/gpu/package && mkdir build/gpu/package && cp -r python/sinkwell build/gpu/package
+	cp build/gpu/python/binding/_core*.so build/gpu/package/sinkwell
+	SINKWELL_TEST_SEEDS=30 build/gpu/tests/cuda/sinkwell_gpu_tests --gtest_brief=1
+	for tool in memcheck racecheck synccheck; do $(SANITIZER) $$tool \
+	  build/gpu/tests/cuda/sinkwell_gpu_tests --gtest_brief=1 --gtest_filter='$(GPU_CHECKED)' \
+	  || exit 1; done
+	PYTHONPATH=build/gpu/package python3 -m pytest -q tests/cuda
+	PYTHONPATH=build/gpu/package python3 bench/gpu.py
+
+## Long checks, which CI leaves out
+.PHONY: test-ggml test-install analyse fuzz build-fuzzer test-threads endurance
+
+test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Run llama.cpp's programs with the back end
+	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server
+	$(BIN)/pytest -q --capture=no tests/python/ggml tests/llama_cpp
+
+test-install: .venv/tools ## Try every way to install, in clean environments
+	@for tool in g++ clang++ ccache git nm qemu-x86_64; do command -v $$tool >/dev/null || \
+	  { echo "test-install: $$tool is not on PATH. See docs/guide/installing.md."; exit 1; }; done
+	$(BIN)/pytest -q tests/install $(ARGS)
+
 analyse: TIDY += '--config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
-analyse: .venv/tools
+analyse: .venv/tools ## Run clang-tidy's static analysis at full depth
 	$(CONFIGURE) -B build/analyse -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
 	@$(call tidy,analyse,$(filter src/%,$(CPP_FILES)))
 
-format: .venv/tools
-	@$(BIN)/clang-format -i $(CPP_FILES)
-	$(BIN)/ruff format
+FUZZ_SECONDS := 1200
+FUZZ_CXX := clang++
+FUZZ_cache := -max_len=1500 -len_control=0
+FUZZ_borrowed := -max_len=300 -len_control=0
+FUZZ_saved := -max_len=16384 -malloc_limit_mb=64 tests/fuzz/seeds tests/fixtures/format1
 
-bench: .venv/installed .venv/ggml
+fuzz: fuzz-cache fuzz-borrowed fuzz-saved ## Run each fuzzer for FUZZ_SECONDS
+
+# A callback for each comparison in the kernels' loops would take most of the time.
+build-fuzzer: .venv/tools
+	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_BUILD_TYPE=None \
+	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' -DSINKWELL_PRECOMPILE=ON \
+	  -DCMAKE_CXX_FLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp'
+	$(BIN)/cmake --build build/fuzz --target sinkwell_fuzzer
+
+# Findings and the grown corpus are left in build/fuzz.
+fuzz-%: build-fuzzer ## Run one fuzzer: cache, borrowed or saved
+	mkdir -p build/fuzz/$*
+	SINKWELL_FUZZ=$* build/fuzz/tests/sinkwell_fuzzer build/fuzz/$* $(FUZZ_$*) -timeout=60 \
+	  -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -artifact_prefix=build/fuzz/$*-
+
+# ThreadSanitizer cannot see inside OpenMP, nor follow a forked child that starts threads.
+test-threads: .venv/tools ## Run the tests of threads under ThreadSanitizer
+	$(CONFIGURE) -B build/threads -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
+	  -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread' -DSINKWELL_KERNELS= -DSINKWELL_PRECOMPILE=ON
+	$(BIN)/cmake --build build/threads --target sinkwell_tests
+	SINKWELL_TEST_SEEDS=10 TSAN_OPTIONS=halt_on_error=1 build/threads/tests/sinkwell_tests \
+	  --gtest_brief=1 --gtest_filter='*Thread*:Parallel*:*Random*:*Saved*:-*InAForkedChild*'
+
+endurance: .venv/installed ## Run a long stream, and many sequences
+	$(BIN)/python bench/endurance.py $(ARGS)
+
+## Benchmarks
+.PHONY: bench bench-ggml
+
+bench: .venv/installed .venv/ggml ## Time attention beside every peer (ARGS: more flags)
 	$(BIN)/sinkwell bench --ggml $(LLAMA_CPP)/build $(ARGS)
 
 # At a small depth the gap is smaller than a machine's drift, so the settings take many turns.
 bench-ggml: BENCH_MODEL := bench/ggml_model.py $(addprefix $(LLAMA_CPP)/,source build model.gguf)
-bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf
+bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Time llama.cpp with and without the back end
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target llama-bench
 	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build
 	$(BIN)/python $(BENCH_MODEL) --depths 0,128 --rounds 30
 	$(BIN)/python $(BENCH_MODEL) --depths 8192
 
-include cuda.mk
-include reliability.mk
-include install.mk
-
-clean:
-	rm -rf build .venv
+# What the targets above install.
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -49,10 +49,10 @@ def test_paths_in_the_source_exist():
 
 
 def test_make_targets_exist():
-    makefiles = "\n".join(path.read_text() for path in [ROOT / "Makefile", *ROOT.glob("*.mk")])
+    makefile = (ROOT / "Makefile").read_text()
     named = set(re.findall(r"^make ([a-z][\w-]*)", ALL_CODE, re.MULTILINE))
     assert "demo" in named
-    rules = "|".join(re.findall(r"^([\w%-]+):", makefiles, re.MULTILINE)).replace("%", ".+")
+    rules = "|".join(re.findall(r"^([\w%-]+):", makefile, re.MULTILINE)).replace("%", ".+")
     assert [target for target in named if not re.fullmatch(rules, target)] == []
 
 
