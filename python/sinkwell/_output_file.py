@@ -29,6 +29,8 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
+        with partial.open("rb") as file:
+            os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)

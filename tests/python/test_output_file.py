@@ -35,3 +35,13 @@ def test_a_pipe_is_written_to(tmp_path):
     write(pipe)
     assert os.read(reader, 99) == b"new, and whole"
     os.close(reader)
+
+
+def test_the_new_file_is_on_the_disk_before_the_old_one_goes(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_text("old")
+    seen = []
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: seen.append((os.pread(fd, 99, 0), file.read_text()))
+    )
+    write(file)
+    assert seen == [(b"new, and whole", "old")]

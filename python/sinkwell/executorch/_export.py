@@ -1,7 +1,6 @@
 """From a model to a .pte file."""
 
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from transformers.integrations.executorch import TorchExportableModuleForDecoder
 
 from .._errors import ArgumentError
 from .._layer import Storage
-from .._output_file import check_writable
+from .._output_file import check_writable, replacing
 from ..transformers._config import text_config
 from ._lowering import lower
 from ._model import DEFAULT_MAX_FORWARD, RingModel, replace_cache
@@ -83,14 +82,5 @@ def metadata(rings: RingModel) -> dict[str, Any]:
 
 
 def write(program: Any, path: Path) -> None:
-    """An earlier file stays whole until the new one is."""
-    path = path.resolve()
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            program.write_to_file(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        program.write_to_file(file)
