@@ -41,8 +41,11 @@ add_library(sinkwell
   src/backends/cpu/page_rows.cpp
   src/backends/cpu/plan.cpp
   src/backends/cpu/run.cpp
+  src/backends/cpu/system_allocator.cpp
   src/backends/cpu/tile_permission.cpp
   src/backends/page_stores.cpp
+  src/backends/slab_allocator.cpp
+  src/backends/slab_store.cpp
   src/cache/admission.cpp
   src/cache/cache_state.cpp
   src/cache/checkpoints.cpp

@@ -15,7 +15,7 @@ namespace sinkwell::bench {
 void copy_history(const Sequence& source, Sequence& sequence, std::int64_t tokens) {
   const detail::SequenceState& original = *detail::state_of(source);
   const PageView pages = original.lists().front().view();
-  const Index period = std::ssize(pages.pages);
+  const Index period = std::ssize(pages.ids);
   if (period == 0 || period * kPageTokens != original.length()) {
     refuse("copy_history: the source must hold all its tokens, in whole pages.");
   }
@@ -34,8 +34,7 @@ void copy_history(const Sequence& source, Sequence& sequence, std::int64_t token
       const Range seen = intersect(places, layer.rule.recent_keys(places.end - 1));
       const Range cells = PageGrid(layer.rule).cells_of(seen);
       for (Index page = cells.begin; page < cells.end; ++page) {
-        const Index filled = std::min(kPageTokens, places.end - page * kPageTokens);
-        store.copy_tokens(layer.spec, pages[page % period], views[0].pages[page], filled);
+        std::copy_n(pages[page % period], store.page_bytes(layer.spec), views[0].pages[page]);
       }
     });
   }

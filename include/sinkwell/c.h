@@ -4,7 +4,7 @@
  * A struct that starts with `size` may grow: set `size` to its sizeof, and every field that you do
  * not give to zero. Where zero is itself a legal value, the field is a pointer to the value. A
  * pointer may be null only where a comment says so, or beside a count of 0. No pointer to the
- * caller's memory is kept after a call returns. */
+ * caller's memory is kept after a call returns, except a cache's allocator and its context. */
 #pragma once
 
 /* NOLINTBEGIN(modernize-*,performance-enum-size,readability-identifier-naming): this is C. */
@@ -128,6 +128,12 @@ typedef struct sinkwell_cache_options {
   int64_t device;
   /* May be null, for the current CUDA device. */
   const int64_t* device_index;
+  /* Both may be null. A host's own memory for pages, on the cache's device. `allocate` returns null
+   * if there is no room, and `deallocate` takes back the whole of one result. They are called one
+   * at a time until the cache and all its sequences and steps are freed, and may not call those. */
+  void* (*allocate)(void* context, int64_t bytes, int64_t alignment);
+  void (*deallocate)(void* context, void* memory, int64_t bytes);
+  void* allocator_context;
 } sinkwell_cache_options;
 
 /* One sequence's part in a step. */
@@ -166,6 +172,8 @@ SINKWELL_API sinkwell_status sinkwell_cache_bytes_in_use(const sinkwell_cache* c
 /* What `max_bytes` leaves, or -1 when there is no `max_bytes`. */
 SINKWELL_API sinkwell_status sinkwell_cache_bytes_available(const sinkwell_cache* cache,
                                                             int64_t* bytes);
+/* Gives the memory of free pages back to the system, or to `deallocate`. */
+SINKWELL_API sinkwell_status sinkwell_cache_trim(sinkwell_cache* cache);
 
 /* ---- Sequences ---- */
 

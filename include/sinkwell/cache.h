@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -27,6 +28,15 @@ class StepState;
 /// `cuda` is experimental: it has never run on a GPU.
 enum class Device : std::uint8_t { cpu, cuda };
 
+/// A host's own memory for pages, on the cache's device. A cache makes one call at a time, from the
+/// threads that use it, until it and all that came from it are gone. Neither may call the cache.
+struct PageAllocator {
+  /// Null if there is no room. On CUDA, the memory must be ready for work on any stream.
+  std::function<void*(std::int64_t bytes, std::int64_t alignment)> allocate;
+  /// Takes back the whole of one result of `allocate`, which no work uses any more.
+  std::function<void(void* memory, std::int64_t bytes)> deallocate;
+};
+
 struct CacheOptions {
   /// The most tokens or tree nodes that one sequence may bring to a step.
   std::optional<std::int64_t> max_forward = std::nullopt;
@@ -37,6 +47,8 @@ struct CacheOptions {
   Device device = Device::cpu;
   /// Which CUDA device. The current one unless given.
   std::optional<std::int64_t> device_index = std::nullopt;
+  /// Where pages come from, in place of the system or CUDA. The cache keeps a copy.
+  const PageAllocator* allocator = nullptr;
 };
 
 /// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may
@@ -149,6 +161,9 @@ class SINKWELL_API Cache {
   [[nodiscard]] std::int64_t bytes_in_use() const;
   /// What `max_bytes` leaves; empty when there is no `max_bytes`.
   [[nodiscard]] std::optional<std::int64_t> bytes_available() const;
+  /// Gives the memory of free pages back to the system, or to the allocator. Pages that sequences,
+  /// open steps or a prefix index hold stay. On CUDA it may wait for the cache's work in flight.
+  void trim();
 
  private:
   friend detail::Access;

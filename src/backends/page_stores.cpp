@@ -9,7 +9,7 @@ std::unique_ptr<PageStore> open_page_store(const CacheOptions& options) {
   if (options.device == Device::cuda) return cuda::open_store(options);
   if (options.device != Device::cpu) refuse<DeviceError>("Cache: device must be cpu or cuda.");
   if (options.device_index) refuse("Cache: device_index is given, but is only for cuda.");
-  return std::make_unique<cpu::HostStore>(options.max_bytes);
+  return std::make_unique<cpu::HostStore>(options);
 }
 
 }  // namespace sinkwell

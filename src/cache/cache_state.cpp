@@ -12,12 +12,13 @@
 namespace sinkwell::detail {
 namespace {
 
-CacheOptions checked(const CacheOptions& options) {
+CacheOptions checked(CacheOptions options) {
   if (options.max_forward) check_bounds("Cache: max_forward", *options.max_forward, 1, kMaxLength);
   check_bounds("Cache: rewind", options.rewind, 0, kMaxLength);
   if (options.max_bytes) {
     check_bounds("Cache: max_bytes", *options.max_bytes, 0, std::numeric_limits<Index>::max());
   }
+  options.allocator = nullptr;  // It need not outlive the call. The store has a copy.
   return options;
 }
 
@@ -47,7 +48,7 @@ std::size_t shared_list(const std::vector<std::optional<CacheLayer>>& earlier,
 }  // namespace
 
 CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const CacheOptions& given)
-    : options(checked(given)), pool(open_page_store(options)) {
+    : options(checked(given)), pool(open_page_store(given)) {
   if (model.empty()) refuse("Cache: there are no layers. Give one for each layer of the model.");
   for (const auto& spec : model) {
     if (!spec) {

@@ -129,4 +129,10 @@ std::optional<std::int64_t> Cache::bytes_available() const {
   return *max_bytes - bytes_in_use();
 }
 
+void Cache::trim() {
+  const std::scoped_lock lock(state_of(*this)->mutex);
+  state_->pool.store().require_healthy();
+  state_->pool.trim();
+}
+
 }  // namespace sinkwell

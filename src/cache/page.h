@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/grid.h"
+#include "core/page_id.h"
 
 namespace sinkwell::detail {
 
@@ -24,8 +25,8 @@ struct Page {
     return is_state ? Rank::state : Rank::idle;
   }
 
-  /// Null in the stub of a checkpoint.
-  std::byte* memory = nullptr;
+  /// None in the stub of a checkpoint.
+  PageId id = PageId::none;
   Index bytes = 0;
   Index sequences = 0;
   /// Whether an open step is appending to it, beyond the tokens that checkpoints need.
@@ -49,7 +50,7 @@ struct Page {
   Page* shortcut = nullptr;
 
   /// A copy of all that checkpoints need of it, to which an open step is appending.
-  std::byte* heir = nullptr;
+  PageId heir = PageId::none;
   bool is_state = false;
   bool is_spared = false;
   /// Whether the pool counts it as kept, and where the pool's queue has it.

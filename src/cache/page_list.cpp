@@ -7,7 +7,7 @@
 namespace sinkwell::detail {
 
 PageList::~PageList() {
-  for (std::byte* page : pages_) release(page);
+  for (const PageId page : pages_) release(page);
 }
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
@@ -21,7 +21,7 @@ bool PageList::writes_to_last(Range positions) const {
   return !positions.empty() && grid_.cell_of(positions.begin) < end_page();
 }
 
-bool PageList::is_shared(std::byte* page) const { return pool_->page(page).sequences > 1; }
+bool PageList::is_shared(PageId page) const { return pool_->page(page).sequences > 1; }
 
 bool PageList::must_copy_last(Range positions) const {
   return writes_to_last(positions) && is_shared(pages_.back());
@@ -41,7 +41,7 @@ Page* PageList::contested_page(Range positions) const {
 }
 
 Index PageList::own_pages() const {
-  return std::ranges::count_if(pages_, [this](std::byte* page) { return !is_shared(page); });
+  return std::ranges::count_if(pages_, [this](PageId page) { return !is_shared(page); });
 }
 
 Index PageList::pages_needed(Range positions) const {
@@ -49,8 +49,8 @@ Index PageList::pages_needed(Range positions) const {
   return grid_.cells_of(positions).end - end_page() + (must_copy_last(positions) ? 1 : 0);
 }
 
-std::byte* PageList::copy_last(Index length) {
-  std::byte* copy = pool_->take(page_bytes_);
+PageId PageList::copy_last(Index length) {
+  const PageId copy = pool_->take(page_bytes_);
   pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(length));
   return std::exchange(pages_.back(), copy);
 }
@@ -77,13 +77,13 @@ void PageList::reserve(Range positions, Index& spare) {
 
 void PageList::rejoin() noexcept {
   if (extended_ == nullptr) return;
-  if (heir_ == nullptr) {
+  if (heir_ == PageId::none) {
     extended_->is_written = false;
   } else if (extended_->heir == heir_) {
     pool_->pass_to_heir(*extended_);
   }
   extended_ = nullptr;
-  heir_ = nullptr;
+  heir_ = PageId::none;
 }
 
 void PageList::grow(Index length) {
@@ -97,23 +97,22 @@ void PageList::grow(Index length) {
 
 // A node's index is at least its depth, so going down the path overwrites none that is yet to move.
 void PageList::close_up(Index length, std::span<const Index> path) noexcept {
-  const PageView pages = view();
   for (Index depth = 0; depth < std::ssize(path); ++depth) {
     if (path[depth] == depth) continue;
     const Index from = length + path[depth];
     const Index to = length + depth;
-    pool_->store().copy_token(layer_->spec, pages[grid_.cell_of(from)], grid_.slot_of(from),
-                              pages[grid_.cell_of(to)], grid_.slot_of(to));
+    pool_->store().copy_token(layer_->spec, id_of(grid_.cell_of(from)), grid_.slot_of(from),
+                              id_of(grid_.cell_of(to)), grid_.slot_of(to));
   }
 }
 
 void PageList::commit(Index length, Index oldest_key) noexcept {
-  if (replaced_ != nullptr) release(std::exchange(replaced_, nullptr));
+  if (replaced_ != PageId::none) release(std::exchange(replaced_, PageId::none));
   roll_back(length);
   const Index stale = pages_before(oldest_key) - recycled_;
   if (stale <= 0) return;
   const auto first = pages_.begin() + grid_.sink_cells();
-  std::for_each(first, first + stale, [this](std::byte* page) { release(page); });
+  std::for_each(first, first + stale, [this](PageId page) { release(page); });
   pages_.erase(first, first + stale);
   recycled_ += stale;
 }
@@ -125,8 +124,8 @@ void PageList::roll_back(Index length) noexcept {
     release(pages_.back());
     pages_.pop_back();
   }
-  if (replaced_ != nullptr) {
-    release(std::exchange(pages_.back(), std::exchange(replaced_, nullptr)));
+  if (replaced_ != PageId::none) {
+    release(std::exchange(pages_.back(), std::exchange(replaced_, PageId::none)));
   }
 }
 

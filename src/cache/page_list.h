@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <iterator>
 #include <span>
 #include <vector>
@@ -25,7 +24,7 @@ class PageList : public PageLayout {
       const bool is_chained = shared != nullptr && shared->previous != nullptr;
       shared =
           is_chained ? shared->previous : other.page(i < grid_.sink_cells() ? i : i + recycled_);
-      pages_[i] = shared->memory;
+      pages_[i] = shared->id;
       pool_->retain(*shared);
     }
   }
@@ -35,8 +34,10 @@ class PageList : public PageLayout {
   PageList& operator=(PageList&&) = delete;
   ~PageList();
 
-  [[nodiscard]] PageView view() const { return {pages_, grid_.sink_cells(), recycled_}; }
-  [[nodiscard]] Page* page(Index cell) const { return &pool_->page(view()[cell]); }
+  [[nodiscard]] PageView view() const {
+    return {pages_, pool_->store().addresses(), grid_.sink_cells(), recycled_};
+  }
+  [[nodiscard]] Page* page(Index cell) const { return &pool_->page(id_of(cell)); }
 
   /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`.
   void restore(Range keys);
@@ -64,24 +65,27 @@ class PageList : public PageLayout {
   void roll_back(Index length) noexcept;
 
  private:
+  [[nodiscard]] PageId id_of(Index cell) const {
+    return PageView{pages_, nullptr, grid_.sink_cells(), recycled_}.id(cell);
+  }
   [[nodiscard]] Index end_page() const;
   [[nodiscard]] bool writes_to_last(Range positions) const;
-  [[nodiscard]] bool is_shared(std::byte* page) const;
+  [[nodiscard]] bool is_shared(PageId page) const;
   [[nodiscard]] bool must_copy_last(Range positions) const;
   /// Its last page, if `positions` start in it, and it is shared with checkpoints alone.
   [[nodiscard]] Page* kept_last(Range positions) const;
-  void release(std::byte* page) const noexcept { pool_->release(pool_->page(page)); }
+  void release(PageId page) const noexcept { pool_->release(pool_->page(page)); }
   /// Replaces the last page with a copy of its tokens before `length`. Returns the original.
-  [[nodiscard]] std::byte* copy_last(Index length);
+  [[nodiscard]] PageId copy_last(Index length);
   void grow(Index length);
 
-  std::vector<std::byte*> pages_;
+  std::vector<PageId> pages_;
   Index recycled_ = 0;
   /// The shared last page that an open step has replaced with a copy.
-  std::byte* replaced_ = nullptr;
+  PageId replaced_ = PageId::none;
   /// The kept page to which an open step appends, and the copy in which it does so, if any.
   Page* extended_ = nullptr;
-  std::byte* heir_ = nullptr;
+  PageId heir_ = PageId::none;
 };
 
 }  // namespace sinkwell::detail

@@ -7,26 +7,29 @@ namespace sinkwell::detail {
 
 PagePool::PagePool(std::unique_ptr<PageStore> store) : store_(std::move(store)) {}
 
-std::byte* PagePool::take(Index bytes) {
-  queue_.reserve(pages_.size() + 1 + stubs_);
-  std::byte* memory = store_->allocate(bytes);
+PageId PagePool::take(Index bytes) {
+  const PageId id = store_->allocate(bytes);
   try {
-    Page& fresh = pages_[memory];
-    fresh.memory = memory;
-    fresh.bytes = bytes;
-    retain(fresh);
+    while (pages_.size() <= index_of(id)) {
+      queue_.reserve(pages_.size() + 1 + stubs_);
+      pages_.push_back(std::make_unique<Page>());
+    }
   } catch (...) {
-    store_->release(memory, bytes);
+    store_->release(id);
     throw;
   }
+  Page& fresh = page(id);
+  fresh.id = id;
+  fresh.bytes = bytes;
+  retain(fresh);
   bytes_taken_ += bytes;
-  return memory;
+  return id;
 }
 
 void PagePool::retain(Page& page) noexcept {
   if (page.sequences++ > 0) return;
   bytes_in_use_ += page.bytes;
-  page.heir = nullptr;  // This sequence may write other tokens into it.
+  page.heir = PageId::none;  // This sequence may write other tokens into it.
   if (page.is_kept()) update(page);
 }
 
@@ -37,12 +40,11 @@ void PagePool::release(Page& page) noexcept {
 }
 
 void PagePool::pass_to_heir(Page& page) noexcept {
-  auto own = pages_.extract(page.memory);
-  auto other = pages_.extract(page.heir);
-  std::swap(own.key(), other.key());
-  std::swap(own.mapped().memory, other.mapped().memory);
-  retain(pages_.insert(std::move(own)).position->second);
-  release(pages_.insert(std::move(other)).position->second);
+  Page& heir = this->page(page.heir);
+  std::swap(pages_[index_of(page.id)], pages_[index_of(heir.id)]);
+  std::swap(page.id, heir.id);
+  retain(page);
+  release(heir);
 }
 
 void PagePool::update(Page& page) noexcept {
@@ -57,10 +59,10 @@ void PagePool::update(Page& page) noexcept {
       next->used = std::max(next->used, gone.used);
     }
     gone.used = gone.kept_end = 0;
-    gone.heir = nullptr;
-    if (gone.sequences == 0 && gone.memory != nullptr) {
+    gone.heir = PageId::none;
+    if (gone.sequences == 0 && gone.id != PageId::none) {
       bytes_taken_ -= gone.bytes;
-      store_->release(gone.memory, gone.bytes);
+      store_->release(gone.id);
     }
   }
   if (next == nullptr) return;

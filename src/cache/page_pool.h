@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <memory>
-#include <unordered_map>
+#include <vector>
 
 #include "cache/page.h"
 #include "cache/page_queue.h"
@@ -23,14 +23,16 @@ class PagePool {
   [[nodiscard]] Index bytes_kept() const { return bytes_kept_; }
   [[nodiscard]] Index bytes_taken() const { return bytes_taken_; }
 
-  /// A page that one sequence holds. Throws std::bad_alloc.
-  [[nodiscard]] std::byte* take(Index bytes);
-  [[nodiscard]] Page& page(std::byte* memory) { return pages_.find(memory)->second; }
+  /// A page that one sequence holds. Throws as `PageStore::allocate` does.
+  [[nodiscard]] PageId take(Index bytes);
+  [[nodiscard]] Page& page(PageId id) { return *pages_[index_of(id)]; }
   /// One sequence more, or one fewer.
   void retain(Page& page) noexcept;
   void release(Page& page) noexcept;
-  /// Has a page go on in the memory of its heir, and with the heir's sequence.
+  /// Has a page go on under the id of its heir, and with the heir's sequence.
   void pass_to_heir(Page& page) noexcept;
+  /// Gives up the memory of the pages that nothing holds.
+  void trim() noexcept { store_->trim(); }
 
   /// A time that is later than all before.
   [[nodiscard]] Index tick() { return ++clock_; }
@@ -43,9 +45,9 @@ class PagePool {
 
  private:
   std::unique_ptr<PageStore> store_;
-  // A released page keeps its record: the store hands the address out again, and a ring in its
+  // By id. A released page keeps its record: the store hands the id out again, and a ring in its
   // steady state then allocates nothing.
-  std::unordered_map<std::byte*, Page> pages_;
+  std::vector<std::unique_ptr<Page>> pages_;
   PageQueue queue_;
   std::size_t stubs_ = 0;
   Index bytes_in_use_ = 0;

@@ -90,7 +90,7 @@ void StepState::reserve(Index bytes, Index spare) {
     throw CapacityError(message("step: needs ", bytes, " bytes, but memory ran out ", shortfall,
                                 " short. Free a sequence or bring fewer tokens."),
                         shortfall);
-  } catch (const DeviceError&) {
+  } catch (...) {
     std::ranges::for_each(parts_, roll_back);
     throw;
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/page_id.h"
 #include "core/range.h"
 #include "core/token_rows.h"
 #include "sinkwell/cache.h"
@@ -11,7 +12,7 @@
 namespace sinkwell {
 
 /// The cache's only way to memory. Each device implements it, and alone knows what is in a page.
-/// The cache makes one call at a time, except to export and import.
+/// The cache makes one call at a time, except to export, to import and for `addresses`.
 class PageStore {
  public:
   PageStore() = default;
@@ -29,23 +30,28 @@ class PageStore {
   /// Throws ArgumentError for a layer that the device does not have.
   [[nodiscard]] virtual Index page_bytes(const Layer& layer) const = 0;
 
-  /// A page with arbitrary contents. Throws std::bad_alloc and DeviceError.
-  [[nodiscard]] virtual std::byte* allocate(Index bytes) = 0;
-  virtual void release(std::byte* page, Index bytes) noexcept = 0;
+  /// A page with arbitrary contents. Throws std::bad_alloc, DeviceError, and what a host's
+  /// allocator does wrong or throws.
+  [[nodiscard]] virtual PageId allocate(Index bytes) = 0;
+  virtual void release(PageId page) noexcept = 0;
+  /// Gives up the memory of pages that nobody holds. Their ids may come back with another size.
+  virtual void trim() noexcept = 0;
+  /// The memory of each id, for a `PageView`. It stays right for the pages that the caller holds.
+  [[nodiscard]] virtual std::byte* const* addresses() const = 0;
 
   /// Copies the first `tokens` tokens of a page into another.
-  virtual void copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
+  virtual void copy_tokens(const Layer& layer, PageId from, PageId to,
                            Index tokens) const noexcept = 0;
   /// Copies one token to another slot, of the same page or of another.
-  virtual void copy_token(const Layer& layer, const std::byte* from, Index from_slot, std::byte* to,
+  virtual void copy_token(const Layer& layer, PageId from, Index from_slot, PageId to,
                           Index to_slot) const noexcept = 0;
 
   /// These copy the stored bits of some slots to and from host memory, and are done when they
   /// return. They run on several threads, beside any other call. An import may spoil the other
   /// slots.
-  virtual void export_tokens(const Layer& layer, const std::byte* page, Range slots,
+  virtual void export_tokens(const Layer& layer, PageId page, Range slots,
                              const TokenRows& to) const = 0;
-  virtual void import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+  virtual void import_tokens(const Layer& layer, const TokenRows& from, PageId page,
                              Range slots) const = 0;
 };
 

@@ -5,6 +5,7 @@
 
 #include "core/layer.h"
 #include "core/mask_tiles.h"
+#include "core/page_id.h"
 #include "core/range.h"
 #include "sinkwell/borrowed.h"
 #include "sinkwell/tree.h"
@@ -14,13 +15,16 @@ namespace sinkwell {
 /// One sequence's pages for one layer, by their number in the `PageGrid`. Owns nothing.
 struct PageView {
   /// The sink pages, then the pages that follow the recycled ones.
-  std::span<std::byte* const> pages;
+  std::span<const PageId> ids;
+  /// The memory of each id, for back ends.
+  std::byte* const* addresses = nullptr;
   Index sink_pages = 0;
   Index recycled = 0;
 
-  [[nodiscard]] std::byte* operator[](Index page) const {
-    return pages[static_cast<std::size_t>(page < sink_pages ? page : page - recycled)];
+  [[nodiscard]] PageId id(Index page) const {
+    return ids[static_cast<std::size_t>(page < sink_pages ? page : page - recycled)];
   }
+  [[nodiscard]] std::byte* operator[](Index page) const { return addresses[index_of(id(page))]; }
 };
 
 /// One sequence's part in one layer of a step, or in a call on a caller's own keys.

@@ -28,6 +28,12 @@ struct Header {
   Index gap = 0;
 };
 
+/// What a call's `PageView` points to. The ids only ever count from 0.
+struct PageTable {
+  std::vector<PageId> ids;
+  std::vector<std::byte*> addresses;
+};
+
 constexpr Index kHeaderBytes = sizeof(Header);
 constexpr Index kOverhead = 2 * cpu::kCacheLine;
 static_assert(kHeaderBytes <= cpu::kCacheLine);
@@ -133,7 +139,9 @@ struct detail::RingLayout {
 
   /// The pages that a call at `places` uses, listed in `table`. Those after the sink pages go
   /// round.
-  PageView view(std::byte* first, Range places, std::vector<std::byte*>& table) const {
+  PageView view(std::byte* first, Range places, PageTable& listed) const {
+    auto& [ids, table] = listed;
+    while (std::ssize(ids) < pages) ids.push_back(static_cast<PageId>(ids.size()));
     const Index sinks = std::min(grid.sink_cells(), pages);
     const Range recent = grid.cells_of(VisiblePages(layer.rule, places).recent_keys());
     table.clear();
@@ -142,7 +150,8 @@ struct detail::RingLayout {
     for (Index page = recent.begin; page < recent.end; ++page) {
       table.push_back(first + (sinks + (page - sinks) % (pages - sinks)) * page_bytes);
     }
-    return {table, sinks, recent.empty() ? 0 : recent.begin - sinks};
+    return {std::span(ids).first(table.size()), table.data(), sinks,
+            recent.empty() ? 0 : recent.begin - sinks};
   }
 
   CheckedLayer layer;
@@ -172,8 +181,8 @@ void Ring::attention(const AttentionArgs& args) const {
   const Header after{ring.mark, places.end, places.begin, aligned_gap(memory)};
 
   // Taken out while in use, because a host's pool may run another call on a thread that waits.
-  thread_local std::vector<std::byte*> idle_table;
-  std::vector<std::byte*> table = std::move(idle_table);
+  thread_local PageTable idle_table;
+  PageTable table = std::move(idle_table);
   const SequenceView sequence{.pages = ring.view(memory + after.gap, places, table),
                               .places = places};
   Run::reserve(problem, ring.max_forward, ring.pages, args.threads);

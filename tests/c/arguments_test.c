@@ -109,6 +109,8 @@ static void bad_fields_of_a_cache_are_named(void) {
   REFUSES("device is 256", try_cache(&layer, &options));
   options = (sinkwell_cache_options){.size = sizeof options, .device_index = &(const int64_t){0}};
   REFUSES("device_index", try_cache(&layer, &options));
+  options = (sinkwell_cache_options){.size = sizeof options, .allocator_context = &layer};
+  REFUSES("has no allocate", try_cache(&layer, &options));
   layer.value_storage = 257;
   REFUSES("value_storage is 257", try_cache(&layer, NULL));
   layer.size = 0;

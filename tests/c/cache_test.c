@@ -140,6 +140,55 @@ static void a_saved_sequence_goes_on_with_its_metadata(void) {
   free_probe(probe);
 }
 
+/* Room for four pages, and for aligning each. */
+typedef struct {
+  char memory[4][8192 + 64];
+  int64_t lent[4];
+} Arena;
+
+static void* lend(void* context, int64_t bytes, int64_t alignment) {
+  Arena* arena = context;
+  CHECK(bytes <= 8192 && alignment == 64);
+  for (int i = 0; i < 4; ++i) {
+    if (arena->lent[i] != 0) continue;
+    arena->lent[i] = bytes;
+    return arena->memory[i] + 63 - ((uintptr_t)arena->memory[i] + 63) % 64;
+  }
+  return NULL;
+}
+
+static void take_back(void* context, void* memory, int64_t bytes) {
+  Arena* arena = context;
+  arena->lent[((char*)memory - (char*)arena->memory) / sizeof arena->memory[0]] -= bytes;
+}
+
+static int64_t lent_by(const Arena* arena) {
+  return arena->lent[0] + arena->lent[1] + arena->lent[2] + arena->lent[3];
+}
+
+static void a_host_lends_the_pages_and_trim_returns_the_free_ones(void) {
+  static Arena arena;
+  Probe* probe =
+      new_probe(plain_layer(), &(sinkwell_cache_options){.size = sizeof(sinkwell_cache_options),
+                                                         .allocate = lend,
+                                                         .deallocate = take_back,
+                                                         .allocator_context = &arena});
+  NEAR(feed(probe, 256), 127.5);
+  const int64_t full = lent_by(&arena);
+  CHECK(full == bytes_in_use(probe));
+  const sinkwell_step_entry more = {probe->sequence, 1, NULL};
+  FAILS(CAPACITY_ERROR, "memory ran out",
+        sinkwell_cache_step(probe->cache, &more, 1, &probe->args.step));
+  OK(sinkwell_sequence_rewind(probe->sequence, 200));
+  CHECK(lent_by(&arena) == full);
+  OK(sinkwell_cache_trim(probe->cache));
+  CHECK(lent_by(&arena) == full / 4);
+  NEAR(feed(probe, 1), 28);
+  free_probe(probe);
+  CHECK(lent_by(&arena) == 0);
+  REFUSES("cache is null", sinkwell_cache_trim(NULL));
+}
+
 int main(void) {
   a_fork_goes_back_and_leaves_its_parent_alone();
   only_accepted_drafts_stay();
@@ -147,5 +196,6 @@ int main(void) {
   sequences_of_a_step_come_one_after_another();
   a_full_cache_gives_its_shortfall();
   a_saved_sequence_goes_on_with_its_metadata();
+  a_host_lends_the_pages_and_trim_returns_the_free_ones();
   return 0;
 }

@@ -61,7 +61,9 @@ FIELDS(Layer, F(kv_heads, Int), F(head_dim, Int), F(value_dim, MaybeInt), F(valu
        F(window, MaybeInt), F(sink_tokens, Int), F(chunk, MaybeInt), F(storage, StoragePair),
        F(rope, optional<Rope>), F(streaming, bool), F(shares, MaybeInt));
 FIELDS(CacheOptions, F(max_forward, MaybeInt), F(rewind, Int), F(max_bytes, MaybeInt),
-       F(device, Device), F(device_index, MaybeInt));
+       F(device, Device), F(device_index, MaybeInt), F(allocator, const PageAllocator*));
+FIELDS(PageAllocator, F(allocate, function<void*(Int, Int)>),
+       F(deallocate, function<void(void*, Int)>));
 FIELDS(StepEntry, F(sequence, Sequence&), F(tokens, std::variant<Int, Tree>));
 FIELDS(Threads, F(count, MaybeInt), F(pool, function<void(int, const function<void(int)>&)>));
 FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(key, MaybeTensor),
@@ -153,6 +155,7 @@ void functions() {
   has<Int(EntryList) const>(&Cache::longest_forward);
   has<Int() const>(&Cache::bytes_in_use);
   has<MaybeInt() const>(&Cache::bytes_available);
+  has<void()>(&Cache::trim);
 
   has<Int() const>(&Sequence::length);
   has<Int() const>(&Sequence::rewindable);
@@ -250,7 +253,9 @@ FIELDS(sinkwell_layer, F(size, Size), F(kv_heads, Int), F(head_dim, Int), F(valu
        F(value_storage, Int), F(rope, const sinkwell_rope*), F(streaming, Int),
        F(shares, const Int*));
 FIELDS(sinkwell_cache_options, F(size, Size), F(max_forward, Int), F(rewind, Int),
-       F(max_bytes, const Int*), F(device, Int), F(device_index, const Int*));
+       F(max_bytes, const Int*), F(device, Int), F(device_index, const Int*),
+       F(allocate, void* (*)(void*, Int, Int)), F(deallocate, void (*)(void*, void*, Int)),
+       F(allocator_context, void*));
 FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer, Int),
        F(query, sinkwell_const_tensor), F(key, sinkwell_const_tensor),
        F(value, sinkwell_const_tensor), F(out, sinkwell_tensor), F(lse, float*), F(lse_count, Int),
@@ -277,6 +282,7 @@ void c_functions() {
   has<Status(const sinkwell_cache*, Entries, Int, Int*)>(sinkwell_cache_longest_forward);
   has<Status(const sinkwell_cache*, Int*)>(sinkwell_cache_bytes_in_use);
   has<Status(const sinkwell_cache*, Int*)>(sinkwell_cache_bytes_available);
+  has<Status(sinkwell_cache*)>(sinkwell_cache_trim);
   has<void(sinkwell_cache*)>(sinkwell_cache_free);
 
   has<Status(const sinkwell_sequence*, Int*)>(sinkwell_sequence_length);

@@ -48,8 +48,10 @@ std::vector<float> attend(const Kernel& kernel, Storage storage, Index queries) 
   const Index stored = std::ssize(pages) * problem.format.bytes;
   const AlignedBuffer memory(stored + Scratch::bytes(problem), kCacheLine);
   std::fill_n(memory.data(), stored, std::byte{0});
-  const SequenceView sequence{.pages = {pages}, .places = {0, kTokens}};
+  std::array<PageId, pages.size()> ids{};
+  const SequenceView sequence{.pages = {ids, pages.data()}, .places = {0, kTokens}};
   for (Index page = 0; page < std::ssize(pages); ++page) {
+    ids[page] = static_cast<PageId>(page);
     pages[page] = memory.data() + page * problem.format.bytes;
     const Range places = Range{0, kPageTokens}.shifted(page * kPageTokens);
     kernel.store(problem, sequence, {0, 1}, intersect(places, sequence.places));

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
-#include <new>
-#include <utility>
+#include <vector>
 
 #include "backends/cuda/backend.h"
+#include "backends/cuda/device_allocator.h"
 #include "core/refusal.h"
 
 namespace sinkwell::cuda {
@@ -46,6 +46,27 @@ void for_each_head(const Layer& layer, std::byte* page, Range slots, const Token
   }
 }
 
+struct Room {
+  Index free;
+  Index total;
+};
+
+Room room_on(int device) {
+  const OnDevice current(device);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  require(cudaMemGetInfo(&free, &total), "describing the device");
+  return {static_cast<Index>(free), static_cast<Index>(total)};
+}
+
+SlabOptions slab_options(const CacheOptions& options, int device) {
+  const Index budget = options.max_bytes.value_or(SlabOptions{}.budget);
+  if (options.allocator != nullptr) return {.budget = budget};
+  // With a budget, the first slab is all of it, and no later step allocates.
+  return {.first_slab = budget <= room_on(device).free ? budget : kSmallestSlab,
+          .largest_slab = kLargestSlab};
+}
+
 }  // namespace
 
 PageFormat checked_format(const Layer& layer) {
@@ -68,76 +89,43 @@ std::unique_ptr<PageStore> open_store(const CacheOptions& options) {
   return std::make_unique<DeviceStore>(options);
 }
 
-// With a budget, the first slab is all of it, and no later step allocates.
 DeviceStore::DeviceStore(const CacheOptions& options)
-    : queue_(checked_device(options.device_index)),
-      next_slab_(options.max_bytes.value_or(kSmallestSlab)) {
-  const OnDevice current(queue_.device());
-  std::size_t free = 0;
-  std::size_t total = 0;
-  require(cudaMemGetInfo(&free, &total), "describing the device");
-  capacity_ = static_cast<Index>(total);
-  if (std::cmp_greater(next_slab_, free)) next_slab_ = kSmallestSlab;
-}
+    : DeviceStore(options, std::make_shared<PageQueue>(checked_device(options.device_index))) {}
+
+DeviceStore::DeviceStore(const CacheOptions& options, const std::shared_ptr<PageQueue>& queue)
+    : SlabStore(std::make_unique<DeviceAllocator>(queue, options.allocator),
+                slab_options(options, queue->device())),
+      queue_(queue),
+      capacity_(room_on(queue->device()).total) {}
 
 Index DeviceStore::page_bytes(const Layer& layer) const { return checked_format(layer).bytes(); }
 
-std::byte* DeviceStore::allocate(Index bytes) {
-  Spares& spares = spares_[bytes];
-  if (spares.pages.empty()) {
-    // Room for every page of this size, so that `release` never allocates.
-    if (spares.pages.capacity() <= spares.ever_cut) spares.pages.reserve(2 * spares.ever_cut + 1);
-    std::byte* page = cut(bytes);
-    ++spares.ever_cut;
-    return page;
-  }
-  std::byte* page = spares.pages.back();
-  spares.pages.pop_back();
-  return page;
-}
-
-void DeviceStore::release(std::byte* page, Index bytes) noexcept {
-  spares_.find(bytes)->second.pages.push_back(page);
-}
-
-std::byte* DeviceStore::cut(Index bytes) {
-  while (uncut_bytes_ < bytes) {
-    const Index size = std::max(bytes, next_slab_);
-    std::byte* slab = queue_.allocate(size);
-    if (slab == nullptr && size == bytes) throw std::bad_alloc();
-    next_slab_ = slab == nullptr ? size / 2 : std::min(2 * size, kLargestSlab);
-    if (slab == nullptr) continue;
-    uncut_ = slab;
-    uncut_bytes_ = size;
-  }
-  uncut_bytes_ -= bytes;
-  return std::exchange(uncut_, uncut_ + bytes);
-}
-
-void DeviceStore::copy_tokens(const Layer& layer, const std::byte* from, std::byte* to,
+void DeviceStore::copy_tokens(const Layer& layer, PageId from, PageId to,
                               Index tokens) const noexcept {
-  if (tokens > 0) queue_.copy({from, to, format_of(layer), 0, 0, small(tokens)});
+  if (tokens > 0)
+    queue_->copy({address_of(from), address_of(to), format_of(layer), 0, 0, small(tokens)});
 }
 
-void DeviceStore::copy_token(const Layer& layer, const std::byte* from, Index from_slot,
-                             std::byte* to, Index to_slot) const noexcept {
-  queue_.copy({from, to, format_of(layer), small(from_slot), small(to_slot), 1});
+void DeviceStore::copy_token(const Layer& layer, PageId from, Index from_slot, PageId to,
+                             Index to_slot) const noexcept {
+  queue_->copy(
+      {address_of(from), address_of(to), format_of(layer), small(from_slot), small(to_slot), 1});
 }
 
-void DeviceStore::export_tokens(const Layer& layer, const std::byte* page, Range slots,
+void DeviceStore::export_tokens(const Layer& layer, PageId page, Range slots,
                                 const TokenRows& to) const {
   std::vector<std::byte> copy = host_page(layer);
-  queue_.transfer(copy.data(), page, std::ssize(copy), cudaMemcpyDeviceToHost);
+  queue_->transfer(copy.data(), address_of(page), std::ssize(copy), cudaMemcpyDeviceToHost);
   for_each_head(layer, copy.data(), slots, to,
                 [](std::byte* own, std::byte* row, Index bytes) { std::copy_n(own, bytes, row); });
 }
 
-void DeviceStore::import_tokens(const Layer& layer, const TokenRows& from, std::byte* page,
+void DeviceStore::import_tokens(const Layer& layer, const TokenRows& from, PageId page,
                                 Range slots) const {
   std::vector<std::byte> copy = host_page(layer);
   for_each_head(layer, copy.data(), slots, from,
                 [](std::byte* own, std::byte* row, Index bytes) { std::copy_n(row, bytes, own); });
-  queue_.transfer(page, copy.data(), std::ssize(copy), cudaMemcpyHostToDevice);
+  queue_->transfer(address_of(page), copy.data(), std::ssize(copy), cudaMemcpyHostToDevice);
 }
 
 }  // namespace sinkwell::cuda

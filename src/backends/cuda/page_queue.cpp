@@ -1,6 +1,7 @@
 #include "backends/cuda/page_queue.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/kernels.h"
 #include "core/refusal.h"
@@ -19,7 +20,7 @@ PageQueue::~PageQueue() {
   try {
     const OnDevice current(device_);
     cudaEventSynchronize(done_);
-    memory_.clear();
+    scratches_.clear();
     cudaEventDestroy(done_);
     cudaStreamDestroy(own_stream_);
   } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
@@ -62,15 +63,23 @@ void PageQueue::require_healthy() {
   });
 }
 
-std::byte* PageQueue::allocate_here(Index bytes) {
-  DeviceMemory memory = try_to_allocate(bytes);
-  return memory ? memory_.emplace_back(std::move(memory)).get() : nullptr;
+DeviceMemory PageQueue::allocate(Index bytes) {
+  DeviceMemory memory;
+  guarded([&] { memory = try_to_allocate(bytes); });
+  return memory;
 }
 
-std::byte* PageQueue::allocate(Index bytes) {
-  std::byte* memory = nullptr;
-  guarded([&] { memory = allocate_here(bytes); });
-  return memory;
+void PageQueue::finish() noexcept {
+  try {
+    guarded([this] { in_turn(own_stream_, [] {}); });
+  } catch (...) {  // NOLINT(bugprone-empty-catch): what was queued before the failure may still run
+  }
+  try {
+    const std::scoped_lock lock(mutex_);
+    const OnDevice current(device_);
+    require(cudaEventSynchronize(done_), "running earlier work");
+  } catch (...) {  // NOLINT(bugprone-empty-catch): after a fault nothing runs
+  }
 }
 
 void PageQueue::copy(const Copy& copy) noexcept {
@@ -92,16 +101,16 @@ void PageQueue::run(Stream stream, Index scratch_bytes, FunctionRef<void(std::by
     if (scratch_bytes > scratch_bytes_) {
       // Freeing the old scratch would wait for the device. Doubling bounds what that wastes.
       const Index bytes = std::max({scratch_bytes, 2 * scratch_bytes_, Index{1} << 20});
-      std::byte* larger = allocate_here(bytes);
+      DeviceMemory larger = try_to_allocate(bytes);
       if (larger == nullptr) {
         throw CapacityError(message("attention: the device has no memory for ", bytes,
                                     " bytes of scratch. Free some, or lower max_bytes."),
                             bytes);
       }
-      scratch_ = larger;
+      scratches_.push_back(std::move(larger));
       scratch_bytes_ = bytes;
     }
-    in_turn(stream, [&] { work(scratch_); });
+    in_turn(stream, [&] { work(scratches_.empty() ? nullptr : scratches_.back().get()); });
   });
 }
 

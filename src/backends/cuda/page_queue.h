@@ -20,7 +20,7 @@ class PageQueue {
   PageQueue& operator=(const PageQueue&) = delete;
   PageQueue(PageQueue&&) = delete;
   PageQueue& operator=(PageQueue&&) = delete;
-  /// Waits for the work, and frees the memory.
+  /// Waits for the work, and frees the scratch.
   ~PageQueue();
 
   [[nodiscard]] int device() const { return device_; }
@@ -28,8 +28,10 @@ class PageQueue {
   /// Throws DeviceError if the device has ever failed, without waiting for it.
   void require_healthy();
 
-  /// Memory that lives as long as the queue. Null if the device has no room.
-  [[nodiscard]] std::byte* allocate(Index bytes);
+  /// Null if the device has no room.
+  [[nodiscard]] DeviceMemory allocate(Index bytes);
+  /// Waits for all the work so far, the copies included. The next call reports a failure.
+  void finish() noexcept;
 
   /// Steps begin and end without a stream, so their copies wait here for the next work.
   void copy(const Copy& copy) noexcept;
@@ -45,7 +47,6 @@ class PageQueue {
   /// Runs `work` with the lock held and the device current, and remembers a DeviceError from it.
   void guarded(FunctionRef<void()> work);
   void in_turn(Stream stream, FunctionRef<void()> work);
-  std::byte* allocate_here(Index bytes);
 
   int device_;
   std::mutex mutex_;
@@ -53,8 +54,8 @@ class PageQueue {
   /// Follows the latest work.
   cudaEvent_t done_ = nullptr;
   Copies copies_;
-  std::vector<DeviceMemory> memory_;
-  std::byte* scratch_ = nullptr;
+  /// The last is in use.
+  std::vector<DeviceMemory> scratches_;
   Index scratch_bytes_ = 0;
   bool failed_ = false;
   std::string failure_;

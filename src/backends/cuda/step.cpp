@@ -26,7 +26,7 @@ class Tables {
         nodes_(pages_) {
     Index nodes = 0;
     for (const SequenceView& sequence : sequences) {
-      nodes_ += std::ssize(sequence.pages.pages) * kWord;
+      nodes_ += std::ssize(sequence.pages.ids) * kWord;
       if (sequence.tree != nullptr) nodes += sequence.tree->size();
     }
     bytes_ = round_up(nodes_ + nodes * Index{sizeof(Node)}, 2 * kWord);
@@ -44,8 +44,10 @@ class Tables {
     Index node_at = nodes_;
     for (const SequenceView& sequence : sequences_) {
       Span span = span_of(sequence, column);
-      put(image + pages_ + column * kWord, sequence.pages.pages);
-      column += std::ssize(sequence.pages.pages);
+      for (const PageId page : sequence.pages.ids) {
+        put(image + pages_ + column++ * kWord,
+            std::span(sequence.pages.addresses + index_of(page), 1));
+      }
       if (const Tree* tree = sequence.tree; tree != nullptr) {
         span.nodes = reinterpret_cast<const Node*>(device + node_at);
         span.deepest = std::ranges::max(tree->depths());

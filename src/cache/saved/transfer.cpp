@@ -96,7 +96,7 @@ class Staged {
       const auto row = [&](std::size_t part) {
         return parts_[part].data() + (positions.begin - batch_.positions.begin) * sizes_[part];
       };
-      move(layer.spec, pages[cell], positions.shifted(-grid.positions_of(cell).begin),
+      move(layer.spec, pages.id(cell), positions.shifted(-grid.positions_of(cell).begin),
            TokenRows{row(0), row(1), row(2), row(3)});
     }
   }
@@ -128,8 +128,9 @@ std::uint32_t write_data(const Header& header, const detail::SequenceState& sequ
   const PageStore& store = sequence.cache()->pool.store();
   return each_batch(header, [&](const Staged& staged) {
     staged.each_page(sequence,
-                     [&](const Layer& layer, const std::byte* page, Range slots,
-                         const TokenRows& rows) { store.export_tokens(layer, page, slots, rows); });
+                     [&](const Layer& layer, PageId page, Range slots, const TokenRows& rows) {
+                       store.export_tokens(layer, page, slots, rows);
+                     });
     return staged.each_tensor(write);
   });
 }
@@ -142,7 +143,7 @@ void read_data(const Header& header, const Source& source, const detail::Sequenc
     if (sequence == nullptr) return share;
     const PageStore& store = sequence->cache()->pool.store();
     staged.each_page(*sequence,
-                     [&](const Layer& layer, std::byte* page, Range slots, const TokenRows& rows) {
+                     [&](const Layer& layer, PageId page, Range slots, const TokenRows& rows) {
                        store.import_tokens(layer, rows, page, slots);
                      });
     return share;

@@ -49,7 +49,9 @@ void sinkwell_metadata_free(sinkwell_metadata* metadata) { delete metadata; }
 sinkwell_status sinkwell_cache_new(const sinkwell_layer* const* layers, int64_t layer_count,
                                    const sinkwell_cache_options* options, sinkwell_cache** cache) {
   return give("cache", cache, [&] {
-    const auto chosen = options == nullptr ? CacheOptions{} : to_options(whole("options", options));
+    const auto given = options == nullptr ? sinkwell_cache_options{} : whole("options", options);
+    const PageAllocator allocator = to_allocator(given);
+    const CacheOptions chosen = to_options(given, allocator);
     return new sinkwell_cache{Cache(to_layers(layers, layer_count), chosen)};
   });
 }
@@ -96,6 +98,10 @@ sinkwell_status sinkwell_cache_bytes_in_use(const sinkwell_cache* cache, int64_t
 sinkwell_status sinkwell_cache_bytes_available(const sinkwell_cache* cache, int64_t* bytes) {
   return give("bytes", bytes,
               [&] { return required("cache", cache)->bytes_available().value_or(-1); });
+}
+
+sinkwell_status sinkwell_cache_trim(sinkwell_cache* cache) {
+  return status_of([&] { required("cache", cache)->trim(); });
 }
 
 sinkwell_status sinkwell_sequence_length(const sinkwell_sequence* sequence, int64_t* tokens) {

@@ -73,13 +73,29 @@ inline std::vector<std::optional<Layer>> to_layers(const sinkwell_layer* const* 
   return layers;
 }
 
-inline CacheOptions to_options(const sinkwell_cache_options& given) {
+inline PageAllocator to_allocator(const sinkwell_cache_options& given) {
+  PageAllocator allocator;
+  if (given.allocate != nullptr) {
+    allocator.allocate = std::bind_front(given.allocate, given.allocator_context);
+  }
+  if (given.deallocate != nullptr) {
+    allocator.deallocate = std::bind_front(given.deallocate, given.allocator_context);
+  }
+  return allocator;
+}
+
+/// The result refers to `allocator`, if any part of one is given.
+inline CacheOptions to_options(const sinkwell_cache_options& given,
+                               const PageAllocator& allocator) {
+  const bool has_allocator =
+      allocator.allocate || allocator.deallocate || given.allocator_context != nullptr;
   return {.max_forward = unless_zero(given.max_forward),
           .rewind = given.rewind,
           .max_bytes = unless_null(given.max_bytes),
           .device = to_enum<Device>("device", given.device, SINKWELL_DEVICE_CPU,
                                     SINKWELL_DEVICE_CUDA, "must be a SINKWELL_DEVICE_*."),
-          .device_index = unless_null(given.device_index)};
+          .device_index = unless_null(given.device_index),
+          .allocator = has_allocator ? &allocator : nullptr};
 }
 
 inline std::vector<StepEntry> to_entries(const sinkwell_step_entry* first, std::int64_t count) {

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace sinkwell {
+
+/// A page's index in its store. Ids are dense from 0, and only a back end knows the memory of one.
+enum class PageId : std::int32_t { none = -1 };
+
+[[nodiscard]] constexpr std::size_t index_of(PageId page) { return static_cast<std::size_t>(page); }
+
+}  // namespace sinkwell
