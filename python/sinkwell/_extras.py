@@ -25,7 +25,8 @@ class Releases:
     partly: str
 
 
-# pyproject.toml and docs/guide/installing.md follow this. ggml's is in integrations/ggml/CMakeLists.txt.
+# pyproject.toml and docs/guide/installing.md follow this.
+# ggml's is in integrations/ggml/CMakeLists.txt.
 HOSTS = {
     "transformers": Releases("5.24", 6, partly="5.24"),
     "torch": Releases("2.6", 3, partly="2.4"),

@@ -7,11 +7,10 @@ import torch
 from transformers.cache_utils import Cache as HostCache
 
 from .._errors import StateError
-from ..transformers._attention import NAME, OpenChunk, within
-from ..transformers._choice import with_attention
+from ..transformers._chunks.views import layer_views
+from ..transformers._context import NAME, OpenChunk, with_attention, within
+from ..transformers._model.families import cache_argument
 from ..transformers._rotary import hook_rotary
-from ..transformers._takeover import cache_argument
-from ..transformers._views import layer_views
 from ._circle import DONE, Circle
 from ._errors import ShardError, to_report
 from ._link import Message

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from .._errors import StateError
-from ..transformers._layout import STORAGE_OF
+from ..transformers._model.layout import STORAGE_OF
 from ._errors import ShardError
 
 # Ranks import PyTorch before they meet, and a cold disk can hold one of them up for long.

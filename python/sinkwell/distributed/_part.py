@@ -11,7 +11,7 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING
 
 from .._errors import ArgumentError
-from ..transformers._attention import NAME
+from ..transformers._context import NAME
 
 
 class _Elsewhere(torch.nn.Module):

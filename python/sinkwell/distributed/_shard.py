@@ -12,9 +12,9 @@ from transformers import AutoConfig
 
 from .._core import info, split_layers
 from .._errors import ArgumentError, StateError, shown
-from ..transformers._config import own_layers
-from ..transformers._layout import STORAGE_OF
-from ..transformers._pool import use_pools
+from ..transformers._model.config import own_layers
+from ..transformers._model.layout import STORAGE_OF
+from ..transformers._text.pool import use_pools
 from ._agreement import model_facts, require_agreement
 from ._circle import DONE, Circle
 from ._errors import in_words

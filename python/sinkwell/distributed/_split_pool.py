@@ -16,9 +16,8 @@ from .._core import Tree
 from .._errors import ArgumentError, CapacityError
 from .._interrupts import Change, at_once
 from .._layer import Layer
-from ..transformers._attention import OpenChunk
-from ..transformers._batch import Batch
-from ..transformers._pool import Pool
+from ..transformers._context import OpenChunk
+from ..transformers._text.pool import Pool, Reader
 from ._leader import Handle, Leader
 from ._stage import Tokens
 
@@ -125,7 +124,7 @@ class SplitPool(Pool):
         pool = self._handle.number
         return int(min(self._leader.ask("longest_forward", pool=pool, tokens=_numbered(tokens))))
 
-    def feed(self, batch: Batch, is_token: torch.Tensor, read: Callable[[int], None]) -> None:
+    def feed(self, batch: Reader, is_token: torch.Tensor, read: Callable[[int], None]) -> None:
         """Chunks overlap if every rank has room to keep its rows as they were, meanwhile.
 
         When a late rank fails, an early one has committed more chunks than it could rewind. So all
@@ -145,7 +144,7 @@ class SplitPool(Pool):
                 saved.clear()
             read(chunk)
 
-    def _overlap(self, batch: Batch, saved: list[Any], read: Callable[[], None]) -> None:
+    def _overlap(self, batch: Reader, saved: list[Any], read: Callable[[], None]) -> None:
         try:
             self._overlaps = True
             read()

@@ -12,7 +12,7 @@ from typing import Any
 from .._core import Step, Tree
 from .._errors import StateError
 from .._layer import Layer, Rope
-from ..transformers._pool import Pool
+from ..transformers._text.pool import Pool
 
 # Pairs of a sequence's number and its count of tokens, or its tree's parents.
 Tokens = list[tuple[int, int | list[int]]]

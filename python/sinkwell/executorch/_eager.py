@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from .._errors import ArgumentError, StateError, shown
-from ..transformers._function import function_of
-from ..transformers._layout import decoder_of
+from ..transformers._model.function import function_of
+from ..transformers._model.layout import decoder_of
 
 # A ring's memory starts with three words that say which tokens it holds.
 HEAD_BYTES = 24

@@ -14,12 +14,13 @@ from .._attention_sink import parse_attention_sink
 from .._core import Ring as RingLayout
 from .._errors import ArgumentError
 from .._layer import Layer, Storage
-from ..transformers._config import text_config
-from ..transformers._families import family_of
-from ..transformers._function import Function
-from ..transformers._layout import check_length, decoder_of, learned_positions, plan_layers
-from ..transformers._pool import is_split
-from ..transformers._rotary import changing_rope_type, no_rotation, rotary_of, why_not_streaming
+from ..transformers._model.config import text_config
+from ..transformers._model.families import family_of
+from ..transformers._model.function import Function
+from ..transformers._model.layout import check_length, decoder_of, learned_positions, plan_layers
+from ..transformers._model.rope import changing_rope_type, rotary_of, why_not_streaming
+from ..transformers._rotary import no_rotation
+from ..transformers._text.pool import is_split
 from ._eager import run_guarded
 from ._op import describe
 

@@ -1,7 +1,7 @@
 """Gets a layer's keys and values out of a sequence and into one, by way of the saved format.
 
-That format is fixed, and docs/reference/file-format.md describes it. Rows are [tokens, kv_heads, dim]: the
-sink tokens, and then the latest tokens in order.
+That format is fixed, and docs/reference/file-format.md describes it. Rows are
+[tokens, kv_heads, dim]: the sink tokens, and then the latest tokens in order.
 """
 
 import functools

@@ -13,20 +13,20 @@ from .._core import Tree
 from .._errors import ArgumentError, shown
 from .._layer import Storage
 from .._limits import MOST_SEQUENCES
-from ._align import Text, align
-from ._batch import Batch
-from ._binding import Binding
-from ._drafts import Drafts
-from ._families import family_of
-from ._files import load_row, save_row
-from ._guest import BatchGuest
-from ._inputs import checked_text
-from ._layout import decoder_of, plan_layers, unwrapped
-from ._notices import notice_calls, notice_generate
+from ._calls.binding import Binding
+from ._calls.guest import BatchGuest
+from ._calls.notices import notice_calls, notice_generate
+from ._chunks.inputs import checked_text
+from ._model.families import family_of
+from ._model.layout import decoder_of, plan_layers, unwrapped
+from ._model.rope import rope_border
 from ._outer_layers import OuterLayers, refuse_tensors
-from ._pickles import Traits, pickled, unpickled
-from ._pool import new_pool
-from ._rotary import rope_border
+from ._saving.files import load_row, save_row
+from ._saving.pickles import Traits, pickled, unpickled
+from ._text.align import Text, align
+from ._text.batch import Batch
+from ._text.drafts import Drafts
+from ._text.pool import new_pool
 
 DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .._errors import StateError
-from ._views import LayerView
+from ._chunks.views import LayerView
 
 
 class NoTensorsError(StateError, AttributeError, TypeError):

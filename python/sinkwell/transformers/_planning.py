@@ -6,16 +6,16 @@ A command feeds its text in pieces, so it has to ask beforehand what one whole c
 from ._cache import DEFAULT_MAX_FORWARD as DEFAULT_MAX_FORWARD
 from ._cache import DEFAULT_REWIND as DEFAULT_REWIND
 from ._cache import SinkwellCache
-from ._config import own_layers as own_layers
-from ._config import text_config as text_config
-from ._families import without_head as without_head
-from ._layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
-from ._layout import STORAGE_OF as STORAGE_OF
-from ._layout import check_config as check_config
-from ._layout import check_length as check_length
-from ._layout import impose_window as impose_window
-from ._layout import widest_window as widest_window
-from ._rotary import why_not_streaming as why_not_streaming
+from ._model.config import own_layers as own_layers
+from ._model.config import text_config as text_config
+from ._model.families import without_head as without_head
+from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
+from ._model.layout import STORAGE_OF as STORAGE_OF
+from ._model.layout import check_config as check_config
+from ._model.layout import check_length as check_length
+from ._model.layout import impose_window as impose_window
+from ._model.layout import widest_window as widest_window
+from ._model.rope import why_not_streaming as why_not_streaming
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:

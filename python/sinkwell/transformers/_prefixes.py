@@ -11,11 +11,11 @@ import torch
 from .._errors import ArgumentError, shown
 from .._limits import MOST_ITEMS, check_count, listed
 from ._cache import SinkwellCache
-from ._config import recurrent_layers
-from ._function import Function, function_of
-from ._history import History
-from ._rotary import changing_rope_type, rotary_of
-from ._rows import Row
+from ._model.config import recurrent_layers
+from ._model.function import Function, function_of
+from ._model.rope import changing_rope_type, rotary_of
+from ._text.history import History
+from ._text.rows import Row
 
 if TYPE_CHECKING:
     from .._core import PrefixStats

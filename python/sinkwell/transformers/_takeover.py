@@ -1,7 +1,7 @@
 """Stands in for a decoder's `forward` for as long as the model has a SinkwellCache.
 
 Layer 0 is handed the whole prompt, so only code around the decoder can chunk it and hold the step.
-Calls with any other cache go straight through.
+Calls with any other cache go straight through. A pickle of a model names its hook by this module.
 """
 
 import inspect
@@ -15,17 +15,10 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from .._errors import ArgumentError
 from .._interrupts import at_once
-from ._attention import seen_chunk, within
-from ._choice import with_attention
-from ._families import without_head
-from ._phi3 import keep_cache, stop_keeping_cache
-from ._reminder import streamed
+from ._context import seen_chunk, streamed, with_attention, within
+from ._model.families import CACHE_ARGUMENTS, without_head
 from ._rotary import hook_rotary, remove_hooks, unhook_rotary
-
-# transformers has called the argument both.
-CACHE_ARGUMENTS = ("cache", "past_key_values")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -40,19 +33,12 @@ def uncompiled(function: _Function) -> _Function:
     return cast(_Function, torch.compiler.disable(function))
 
 
-def cache_argument(module: torch.nn.Module) -> str:
-    """The name that the installed release prefers."""
-    parameters = inspect.signature(module.forward).parameters
-    for name in filter(parameters.__contains__, CACHE_ARGUMENTS):
-        return name
-    raise ArgumentError(
-        f"SinkwellCache: the forward of this {type(module).__name__} takes no cache. "
-        "If it has been replaced, give the replacement the same signature, with functools.wraps."
-    )
-
-
 class Guest(ABC):
     """A cache that runs the decoder itself."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Forget everything."""
 
     @abstractmethod
     def _meet(self, model: Any) -> None:
@@ -136,7 +122,6 @@ class Takeover:
             self._heads.add(model)
             if _let_guest_prepare not in model._forward_pre_hooks.values():
                 model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
-            keep_cache(model, Guest)
 
     def leave_if_unused(self) -> None:
         with _lock:
@@ -145,7 +130,6 @@ class Takeover:
                 return
             for head in self._heads:
                 remove_hooks(head, _let_guest_prepare)
-                stop_keeping_cache(head)
             unhook_rotary(self._decoder)
             own = vars(self._decoder)
             restore = partial(own.update, forward=self.__wrapped__)

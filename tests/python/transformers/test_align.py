@@ -3,7 +3,8 @@ import torch
 
 import sinkwell as sw
 from models import LONG_ROPE, assert_close, random_ids, small_model
-from sinkwell.transformers import SinkwellCache, _history
+from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._text import history
 
 
 def edited(ids, column, row=0):
@@ -60,7 +61,7 @@ def test_a_batch_goes_back_to_its_earliest_edit_and_padding_counts():
 
 
 def test_old_tokens_are_remembered_as_a_digest(monkeypatch):
-    monkeypatch.setattr(_history, "BLOCK", 16)
+    monkeypatch.setattr(history, "BLOCK", 16)
     model, ids = small_model(), random_ids(500)
     cache = warm(model, ids, window=16, rewind=8, max_forward=50)
     assert len(cache._batch.rows[0].history.recent) < 8 + 2 * 16

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import sinkwell as sw
-from sinkwell.transformers._config import READABLE_TYPES, own_layers
-from sinkwell.transformers._takeover import cache_argument
+from sinkwell.transformers._model.config import READABLE_TYPES, own_layers
+from sinkwell.transformers._model.families import cache_argument
 from transformers import CONFIG_MAPPING, AutoModel, DynamicCache
 
 TOKENS = 12

@@ -9,7 +9,7 @@ import torch
 import sinkwell as sw
 from models import FAMILY_SETTINGS, assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache
-from sinkwell.transformers._families import FAMILIES
+from sinkwell.transformers._model.families import FAMILIES
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel, SiglipVisionConfig
 
 CANNOT_STREAM = {

@@ -5,7 +5,8 @@ import torch
 
 import sinkwell as sw
 from models import family_model, random_ids, small_model
-from sinkwell.transformers import SinkwellCache, _history
+from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._text import history
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def saved(path, model, ids, **options):
 
 @pytest.mark.parametrize("model_type", ["llama", "gemma3n_text", "qwen3_next"])
 def test_a_loaded_cache_goes_on_with_the_same_bits(model_type, path, monkeypatch):
-    monkeypatch.setattr(_history, "BLOCK", 16)
+    monkeypatch.setattr(history, "BLOCK", 16)
     model, ids = family_model(model_type), random_ids(210)
     mask = torch.ones_like(ids)
     mask[:, :5] = 0

@@ -10,7 +10,8 @@ import torch
 import sinkwell as sw
 from interrupts import at_every_line
 from models import LONG_ROPE, assert_close, family_model, random_ids, small_model
-from sinkwell.transformers import SinkwellCache, SinkwellPrefixes, _history
+from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
+from sinkwell.transformers._text import history
 
 IDS = random_ids(24)
 OPTIONS = {"window": 6, "rewind": 4, "max_forward": 4}
@@ -18,7 +19,7 @@ OPTIONS = {"window": 6, "rewind": 4, "max_forward": 4}
 
 @pytest.fixture(autouse=True)
 def _short_history(monkeypatch):
-    monkeypatch.setattr(_history, "BLOCK", 4)
+    monkeypatch.setattr(history, "BLOCK", 4)
 
 
 class Scene:
@@ -75,7 +76,7 @@ def test_a_forward_of_rows_that_take_separate_steps_and_have_a_recurrent_state()
     mask[0, 13] = 0
     layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
     scene = Scene(family_model("qwen3_next", **layers), ids, mask)
-    where = ("/_batch.py", "/_rows.py", "/_pool.py", "/_interrupts.py")
+    where = ("/_text/batch.py", "/_text/rows.py", "/_text/pool.py", "/_interrupts.py")
     act, check = lambda c: scene.read(c, 16), lambda c: scene.assert_goes_on(c, (12, 16))
     assert at_every_line(scene.warm, act, check, where) > 50
 
@@ -84,7 +85,10 @@ def test_a_forward_of_rows_that_take_separate_steps_and_have_a_recurrent_state()
     ("mode", "where"),
     [
         ({"prompt_lookup_num_tokens": 2}, ("/sinkwell/",)),
-        ({"num_beams": 2}, ("/_align.py", "/_batch.py", "/_cache.py", "/_notices.py")),
+        (
+            {"num_beams": 2},
+            ("/align.py", "/batch.py", "/_cache.py", "/notices.py", "/_patching"),
+        ),
     ],
 )
 def test_generate_on_an_edited_text(mode, where):
@@ -153,7 +157,7 @@ def test_a_tree_of_drafts():
             scene.model(IDS[:, [12, 0, 13]], cache=cache)
             drafts.accept([0, 2])
 
-    where = ("/_batch.py", "/_drafts.py", "/_pool.py", "/_interrupts.py")
+    where = ("/_text/batch.py", "/_text/drafts.py", "/_text/pool.py", "/_interrupts.py")
     assert at_every_line(scene.warm, act, lambda c: scene.assert_goes_on(c, (12, 14)), where) > 50
 
 
@@ -165,7 +169,7 @@ def test_the_making_of_a_first_cache_and_the_end_of_the_last():
         assert torch.equal(model(IDS[:, :5]).logits, expected)
         assert_close(model(IDS[:, :5], cache=SinkwellCache(model)).logits, expected)
 
-    where = ("/_takeover.py", "/_rotary.py", "/_binding.py")
+    where = ("/_takeover.py", "/_rotary.py", "/_model/rope.py", "/_calls/binding.py")
     assert at_every_line(list, lambda _: SinkwellCache(model) is None, check, where) > 50
     gc.collect()
     assert "forward" not in vars(model.model)

@@ -3,7 +3,8 @@ import torch
 
 import sinkwell as sw
 from models import assert_close, family_model, random_ids, small_model
-from sinkwell.transformers import SinkwellCache, SinkwellPrefixes, _history
+from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
+from sinkwell.transformers._text import history
 
 OPTIONS = {"window": 16, "rewind": 4}
 
@@ -56,7 +57,7 @@ def test_a_hybrid_goes_on_from_its_recurrent_state():
 
 
 def test_a_long_text_is_inserted_with_its_ids_and_no_others(monkeypatch):
-    monkeypatch.setattr(_history, "BLOCK", 16)
+    monkeypatch.setattr(history, "BLOCK", 16)
     model, ids = small_model(), random_ids(100)
     prefixes = SinkwellPrefixes(SinkwellCache(model, **OPTIONS))
     cache = prefixes.lookup(ids[0])

@@ -89,14 +89,14 @@ def test_the_draft_models_cache_stays_bounded():
 
 
 def test_what_the_cache_remembers_of_the_text_stays_bounded(monkeypatch):
-    monkeypatch.setattr("sinkwell.transformers._history.BLOCK", 16)
+    monkeypatch.setattr("sinkwell.transformers._text.history.BLOCK", 16)
     model, ids = small_model(num_hidden_layers=1), random_ids(500)
     cache = SinkwellCache(model, window=16)
     model(ids, cache=cache)
     tracemalloc.start()
     for _ in range(20):
         model(ids, cache=cache)
-    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/_history.py")])
+    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/history.py")])
     tracemalloc.stop()
     assert 0 < sum(trace.size for trace in ours.traces) < 2000
 

@@ -5,7 +5,8 @@ import torch
 
 import sinkwell as sw
 from models import LONG_ROPE, assert_close, family_model, random_ids, small_model, tokens_read
-from sinkwell.transformers import SinkwellCache, _history
+from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._text import history
 
 OLD = random_ids(60)
 WINDOW = {"window": 16, "rewind": 8}
@@ -66,7 +67,7 @@ def test_only_the_common_beginning_is_kept_and_none_if_it_has_left_the_window(
     ],
 )
 def test_each_mode_follows_a_series_of_texts(mode, monkeypatch):
-    monkeypatch.setattr(_history, "BLOCK", 8)
+    monkeypatch.setattr(history, "BLOCK", 8)
     model = small_model()
     cache = warm(model, **WINDOW)
     for text in (after(58), after(58), after(3, 70), OLD[:, :9], OLD):

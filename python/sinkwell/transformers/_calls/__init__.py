@@ -1,0 +1,1 @@
+"""Answers the calls of transformers: a forward, `generate` and continuous batching."""

@@ -1,0 +1,103 @@
+"""A cache's hold on its model: runs the decoder for it, if the keys are of its present function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..._autograd import forbid_backward
+from ..._errors import ArgumentError, StateError
+from ..._layer import Layer
+from .._chunks.check import check_once
+from .._chunks.inputs import Inputs, checked_inputs
+from .._chunks.repeats import without_repeats
+from .._chunks.runner import Runner, states_of
+from .._context import streamed
+from .._model.families import UNTESTED, family_of
+from .._model.function import Function, function_of
+from .._model.layout import plan_layers
+from .._rotary import hook_rotary
+from .._takeover import Lease
+from .._text.batch import Batch
+from .._text.pool import new_pool
+from .notices import notice_dropped_caches
+
+
+class Binding(Lease):
+    def __init__(self, model: Any, layers: list[Layer | None]) -> None:
+        super().__init__(model)
+        notice_dropped_caches(model)
+        self.runner = Runner(self.decoder, layers)
+        if family_of(model) is UNTESTED:
+            check_once(self.decoder, self.own_forward)
+
+    @property
+    def embedding(self) -> Any:
+        return self.decoder.get_input_embeddings()
+
+    def plan_again(self, batch: Batch, policy: dict[str, Any]) -> None:
+        """Has an empty batch follow the model as it is now: its windows, its RoPE and its dtype."""
+        hook_rotary(self.decoder)
+        layers = plan_layers(self.decoder, **policy)
+        if layers != batch.pool.layers:
+            pool = new_pool(self.decoder, layers, **batch.pool.limits)
+            vars(batch).update(pool=pool, rows=[])
+        self.runner = Runner(self.decoder, layers)
+
+    def may_resume(self, batch: Batch) -> bool:
+        """Whether the batch's keys serve a new text that begins alike."""
+        function = function_of(self.decoder)
+        return not (batch.difference(function) or _counts_from_the_end(function))
+
+    def run(
+        self, forward: Callable[..., Any], arguments: dict[str, Any], batch: Batch, length: int
+    ) -> Any:
+        """A RoPE that depends on the text's length takes it to be at least `length`."""
+        before = batch.columns
+        arguments, repeats = without_repeats(arguments, batch)
+        inputs = checked_inputs(arguments, self.decoder.config, batch)
+        inputs.last_position = max(inputs.last_position, length - 1)
+        function = function_of(self.decoder, glance=before > 0)
+        if difference := batch.difference(function):
+            raise StateError(
+                f"SinkwellCache: the model has changed since it read this text: {difference}. "
+                "Call reset() and give the whole text, or give the whole text to generate."
+            )
+        _check_call_options(function, inputs, batch, repeats)
+        batch.function = function
+        try:
+            output = self.runner.run(forward, inputs, batch, repeats)
+        finally:
+            if repeats > 1 and batch.columns > before:
+                batch.repeat(repeats)
+        if not before:
+            # Some layers repack their weights when they first run.
+            batch.function = function_of(self.decoder, glance=True)
+        streamed.set(self.runner.rotates)
+        if torch.is_grad_enabled():
+            sources = [*self.decoder.parameters(), *inputs.per_token.values()]
+            for state in states_of(output):
+                forbid_backward(state, sources)
+        return output
+
+
+def _counts_from_the_end(function: Function) -> bool:
+    """Activated LoRA acts on so many last tokens of each input."""
+    return any(function.call_options.get("alora_offsets") or ())
+
+
+def _check_call_options(function: Function, inputs: Inputs, batch: Batch, repeats: int) -> None:
+    """These refer to the rows and columns of the input, and not to those of a chunk."""
+    rows, columns = inputs.is_token.shape
+    if "adapter_names" in function.call_options and rows * repeats > 1:
+        raise ArgumentError(
+            "SinkwellCache: adapter_names is handled for one row only. "
+            "Choose the adapter with set_adapter, and make a call for each."
+        )
+    if _counts_from_the_end(function) and (
+        rows * repeats > 1 or batch.chunk_length(inputs.is_token) < columns
+    ):
+        raise ArgumentError(
+            "SinkwellCache: activated LoRA is handled for one row in one chunk only. "
+            f"Give one row, and make the cache with max_forward={columns} or more."
+        )

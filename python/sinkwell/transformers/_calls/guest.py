@@ -1,0 +1,116 @@
+"""The side of a SinkwellCache that faces the model: what it does in `generate` and in a forward."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..._errors import ArgumentError, FormatError, StateError
+from .._chunks.inputs import WANTED, wants_every_column
+from .._model.families import without_head
+from .._model.function import Function, function_of
+from .._model.layout import decoder_of
+from .._saving.pickles import Traits
+from .._takeover import Guest, uncompiled
+from .._text.align import Text, keep_what_serves
+from .._text.batch import Batch
+from .binding import Binding
+from .resume import text_fed_again, text_to_prefill, without_columns
+
+
+class BatchGuest(Guest):
+    _batch: Batch
+    _traits: Traits
+    # None from a pickle until the cache meets its model.
+    _binding: Binding | None
+    _speculates = False
+    # The least length for which a RoPE that depends on the length picks its frequencies.
+    _expected_length = 0
+
+    def _bound(self, call: str) -> Binding:
+        if self._binding is None:
+            raise StateError(
+                f"{call}: this cache is from a pickle, and has not met its model yet. "
+                "Give it to the model first, or make a SinkwellCache(model)."
+            )
+        return self._binding
+
+    def _function(self) -> Function:
+        """The one that made the keys, or without keys the one that would."""
+        if self._batch.function and (self._batch.columns or self._binding is None):
+            return self._batch.function
+        return function_of(self._bound("SinkwellCache").decoder)
+
+    def _may_serve(self, text: Text) -> bool:
+        """Whether the model would make the same keys for a common beginning of this text."""
+        batch, binding = self._batch, self._binding
+        if binding and not binding.may_resume(batch):
+            return False
+        # Keys that were read for a text of just this length have its frequencies.
+        is_expected = text.marks.shape[1] == self._expected_length == batch.columns + 1
+        return is_expected or text.has_same_rope(batch, self._traits.rope_border)
+
+    def _start(self, text: Text | None) -> None:
+        """Keeps what serves this whole text, which may be nothing."""
+        self._batch.require_no_tree("generate")
+        if text and text.marks.numel() and self._batch.columns:
+            if self._may_serve(text):
+                keep_what_serves(self._batch, text, self._bound("generate").embedding)
+            else:
+                self._batch.clear()
+
+    def _check_drafts(self, drafts: int) -> None:
+        """Refuses drafts before they are stored, if `crop` might be unable to take them back."""
+        pool = self._batch.pool
+        rewind = pool.limits["rewind"]
+        if drafts > rewind and any(layer and layer.window for layer in pool.layers):
+            raise ArgumentError(
+                f"SinkwellCache: {drafts} drafts at a time are more than rewind={rewind} can take "
+                f"back. Make the cache with rewind={drafts} or more, "
+                "or lower prompt_lookup_num_tokens or the draft model's num_assistant_tokens."
+            )
+
+    def _meet(self, model: Any) -> None:
+        binding = self._binding
+        if binding is None:
+            function = function_of(decoder_of(model))
+            if difference := self._function().difference(function):
+                raise FormatError(f"SinkwellCache: the pickle is from another model: {difference}.")
+            self._batch.function = function
+        # A cache that has met only the decoder has yet to hear from the head.
+        if binding is None or (binding.model is not model and binding.model is without_head(model)):
+            self._binding = Binding(model, self._batch.pool.layers)
+
+    def _is_for(self, model: Any) -> bool:
+        return self._binding is not None and self._binding.decoder is without_head(model)
+
+    def _prefill(self, model: Any, ids: Any, config: Any, arguments: dict[str, Any]) -> None:
+        if self._batch.columns and self._is_for(model):
+            self._start(text_to_prefill(ids, config, arguments, self._traits.model_type))
+
+    @uncompiled
+    def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        wanted = arguments.get("logits_to_keep")
+        if not (isinstance(wanted, int) and wanted > 0):
+            return arguments
+        # `generate` never says that it has stopped drafting, but its calls all give positions.
+        if self._speculates and arguments.get("position_ids") is not None:
+            self._check_drafts(wanted - 1)
+        wants_all = wants_every_column(arguments, without_head(model).config)
+        text = text_fed_again(arguments, self._traits.model_type) if self._batch.columns else None
+        if text and self._is_for(model):
+            if wants_all:
+                text.wanted = text.marks.shape[1]
+            self._start(text)
+            arguments = without_columns(arguments, self._batch.columns)
+        return arguments if wants_all else arguments | {WANTED: wanted}
+
+    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        self._meet(decoder)
+        binding = self._bound("forward")
+        if decoder is not binding.decoder:
+            raise ArgumentError("SinkwellCache: this cache was made for another model.")
+        if not self._batch.columns and self._batch.drafts is None:
+            binding.plan_again(self._batch, self._traits.policy)
+        as_dict = arguments.pop("return_dict", decoder.config.return_dict)
+        output = binding.run(forward, arguments, self._batch, self._expected_length)
+        output[binding.runner.cache_argument] = self
+        return output.to_tuple() if as_dict is False else output

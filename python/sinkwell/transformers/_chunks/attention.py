@@ -1,0 +1,120 @@
+"""The functions that transformers calls inside a layer.
+
+The cache's `update` stores nothing: it notes the new keys and values and hands them back. The
+attention function then checks that they arrive untouched, and appends and attends in one call.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from ..._attention import attention
+from ..._errors import ArgumentError, StateError
+from .._context import NAME, current_chunk
+
+
+def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
+    chunk = current_chunk()
+    if chunk.pending is not None:
+        raise StateError(
+            f"Layer {chunk.pending[0]} updated the cache but did not call sinkwell's attention. "
+            "Models with attention code of their own are not handled."
+        )
+    chunk.pending = (layer, key, value)
+
+
+def attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: object,
+    *,
+    scaling: float | None = None,
+    dropout: float = 0.0,
+    softcap: float | None = None,
+    s_aux: torch.Tensor | None = None,
+    sinkwell_requests: Callable[..., torch.Tensor] | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Tensors are [rows, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
+    if dropout:
+        raise ArgumentError("sinkwell has no attention dropout. Call model.eval().")
+    call: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
+    if sinkwell_requests is not None:  # continuous batching
+        return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
+    chunk = current_chunk()
+    call["step"] = chunk.step
+    pending, chunk.pending = chunk.pending, None
+    if pending is None:
+        layer: Any = getattr(module, "layer_idx", None)
+        _require_same(module, key, value, chunk.shared.get(chunk.owners.get(layer, -1)))
+        out = attention(layer=layer, query=by_token(query), **call)
+    elif chunk.has_latent:
+        latent, rotated = map(by_token, pending[1:])
+        out = _attend_to_latent(module, by_token(query), latent, rotated, layer=pending[0], **call)
+    else:
+        layer = pending[0]
+        _require_same(module, key, value, pending[1:])
+        if layer in chunk.owners.values():
+            chunk.shared[layer] = key, value
+        out = attention(
+            layer=layer, query=by_token(query), key=by_token(key), value=by_token(value), **call
+        )
+    rows, heads, tokens = query.shape[:3]
+    return out.view(rows, tokens, heads, -1), None
+
+
+def by_token(states: torch.Tensor) -> torch.Tensor:
+    """[rows, heads, tokens, dim] as [rows x tokens, heads, dim]."""
+    return states.squeeze(2) if states.shape[2] == 1 else states.transpose(1, 2).flatten(0, 1)
+
+
+def _attend_to_latent(
+    module: Any, query: torch.Tensor, latent: torch.Tensor, rotated: torch.Tensor, **call: Any
+) -> torch.Tensor:
+    """Attention over a latent that is stored once and never expanded, as in DeepSeek V3.
+
+    A head's key is [K c, r] and its value V c, for the latent c and the rotated channels r. Since
+    q . K c = K'q . c, and V can be applied after the weights, [c, r] serves all heads as key and
+    value. Tensors are [tokens, heads, dim], and the last two have one head.
+    """
+    expansion = module.kv_b_proj
+    if type(expansion) is not torch.nn.Linear or expansion.bias is not None:
+        raise ArgumentError(
+            f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but must be a plain matrix "
+            "to be folded into the queries. Merge its adapters, or leave it unquantised."
+        )
+    plain = query.shape[2] - rotated.shape[2]
+    weight = expansion.weight.unflatten(0, (query.shape[1], -1))
+    to_keys, to_values = weight[:, :plain], weight[:, plain:]
+    folded = (query[..., :plain].transpose(0, 1) @ to_keys).transpose(0, 1)
+    mixed: torch.Tensor = attention(
+        query=torch.cat([folded, query[..., plain:]], 2),
+        key=torch.cat([latent, rotated], 2),
+        **call,
+    )
+    return (mixed.transpose(0, 1) @ to_values.mT).transpose(0, 1)
+
+
+def _require_same(
+    module: torch.nn.Module, key: object, value: object, cached: tuple[object, object] | None
+) -> None:
+    if cached is None or cached[0] is not key or cached[1] is not value:
+        raise StateError(
+            f"{type(module).__name__} does not attend over the keys and values that it caches, "
+            "which sinkwell does not handle."
+        )
+
+
+def make_mask(**_: Any) -> None:
+    """There is nothing to mask: padding has been taken out, and the cache knows the rule."""
+    current_chunk()
+
+
+def register() -> None:
+    AttentionInterface.register(NAME, attend)
+    AttentionMaskInterface.register(NAME, make_mask)

@@ -1,0 +1,74 @@
+"""The layers that a model finds in its cache during a chunk. Keys and values are in pages."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from transformers.cache_utils import CacheLayerMixin, LinearAttentionLayer
+
+from .._text.rows import State
+from .attention import note_update
+
+
+class LayerView(CacheLayerMixin):
+    is_croppable = True
+    supports_early_init = False
+
+    def __init__(self, index: int, columns: Callable[[], int]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self._index = index
+        self._columns = columns
+
+    def lazy_initialization(self, *_: Any, **__: Any) -> None:
+        pass
+
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        note_update(self._index, key_states, value_states)
+        return key_states, value_states
+
+    def get_seq_length(self) -> int:
+        return self._columns()
+
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return self._columns() + query_length, 0
+
+    def get_max_length(self) -> int:
+        return -1
+
+
+class _RecurrentView(LayerView, LinearAttentionLayer):  # type: ignore[misc, unused-ignore]
+    """The state is in transformers' own layer. Some models attend in the same layer too."""
+
+    is_compileable = False
+    lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
+
+    def __init__(self, index: int, columns: Callable[[], int], states: int) -> None:
+        LayerView.__init__(self, index, columns)
+        LinearAttentionLayer.__init__(self, number_of_states=states)
+
+
+def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
+    return [LayerView(index, columns) for index in range(count)]
+
+
+def put_states(views: list[Any], layers: Iterable[int], count: int, rows: list[State]) -> None:
+    """Gives these layers `count` states each: copies of the rows', which the model will change."""
+    for layer in layers:
+        views[layer] = _RecurrentView(layer, views[layer].get_seq_length, count)
+    for name in rows[0]:
+        place, kind, index = name.split(".")
+        update = getattr(views[int(place)], f"update_{kind}_state")
+        update(torch.stack([row[name] for row in rows]), int(index))
+
+
+def take_states(views: list[Any], layers: Iterable[int], rows: int) -> list[State]:
+    stacked = {
+        f"{layer}.{kind}.{index}": state
+        for layer in layers
+        for kind in ("conv", "recurrent")
+        for index, state in getattr(views[layer], f"{kind}_states").items()
+        if state is not None
+    }
+    return [{name: state[row] for name, state in stacked.items()} for row in range(rows)]

@@ -1,0 +1,1 @@
+"""Reads a model: its layers, its family, its RoPE and the function that it computes."""

@@ -1,0 +1,131 @@
+"""Which models the cache runs, and how the user's window applies to their layers."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from transformers import PreTrainedModel
+
+from ..._errors import ArgumentError, DeviceError
+from ..._layer import Layer, Storage, StorageName
+from .config import own_layers
+from .families import LEARNED_POSITIONS, without_head
+from .rope import own_ropes
+
+STORAGE_OF: dict[torch.dtype, StorageName] = {
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+}
+DEFAULT_SINK_TOKENS = 4
+
+
+def check_config(config: Any) -> None:
+    """Refuses what can be refused before the weights are loaded."""
+    if not any(own_layers(config)):
+        raise ArgumentError(
+            f"This {config.model_type} has no attention layers to keep a cache for."
+        )
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model inside a wrapper, such as PEFT's or torch.compile's."""
+    if not isinstance(model, torch.nn.Module):
+        return model
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        raise ArgumentError(
+            "SinkwellCache: prompt learning, such as prefix tuning, is not handled. "
+            "Adapters that change the weights are, such as LoRA."
+        )
+    return next((each for each in model.modules() if isinstance(each, PreTrainedModel)), model)
+
+
+def decoder_of(model: object) -> Any:
+    """The stack of layers, without the head."""
+    if not isinstance(model, PreTrainedModel):
+        raise ArgumentError(
+            f"SinkwellCache: model is a {type(model).__name__}, "
+            "but must be a loaded transformers model."
+        )
+    check_config(model.config)
+    # accelerate leaves an offloaded weight on "meta", and brings it to a device for each forward.
+    hooks = (vars(module).get("_hf_hook") for module in model.modules())
+    devices = (getattr(hook, "execution_device", None) for hook in hooks)
+    device = model.device if model.device.type != "meta" else next(filter(None, devices), "meta")
+    if torch.device(device).type != "cpu":
+        raise DeviceError(f"SinkwellCache: the model is on {device}. Move it to the cpu.")
+    if model.dtype not in STORAGE_OF:
+        raise ArgumentError(
+            f"SinkwellCache: the model is {model.dtype}, but must be float32, float16 or bfloat16."
+        )
+    decoder = without_head(model)
+    if decoder.can_generate():
+        raise ArgumentError(
+            f"SinkwellCache: a {type(model).__name__} has no decoder apart from its head. "
+            "Load its text model, with AutoModelForCausalLM."
+        )
+    return decoder
+
+
+def learned_positions(config: Any) -> int | None:
+    """How many positions the model has embeddings for, or None if it needs none."""
+    return config.max_position_embeddings if config.model_type in LEARNED_POSITIONS else None
+
+
+def check_length(config: Any, tokens: int, advice: str, role: str = "this model") -> None:
+    limit = learned_positions(config)
+    if limit is not None and tokens > limit:
+        raise ArgumentError(
+            f"the text would reach {tokens:,} tokens, but {role} has learned only {limit:,} "
+            f"positions. {advice}, or use a model with RoPE."
+        )
+
+
+def widest_window(layers: list[Layer | None]) -> int | None:
+    """The widest window that changes any of these layers, or None if they have no limit."""
+    windows = [layer.window for layer in layers if layer and not layer.chunk]
+    return None if None in windows else max(filter(None, windows), default=0)
+
+
+def impose_window(
+    layers: list[Layer | None], window: int, sink_tokens: int | None
+) -> list[Layer | None]:
+    """A layer that has a `rope` gets streaming positions along with the window."""
+    if (widest := widest_window(layers)) is not None and window > widest:
+        raise ArgumentError(
+            f"The window is {window}, but every layer of this model has a narrower "
+            f"window of its own. Give at most {widest}, or no window."
+        )
+    sink_tokens = DEFAULT_SINK_TOKENS if sink_tokens is None else sink_tokens
+
+    def imposed(layer: Layer) -> Layer:
+        # A layer that was trained on a narrower window, or on chunks, keeps its rule.
+        if layer.chunk or (layer.window and layer.window < window):
+            return layer
+        streaming = layer.rope is not None
+        return replace(layer, window=window, sink_tokens=sink_tokens, streaming=streaming)
+
+    return [layer and imposed(layer) for layer in layers]
+
+
+def plan_layers(
+    decoder: Any,
+    *,
+    sink_tokens: int | None,
+    window: int | None,
+    storage: Storage | None,
+    streaming: bool | None,
+) -> list[Layer | None]:
+    """With streaming positions each layer gets its own `Rope`, and the model must not rotate."""
+    layers = own_layers(decoder.config, STORAGE_OF[decoder.dtype] if storage is None else storage)
+    if window is None:
+        for name, value in (("sink_tokens", sink_tokens), ("streaming", streaming)):
+            if value:
+                raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
+        return layers
+    Layer(1, 1, window=window, streaming=streaming is None or streaming)  # for its refusals
+    if streaming is None or streaming:
+        ropes = zip(layers, own_ropes(decoder), strict=True)
+        layers = [layer and replace(layer, rope=rope) for layer, rope in ropes]
+    return impose_window(layers, window, sink_tokens)

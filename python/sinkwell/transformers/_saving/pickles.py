@@ -1,0 +1,49 @@
+"""A SinkwellCache without its model, in the plain types that even `torch.load` trusts."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..._core import inspect_saved
+from ..._errors import FormatError
+from .._model.function import Function
+from .._model.rope import RopeBorder
+from .._text.batch import Batch
+from .._text.pool import Pool
+from .._text.rows import Row
+from .records import read_record, record_of
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a cache knows of its model even while it has none."""
+
+    model_type: str
+    rope_border: RopeBorder | None
+    # The options from which its layers are planned.
+    policy: dict[str, Any]
+
+
+def pickled(batch: Batch, function: Function, traits: Traits) -> dict[str, Any]:
+    batch.require_no_tree("pickle")
+    # Even an empty sequence has the layers.
+    rows = batch.rows or [Row(batch.pool.new_sequence())]
+    return {
+        "version": VERSION,
+        "rows": [(batch.pool.to_bytes(row.sequence), record_of(row, function)) for row in rows],
+        "limits": batch.pool.limits,
+        "packs": batch.packs,
+        "traits": asdict(traits),
+    }
+
+
+def unpickled(state: dict[str, Any]) -> tuple[Batch, Traits]:
+    source = "SinkwellCache: the pickle"
+    if state.get("version") != VERSION:
+        raise FormatError(f"{source} has version {state.get('version')!r}, but {VERSION} is known.")
+    pool = Pool(list(inspect_saved(state["rows"][0][0]).layers), **state["limits"])
+    read = [read_record(record, pool.load(data)[0], source) for data, record in state["rows"]]
+    batch = Batch(pool, state["packs"], (row for row, _ in read if row.columns), read[0][1])
+    border = state["traits"]["rope_border"]
+    return batch, Traits(**state["traits"] | {"rope_border": border and RopeBorder(**border)})

@@ -1,0 +1,192 @@
+"""A padded batch of transformers as sinkwell's sequences, which hold no padding.
+
+A sequence and its row's record always change `at_once`, so that no interrupt can part them.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..._core import Step, Tree
+from ..._errors import ArgumentError, StateError
+from ..._interrupts import Change
+from .._model.function import Function
+from .drafts import Drafts
+from .pool import Pool
+from .rows import Row, State
+
+
+@dataclass
+class Group:
+    """Rows that go through the model together."""
+
+    rows: list[int]
+    step: Step
+    # The first row's tokens so far.
+    length: int
+    # Each row's, before the forward. What is here after it is committed with the step.
+    states: list[State]
+
+
+class Batch:
+    """It has no rows until its first step. Unless it `packs`, only rows in step run together."""
+
+    def __init__(
+        self, pool: Pool, packs: bool, rows: Iterable[Row] = (), function: Function | None = None
+    ) -> None:
+        self.pool = pool
+        self.packs = packs
+        self.rows = list(rows)
+        # The function that made the keys. It means nothing while there are none.
+        self.function = function
+        self.drafts: Drafts | None = None
+
+    @property
+    def columns(self) -> int:
+        """Tokens and padding seen so far: what transformers calls the length."""
+        return self.rows[0].columns if self.rows else 0
+
+    def difference(self, now: Function) -> str | None:
+        """How the function that made the keys differs from this one, if it does."""
+        return self.function.difference(now) if self.function and self.columns else None
+
+    def lengths(self, size: int) -> torch.Tensor:
+        """Each row's tokens so far, for an input of `size` rows."""
+        if self.columns == 0:
+            return torch.zeros(size, dtype=torch.int64)
+        if size != len(self.rows):
+            raise ArgumentError(
+                f"SinkwellCache: the input has {size} rows, but the cache holds {len(self.rows)}. "
+                "Use a new cache, or batch_repeat_interleave to branch this one."
+            )
+        return torch.tensor([row.sequence.length for row in self.rows])
+
+    def longest_forward(self, counts: list[int]) -> int:
+        """The longest chunk at which each row can take its count of tokens, or a refusal."""
+        rows = self._rows_for(len(counts))
+        return self.pool.longest_forward({r.sequence: n for r, n in zip(rows, counts, strict=True)})
+
+    def chunk_length(self, is_token: torch.Tensor) -> int:
+        """How many columns of this input go into one step."""
+        columns = is_token.shape[1]
+        # These cannot be cut, and their one step checks the room.
+        if columns == 1 or self.drafts is not None:
+            return columns
+        counts = is_token.sum(1).tolist()
+        longest = self.longest_forward(counts)
+        return columns if longest >= max(counts) else longest
+
+    @contextmanager
+    def open_tree(self, tree: Tree) -> Iterator[Drafts]:
+        """Holds a step open beyond the next forward, until its caller has chosen a path."""
+        row = self.only_row("drafts")
+        steps: list[Any] = []
+        try:
+            steps.append(self.pool.step({row.sequence: tree}))
+            self.drafts = drafts = Drafts(steps[0], row.sequence)
+            yield drafts
+            # Without a forward there are no marks, and the commit is refused.
+            marks = [drafts._marks[node] for node in drafts._path if drafts._marks]
+            self._commit(steps, [row], row.extension(marks, [True] * len(marks)))
+            self._close_tree()
+        except BaseException:
+            self._close_tree()
+            self.pool.abort(steps)
+            raise
+
+    def step(
+        self, is_token: torch.Tensor, marks: torch.Tensor, run: Callable[[list[Group]], object]
+    ) -> None:
+        """Has `run` attend in steps for the True cells of [rows, columns], and commits them all."""
+        if self.drafts is not None and self.drafts._open:
+            if self.drafts._marks:
+                raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
+            run([Group([0], self.drafts._open[0], self.columns, [{}])])
+            self.drafts._marks = marks[0].tolist()
+            return
+        rows = self._rows_for(is_token.shape[0])
+        cells = is_token.tolist()
+        together: dict[object, dict[int, int]] = {}
+        for index, (row, count) in enumerate(zip(rows, map(sum, cells), strict=True)):
+            if count:
+                together.setdefault(self.packs or (row.sequence.length, count), {})[index] = count
+        steps: list[Any] = []
+        try:
+            groups = [self._begin(steps, rows, counts) for counts in together.values()]
+            run(groups)
+            changes: list[Change] = [
+                partial(setattr, rows[index], "state", state)
+                for group in groups
+                for index, state in zip(group.rows, group.states, strict=True)
+            ]
+            for row, text, kept in zip(rows, marks.tolist(), cells, strict=True):
+                changes += row.extension(text, kept)
+            self._commit(steps, rows, changes)
+        except BaseException:
+            self.pool.abort(steps)
+            raise
+
+    def select(self, indices: Iterable[int]) -> "Batch":
+        """Forks of the given rows, which may repeat."""
+        forks = (self.rows[index].fork() for index in indices)
+        return Batch(self.pool, self.packs, forks, self.function)
+
+    def repeat(self, times: int) -> None:
+        self.rows = self.select(row for row in range(len(self.rows)) for _ in range(times)).rows
+
+    def only_row(self, call: str) -> Row:
+        self.require_no_tree(call)
+        if self.columns and len(self.rows) != 1:
+            raise ArgumentError(
+                f"{call}: the cache has {len(self.rows)} rows, but this takes one. "
+                "Choose it with batch_select_indices."
+            )
+        return self._rows_for(1)[0]
+
+    def clear(self) -> None:
+        self.require_no_tree("reset")
+        self.rows = []
+
+    def replace(self, rows: list[Row], function: Function | None) -> None:
+        vars(self).update(rows=rows, function=function)
+
+    def truncate(self, columns: int) -> None:
+        """Keeps the first `columns` columns of every row, or changes none."""
+        tokens = {r.sequence: r.sequence.length - r.tokens_before(columns) for r in self.rows}
+        if any(row.state and tokens[row.sequence] for row in self.rows):
+            raise ArgumentError(
+                "SinkwellCache: the state of this model's recurrent layers cannot go back. "
+                "Keep a copy of the cache at the place to return to, or call reset()."
+            )
+        self.pool.rewind(tokens, [each for row in self.rows for each in row.truncation(columns)])
+
+    def require_no_tree(self, call: str) -> None:
+        if self.drafts is not None:
+            raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
+
+    def _rows_for(self, size: int) -> list[Row]:
+        # An empty row from a prefix index carries its marks.
+        if self.columns or len(self.rows) == size:
+            return self.rows
+        return [Row(self.pool.new_sequence()) for _ in range(size)]
+
+    def _begin(self, steps: list[Any], rows: list[Row], counts: dict[int, int]) -> Group:
+        members = [rows[index] for index in counts]
+        # Straight into the list: a step that only a variable held would stay open in a traceback.
+        steps.append(self.pool.step({rows[index].sequence: n for index, n in counts.items()}))
+        states = [row.state for row in members]
+        return Group(list(counts), steps[-1], members[0].sequence.length, states)
+
+    def _commit(self, steps: list[Any], rows: list[Row], changes: list[Change]) -> None:
+        self.pool.commit(steps, [*changes, partial(setattr, self, "rows", rows)])
+        for row in rows:
+            row.compact()
+
+    def _close_tree(self) -> None:
+        if self.drafts is not None:
+            self.drafts._open = None
+            self.drafts = None

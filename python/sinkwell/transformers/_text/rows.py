@@ -1,0 +1,65 @@
+"""One row of a batch: a sequence, and what the adapter knows of its text."""
+
+import operator
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from typing import TypeAlias
+
+import torch
+
+from ..._core import Sequence
+from ..._interrupts import Change
+from .history import History
+
+# What one row's recurrent layers remember, by "LAYER.conv.INDEX" and "LAYER.recurrent.INDEX".
+State: TypeAlias = dict[str, torch.Tensor]
+
+
+@dataclass
+class Row:
+    sequence: Sequence
+    # The columns that were padding, in order.
+    padding: list[int] = field(default_factory=list)
+    history: History = field(default_factory=History)
+    # Forks share it, so it is replaced and never written to.
+    state: State = field(default_factory=dict)
+
+    @property
+    def columns(self) -> int:
+        return self.sequence.length + len(self.padding)
+
+    def tokens_before(self, column: int) -> int:
+        return column - bisect_left(self.padding, column)
+
+    def shared_columns(self, marks: torch.Tensor, is_token: torch.Tensor) -> int | None:
+        """How many first columns a text has too, padding and all. None if that is forgotten."""
+        tokens = self.history.shared_with(marks[is_token])
+        if tokens is None:
+            return None
+        padded_otherwise = set(self.padding) ^ set((~is_token).nonzero()[:, 0].tolist())
+        other_token = is_token.nonzero()[tokens : tokens + 1, 0].tolist()
+        return min(len(marks), *padded_otherwise, *other_token, self.columns)
+
+    def fork(self) -> "Row":
+        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
+
+    def extension(self, marks: list[int], is_token: list[bool]) -> list[Change]:
+        """What notes these columns, together with the commit of their tokens."""
+        padding = [column for column, kept in enumerate(is_token, self.columns) if not kept]
+        return [
+            partial(self.history.recent.extend, list(compress(marks, is_token))),
+            partial(self.padding.extend, padding),
+        ]
+
+    def truncation(self, columns: int) -> list[Change]:
+        """What forgets the later columns, together with the rewind of their tokens."""
+        tokens, history = self.tokens_before(columns), self.history
+        return [
+            partial(operator.delitem, history.recent, slice(tokens - history.digested, None)),
+            partial(operator.delitem, self.padding, slice(columns - tokens, None)),
+        ]
+
+    def compact(self) -> None:
+        self.history.compact(self.sequence.rewindable)
