@@ -99,7 +99,7 @@ def test_the_real_model_in_chunks_matches_stock_fed_one_token_at_a_time(
     capsys, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[3] / "docs" / "mlx.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "guide" / "mlx.md").read_text()
     names = {}
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0].replace("=100", "=2"), names)
     model, tokenizer = names["model"], names["tokenizer"]
