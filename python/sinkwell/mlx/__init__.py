@@ -5,8 +5,8 @@ from .. import _extras, _surface
 
 _extras.require_extra("sinkwell.mlx", "mlx", ("mlx", "mlx_lm", "safetensors"))
 
-from ._cache import KVCache, RotatingKVCache
 from ._files import load_prompt_cache, save_prompt_cache
+from ._kinds import KVCache, RotatingKVCache
 from ._model import make_prompt_cache
 
 __all__ = [

@@ -3,15 +3,13 @@
 import copy
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import mlx.core as mx
 
 from .._errors import ArgumentError
+from ._cache import LayerCache
 from ._stand_ins import Keys, Mask, Values
-
-if TYPE_CHECKING:
-    from ._cache import LayerCache
 
 
 class BatchCache:
@@ -20,7 +18,7 @@ class BatchCache:
     # mlx-lm evaluates this after each chunk, and nothing here is lazy.
     state = ()
 
-    def __init__(self, rows: Iterable["LayerCache"]) -> None:
+    def __init__(self, rows: Iterable[LayerCache]) -> None:
         self.rows = tuple(map(copy.copy, rows))
         # While prompts are padded on the right: the length that each row has at its own end.
         self._ends: tuple[int, ...] | None = None
@@ -62,7 +60,7 @@ class BatchCache:
             raise mixed_batch(other)
         self.rows += tuple(map(copy.copy, other.rows))
 
-    def extract(self, idx: int) -> "LayerCache":
+    def extract(self, idx: int) -> LayerCache:
         return copy.copy(self.rows[idx])
 
     def make_mask(

@@ -2,21 +2,18 @@
 
 import copy
 import operator
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
 import mlx.core as mx
-from mlx_lm.models import cache as stock
 
 from .._core import Cache, peak_bytes
-from .._errors import ArgumentError, FormatError, StateError, shown
+from .._errors import ArgumentError, StateError, shown
 from .._layer import Layer, Storage, StorageName
-from ._batch import BatchCache, mixed_batch
 from ._contents import Contents
 from ._origin import Origin
 from ._stand_ins import Keys, Mask, Values
-from ._state import Tokens, plain_tokens, rotating_tokens
+from ._state import Tokens
 
 DEFAULT_REWIND = 64
 DEFAULT_GROUP_SIZE = 64
@@ -28,12 +25,6 @@ class _Floor:
     """The shortest length that some layers can all be trimmed to."""
 
     length: int = 0
-
-
-def _take_over() -> None:
-    from ._takeover import take_over  # which is built on this module
-
-    take_over()
 
 
 class LayerCache:
@@ -50,7 +41,6 @@ class LayerCache:
         self._floor = _Floor()
         # From `update_and_fetch` until attention, or else the next use of the cache, stores them.
         self._pending: Keys | None = None
-        _take_over()
 
     @property
     def offset(self) -> int:
@@ -136,7 +126,7 @@ class LayerCache:
         held, length = self._settled(), self._length
         n = min(_count("trim: n", n), length)
         if held is None or n == length:
-            self._restore(None, _Floor())
+            self._restore(None)
         elif n > (most := length - self._floor.length):
             raise ArgumentError(
                 f"trim: cannot take back {n:,} tokens, only {most:,}, because older keys have left "
@@ -145,14 +135,6 @@ class LayerCache:
         elif n:
             self._contents = held.trimmed(n)
         return n
-
-    @classmethod
-    def merge(cls, caches: Sequence["LayerCache"]) -> Any:
-        """A batch whose rows are copies of these, for mlx-lm's `BatchGenerator`."""
-        for each in caches:
-            if not isinstance(each, LayerCache):
-                raise mixed_batch(each)
-        return BatchCache(caches)
 
     def to_quantized(self, group_size: int = DEFAULT_GROUP_SIZE, bits: int = 4) -> Self:
         """A cache in int8 or int4. Each head of a token has one scale: groups are for files."""
@@ -181,10 +163,6 @@ class LayerCache:
         self._settled()
         return self.__dict__
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self.__dict__.update(attributes)
-        _take_over()
-
     @property
     def _length(self) -> int:
         return self._contents.length if self._contents else 0
@@ -202,7 +180,11 @@ class LayerCache:
         held = self._settled()
         return held.tokens() if held and held.length else None
 
-    def _restore(self, tokens: Tokens | None, floor: _Floor, origin: Origin | None = None) -> None:
+    def _restore(
+        self, tokens: Tokens | None, floor: _Floor | None = None, origin: Origin | None = None
+    ) -> None:
+        """Without a `floor`, this layer's trims no longer depend on any other layer."""
+        floor = floor or _Floor()
         held = tokens and self._new_contents(tokens.keys, tokens.values).holding(tokens)
         floor.length = max(floor.length, held.floor if held else 0)
         self._contents, self._floor, self._origin, self._pending = held, floor, origin, None
@@ -270,104 +252,8 @@ def _refuse_assignment(name: str) -> NoReturn:
     raise ArgumentError(f"{name} cannot be set on sinkwell's caches. Set state, or call trim.")
 
 
-def _stock_with(kind: Any, state: object) -> Any:
-    try:
-        return kind.from_state(state)
-    except (TypeError, ValueError):
-        raise FormatError(
-            f"state is {shown(state)}, but must be that of a {kind.__name__}."
-        ) from None
-
-
 def trim_together(caches: list[LayerCache]) -> None:
     """Has the first of these layers refuse a trim that a later one would have to refuse."""
     floor = _Floor(max((held.floor for each in caches if (held := each._contents)), default=0))
     for each in caches:
         each._floor = floor
-
-
-# mlx-lm's files name the class of each cache, so these two have the names of those they replace.
-
-
-class KVCache(LayerCache):
-    """Full attention, in place of mlx-lm's `KVCache` and `QuantizedKVCache`.
-
-    Args:
-        storage: A storage type of `Layer`, or a (key, value) pair. The keys' dtype unless given.
-    """
-
-    def __init__(self, *, storage: Storage | None = None) -> None:
-        super().__init__(None, 0, storage, 0)
-
-    @classmethod
-    def from_state(cls, state: tuple[Any, ...]) -> Self:
-        """A cache with the `state` of one of this name, from either library."""
-        cache = cls()
-        cache.state = state
-        return cache
-
-    @property
-    def state(self) -> tuple[Any, ...]:
-        """That of mlx-lm's class: a copy, in the model's dtype."""
-        return tuple(self._tokens() or (None, None, 0))
-
-    @state.setter
-    def state(self, state: tuple[Any, ...]) -> None:
-        self._restore(plain_tokens(_stock_with(stock.KVCache, state)), _Floor())
-
-
-class RotatingKVCache(LayerCache):
-    """Each query sees the `keep` first tokens and the latest `max_size - keep`, however they come.
-
-    Args:
-        max_size: The most tokens that a query sees, itself included.
-        keep: How many of those are the text's first.
-        storage: A storage type of `Layer`, or a (key, value) pair. The keys' dtype unless given.
-        rewind: How many tokens can be trimmed once the window has filled.
-    """
-
-    def __init__(
-        self,
-        max_size: int,
-        keep: int = 0,
-        *,
-        storage: Storage | None = None,
-        rewind: int = DEFAULT_REWIND,
-    ) -> None:
-        is_whole = all(hasattr(each, "__index__") for each in (max_size, keep))
-        if not (is_whole and 0 <= keep < max_size):
-            raise ArgumentError(
-                f"RotatingKVCache: max_size is {max_size!r} and keep is {keep!r}, but they must be "
-                "whole numbers with 0 <= keep < max_size."
-            )
-        super().__init__(int(max_size - keep), int(keep), storage, rewind)
-
-    @classmethod
-    def from_state(cls, state: tuple[Any, ...]) -> Self:
-        """A cache with the `state` of one of this name, from either library."""
-        cache = cls(1)
-        cache.state = state
-        return cache
-
-    @property
-    def keep(self) -> int:
-        return self._rule.sink_tokens
-
-    @property
-    def max_size(self) -> int:
-        return self.keep + (self._rule.window or 0)
-
-    @property
-    def state(self) -> tuple[Any, ...]:
-        """That of mlx-lm's class: a copy, in the model's dtype and in the order of time."""
-        keys, values, length = self._tokens() or (None, None, 0)
-        return keys, values, length, self.keep, self.max_size, 0 if keys is None else keys.shape[2]
-
-    @state.setter
-    def state(self, state: tuple[Any, ...]) -> None:
-        theirs = _stock_with(stock.RotatingKVCache, state)
-        fresh = RotatingKVCache(
-            theirs.max_size, theirs.keep, storage=self._storage, rewind=self._rewind
-        )
-        fresh._restore(rotating_tokens(theirs), _Floor())
-        self.__dict__.update(fresh.__dict__)

@@ -15,14 +15,8 @@ from safetensors import safe_open
 from .._errors import ArgumentError, FormatError, shown
 from .._layer import Storage
 from ._batch import BatchCache
-from ._cache import (
-    DEFAULT_REWIND,
-    STORAGE_OF_BITS,
-    KVCache,
-    LayerCache,
-    RotatingKVCache,
-    trim_together,
-)
+from ._cache import DEFAULT_REWIND, STORAGE_OF_BITS, LayerCache, trim_together
+from ._kinds import KVCache, RotatingKVCache
 from ._layers import leaves, own_layers, replace_each
 from ._origin import Origin
 from ._rows import storages

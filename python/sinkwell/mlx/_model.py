@@ -8,7 +8,8 @@ from mlx_lm.models import cache as stock
 
 from .._errors import ArgumentError
 from .._layer import Storage
-from ._cache import DEFAULT_REWIND, KVCache, LayerCache, RotatingKVCache, trim_together
+from ._cache import DEFAULT_REWIND, LayerCache, trim_together
+from ._kinds import KVCache, RotatingKVCache
 from ._layers import replace_each
 from ._takeover import guard_model
 

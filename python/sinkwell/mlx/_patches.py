@@ -1,0 +1,29 @@
+"""All that the adapter wraps in MLX and mlx-lm, which have no hooks. `_takeover.py` applies it.
+
+That happens when the first cache is made. Nothing is switched back and forth, and each wrapper
+passes calls with other caches straight on.
+"""
+
+from .._patching import Target
+
+ATTENTION = Target(
+    "mlx.core:fast.scaled_dot_product_attention",
+    "q, k, v, *, scale, window_size, mask, sinks, force_fused, stream",
+)
+
+# Llama's stands for that of every class of a whole model. Those that are defined later are found
+# through Python's hook for new subclasses, which Module only inherits.
+FORWARD = Target("mlx_lm.models.llama:Model.__call__", "self, inputs, cache, input_embeddings")
+NEW_SUBCLASS = Target("mlx.nn:Module.__init_subclass__")
+
+TRIM = Target("mlx_lm.models.cache:trim_prompt_cache", "cache, num_tokens")
+
+# mlx-lm has these from 0.32 on, and the last two from 0.31.
+TRIM_IN_GENERATE = Target("mlx_lm.generate:trim_prompt_cache", "cache, num_tokens")
+INSERT_PROMPT = Target(
+    "mlx_lm.models.cache:LRUPromptCache.insert_cache",
+    "self, model, tokens, prompt_cache, *, cache_type",
+)
+FETCH_PROMPT = Target(
+    "mlx_lm.models.cache:LRUPromptCache.fetch_nearest_cache", "self, model, tokens"
+)
