@@ -9,16 +9,22 @@ from typing import Any
 
 import torch
 
+from .._patching import Target
+
+# All of these are private to Inductor. The lowering is registered when such a view is first traced.
+REGISTER = Target("torch._inductor.lowering:register_lowering")
+LOWERINGS = Target("torch._inductor.lowering:lowerings")
+FALLBACKS = Target("torch._inductor.lowering:fallbacks")
+COMPILATION = Target("torch._inductor.virtualized:V")
+
 
 def lower_storage_offsets() -> None:
     """Gives the node the value that tracing found for it, unless Inductor has its own lowering."""
-    from torch._inductor import lowering
-    from torch._inductor.virtualized import V
 
     def traced_offset(tensor: object) -> Any:
-        offset = V.graph.current_node.meta["val"]
+        offset = COMPILATION.find().graph.current_node.meta["val"]
         return offset.node.expr if isinstance(offset, torch.SymInt) else offset
 
     operator = torch.ops.aten.sym_storage_offset.default
-    if operator not in lowering.lowerings or operator in lowering.fallbacks:
-        lowering.lowerings[operator] = traced_offset
+    if operator not in LOWERINGS.find() or operator in FALLBACKS.find():
+        REGISTER.find()(operator, type_promotion_kind=None)(traced_offset)
