@@ -10,7 +10,7 @@ import torch
 
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_MAPPING
 
-from .._errors import ArgumentError
+from .._pretrained import load_pretrained
 from ..transformers._context import NAME
 
 
@@ -58,17 +58,14 @@ def load_part(name: str, config: Any, layers: range, dtype: torch.dtype | None) 
 
     # It looks at a class's name and module to decide how to load.
     part: Any = type(whole.__name__, (whole,), {"__init__": build, "__module__": whole.__module__})
-    model, report = part.from_pretrained(
+    model = load_pretrained(
+        part,
         name,
         config=config,
         dtype=dtype,
         use_safetensors=True,
         # With this attention, a call without a SinkwellCache is refused and cannot skip layers.
         attn_implementation=NAME,
-        output_loading_info=True,
     )
-    if report["missing_keys"]:
-        missing = min(report["missing_keys"])
-        raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
     model.__class__ = whole
     return model

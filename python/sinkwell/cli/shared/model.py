@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ..._core import info, set_threads
 from ..._errors import ArgumentError, Error
 from ..._layer import Storage, StorageName
+from ..._pretrained import load_pretrained
 from ...distributed import Shard
 from ...transformers import SinkwellCache
 from ...transformers._planning import (
@@ -169,14 +170,7 @@ def load_config(name: str, *, may_be_file: bool = False) -> Any:
 def load_network(name: str, dtype: StorageName | None) -> Any:
     check_config(load_config(name))
     with loading(name):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch_dtype(dtype), output_loading_info=True
-        )
-    network, report = loaded
-    if report["missing_keys"]:
-        missing = min(report["missing_keys"])
-        raise ArgumentError(f"cannot load the model {name}: its weights lack {missing}.")
-    return network
+        return load_pretrained(AutoModelForCausalLM, name, dtype=torch_dtype(dtype))
 
 
 def load_model(
