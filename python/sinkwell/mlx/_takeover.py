@@ -14,11 +14,9 @@ from ._layers import all_or_none, is_ours
 def take_over() -> None:
     _patches.ATTENTION.wrap(_stand_ins.attention)
     _patches.TRIM.wrap(_trim)
-    if _patches.TRIM_IN_GENERATE.exists():
-        _patches.TRIM_IN_GENERATE.wrap(_trim)
-    if _patches.INSERT_PROMPT.exists():
-        _patches.INSERT_PROMPT.wrap(_prompts.insert_cache)
-        _patches.FETCH_PROMPT.wrap(_prompts.fetch_nearest_cache)
+    _patches.TRIM_IN_GENERATE.wrap(_trim)
+    _patches.INSERT_PROMPT.wrap(_prompts.insert_cache)
+    _patches.FETCH_PROMPT.wrap(_prompts.fetch_nearest_cache)
     # A cache may be loaded before the module of its model is.
     _patches.NEW_SUBCLASS.replace(classmethod(_init_subclass))
     _guard_models(Module)
