@@ -25,8 +25,15 @@ def replacing(path: Path) -> Iterator[Path]:
     # Nothing can take the place of a pipe or a device, or of a file in a read-only folder.
     if (path.exists() and not target.is_file()) or not os.access(target.parent, os.W_OK):
         yield path
-        return
-    partial = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    else:
+        with staged(target, path.suffix) as partial:
+            yield partial
+
+
+@contextmanager
+def staged(target: Path, suffix: str) -> Iterator[Path]:
+    """A hidden name beside `target`, whose file takes that one's place if the block ends well."""
+    partial = target.with_name(f".{uuid.uuid4().hex}{suffix}")
     try:
         yield partial
         with partial.open("rb") as file:

@@ -3,8 +3,6 @@
 import json
 import os
 import re
-import shutil
-import uuid
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -14,6 +12,7 @@ from safetensors import safe_open
 
 from .._errors import ArgumentError, FormatError, shown
 from .._layer import Storage
+from .._output_file import staged
 from ._batch import BatchCache
 from ._cache import DEFAULT_REWIND, STORAGE_OF_BITS, LayerCache, trim_together
 from ._kinds import KVCache, RotatingKVCache
@@ -56,19 +55,12 @@ def save_prompt_cache(
             )
     path = _path(file_name).resolve()
     caches = replace_each(cache, _quantised) + _record(own_layers(cache))
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial{SUFFIX}")
     try:
-        partial.touch()  # for the system's own error
-        stock.save_prompt_cache(str(partial), caches, metadata)
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
+        with staged(path, f".partial{SUFFIX}") as partial:
+            partial.touch()  # for the system's own error
+            stock.save_prompt_cache(str(partial), caches, metadata)
     except RuntimeError as error:  # which is how MLX reports a full disk
         raise OSError(f"cannot write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _can_be_saved(cache: object) -> bool:
