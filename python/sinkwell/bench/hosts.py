@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import flash_attn, paged
 from .inputs import Inputs
 from .memory import mapped
+from .page_table import PageTable
 from .runner import Runner, UnsupportedError
 from .storage import Storage
 
@@ -16,13 +17,14 @@ DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 PAGE = 64
 
 
-class _Pages:
-    """A workload's tensors. Its history lies in pages, which in a batch are in random order."""
+class _Pages(PageTable):
+    """A workload's tensors, with its history in pages."""
 
     def __init__(self, inputs: Inputs, storage: Storage) -> None:
         if storage.key != storage.value or storage.key not in DTYPES:
             raise UnsupportedError(f"timed only in {', '.join(DTYPES)}")
         work = inputs.work
+        super().__init__(work.keys, PAGE)
         self.dtype = DTYPES[storage.key]
         self.copies = inputs.copies(work.visible_bytes(storage))
         self.query, self.key, self.value = (
@@ -31,14 +33,6 @@ class _Pages:
         )
         self.sinks = None if inputs.sinks is None else torch.from_numpy(inputs.sinks)
         self.held = torch.tensor(work.keys, dtype=torch.int32) - work.queries
-
-        counts = [-(-keys // PAGE) for keys in work.keys]
-        order = torch.arange(sum(counts))
-        if len(counts) > 1:
-            order = torch.randperm(len(order), generator=torch.Generator().manual_seed(0))
-        self.table = torch.nn.utils.rnn.pad_sequence(list(order.int().split(counts)), True)
-        # Which page of the history each page holds.
-        self.contents = torch.cat([torch.arange(count) for count in counts])[order.argsort()]
         self._history = [
             torch.from_numpy(array).to(self.dtype).unflatten(0, (-1, PAGE))
             for array in (inputs.past_key, inputs.past_value)

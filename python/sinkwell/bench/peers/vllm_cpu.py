@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..inputs import Floats, Inputs
+from ..page_table import PageTable
 from ..runner import Runner, Setting, UnsupportedError
 from ..storage import Width
 
@@ -85,17 +86,13 @@ class Library:
         return settings
 
 
-class _Blocks:
-    """Where each sequence's tokens lie. The blocks of a batch are in random order."""
+class _Blocks(PageTable):
+    """With the slots of the tokens that are held, and of the new ones."""
 
     def __init__(self, inputs: Inputs, size: int) -> None:
         work = inputs.work
-        counts = [-(-span // size) for span in work.spans]
-        self.count = sum(counts)
-        order = torch.arange(self.count)
-        if len(counts) > 1:
-            order = torch.randperm(self.count, generator=torch.Generator().manual_seed(0))
-        self.table = torch.nn.utils.rnn.pad_sequence(list(order.int().split(counts)), True)
+        super().__init__(work.spans, size)
+        self.count = len(self.contents)
         self.lengths = torch.tensor(work.spans, dtype=torch.int32)
         # [sequences, positions]: each token's row in the cache.
         self.slots = (self.table[..., None].long() * size + torch.arange(size)).flatten(1)
