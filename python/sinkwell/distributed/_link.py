@@ -11,12 +11,11 @@ import torch
 import torch.distributed as dist
 
 from .._errors import StateError
-from ..transformers._model.layout import STORAGE_OF
+from ..transformers._model.layout import DTYPE_OF, STORAGE_OF
 from ._errors import ShardError
 
 # Ranks import PyTorch before they meet, and a cold disk can hold one of them up for long.
 LEAST_JOIN_SECONDS = 120
-_DTYPES = {name: dtype for dtype, name in STORAGE_OF.items()}
 
 
 @dataclass
@@ -50,7 +49,7 @@ class Link:
     def receive(self) -> Message:
         length = int(self._received([1], torch.int64))
         fields, form = json.loads(self._received([length], torch.uint8).numpy().tobytes())
-        return Message(fields, None if form is None else self._received(form[1], _DTYPES[form[0]]))
+        return Message(fields, None if form is None else self._received(form[1], DTYPE_OF[form[0]]))
 
     def close(self) -> None:
         if dist.is_initialized():

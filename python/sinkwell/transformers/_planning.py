@@ -10,6 +10,7 @@ from ._model.config import own_layers as own_layers
 from ._model.config import text_config as text_config
 from ._model.families import without_head as without_head
 from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
+from ._model.layout import DTYPE_OF as DTYPE_OF
 from ._model.layout import STORAGE_OF as STORAGE_OF
 from ._model.layout import check_config as check_config
 from ._model.layout import check_length as check_length

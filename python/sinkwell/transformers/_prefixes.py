@@ -106,8 +106,7 @@ class SinkwellPrefixes:
             )
         else:
             tokens = row.history.recent.tolist()
-        tensors = {name: tensor.contiguous() for name, tensor in row.state.items()}
-        state = safetensors.torch.save(tensors) if self._recurrent else None
+        state = row.state_bytes() if self._recurrent else None
         namespace = _namespace("insert", cache._function(), namespace)
         return self._index.insert(row.sequence, tokens, namespace=namespace, state=state)
 

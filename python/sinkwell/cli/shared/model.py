@@ -24,7 +24,7 @@ from ...transformers._planning import (
     DEFAULT_MAX_FORWARD,
     DEFAULT_REWIND,
     DEFAULT_SINK_TOKENS,
-    STORAGE_OF,
+    DTYPE_OF,
     check_config,
     check_length,
     check_room,
@@ -146,7 +146,7 @@ def _cause(error: BaseException) -> str:
 
 
 def torch_dtype(name: StorageName | None) -> torch.dtype:
-    return {label: dtype for dtype, label in STORAGE_OF.items()}[name or fast_dtype()]
+    return DTYPE_OF[name or fast_dtype()]
 
 
 def use_threads(threads: int | None) -> None:

@@ -18,6 +18,7 @@ STORAGE_OF: dict[torch.dtype, StorageName] = {
     torch.float16: "f16",
     torch.bfloat16: "bf16",
 }
+DTYPE_OF = {name: dtype for dtype, name in STORAGE_OF.items()}
 DEFAULT_SINK_TOKENS = 4
 
 

@@ -19,7 +19,6 @@ UNRECORDED = "unrecorded"
 
 
 def record_of(row: Row, function: Function) -> str:
-    state = {name: tensor.contiguous() for name, tensor in row.state.items()}
     record = {
         "version": VERSION,
         "config": function.config,
@@ -31,7 +30,7 @@ def record_of(row: Row, function: Function) -> str:
         "digested": row.history.digested,
         "digest": row.history.digest.hex(),
         "padding": row.padding,
-        "state": base64.b64encode(safetensors.torch.save(state)).decode(),
+        "state": base64.b64encode(row.state_bytes()).decode(),
     }
     return json.dumps(record, separators=(",", ":"))
 

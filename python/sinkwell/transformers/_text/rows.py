@@ -7,6 +7,7 @@ from functools import partial
 from itertools import compress
 from typing import TypeAlias
 
+import safetensors.torch
 import torch
 
 from ..._core import Sequence
@@ -41,6 +42,11 @@ class Row:
         padded_otherwise = set(self.padding) ^ set((~is_token).nonzero()[:, 0].tolist())
         other_token = is_token.nonzero()[tokens : tokens + 1, 0].tolist()
         return min(len(marks), *padded_otherwise, *other_token, self.columns)
+
+    def state_bytes(self) -> bytes:
+        """Its state, as `safetensors.torch.load` reads it."""
+        tensors = {name: tensor.contiguous() for name, tensor in self.state.items()}
+        return safetensors.torch.save(tensors)
 
     def fork(self) -> "Row":
         return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
