@@ -12,7 +12,10 @@ import torch
 from .._patching import Target
 
 # All of these are private to Inductor. The lowering is registered when such a view is first traced.
-REGISTER = Target("torch._inductor.lowering:register_lowering")
+REGISTER = Target(
+    "torch._inductor.lowering:register_lowering",
+    "aten_fn, broadcast, type_promotion_kind, convert_input_to_bool, lowering_dict",
+)
 LOWERINGS = Target("torch._inductor.lowering:lowerings")
 FALLBACKS = Target("torch._inductor.lowering:fallbacks")
 COMPILATION = Target("torch._inductor.virtualized:V")
