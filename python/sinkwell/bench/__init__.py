@@ -1,1 +1,1 @@
-"""What `sinkwell bench` runs. Nothing here is public. docs/reference/benchmark.md has the method."""
+"""What `sinkwell bench` runs. Nothing here is public. See docs/reference/benchmark.md."""

@@ -4,7 +4,7 @@ import inspect
 import pickle
 
 import pytest
-from mlx import nn
+from mlx.nn import Module
 
 from driver import python
 from sinkwell.mlx import KVCache, _patches
@@ -17,7 +17,7 @@ def test_the_hosts_function_is_there_with_the_same_parameters(target):
 
 
 def test_module_has_no_hook_for_new_subclasses_that_sinkwells_would_displace():
-    assert "__init_subclass__" not in inspect.getsource(nn.Module)
+    assert "__init_subclass__" not in inspect.getsource(Module)
 
 
 @pytest.mark.parametrize("make", ["KVCache()", "pickle.loads({pickled!r})"])
