@@ -17,7 +17,9 @@ for resolution in lowest highest; do
   uv pip install --quiet --python "$python" --target "$folder/$release" "$release"
   # What needs transformers 5.27: continuous batching, and drafts for a recurrent model.
   newer=
-  if [ $resolution = lowest ]; then newer='not test_continuous and not a_recurrent_state_is_forked'; fi
+  if [ $resolution = lowest ]; then
+    newer='not (test_continuous or continuous_batching or a_recurrent_state_is_forked)'
+  fi
   echo "== $release"
   PYTHONPATH="$folder/$release${PYTHONPATH:+:$PYTHONPATH}" python -m pytest -q -k "$newer" "$@"
 done
