@@ -10,12 +10,10 @@
 // Stored tokens outside their pages. This is the layout of saved files, and so can never change.
 namespace sinkwell {
 
-/// A quantised head is padded to a multiple of so many channels, and has one float32 scale.
-inline constexpr Index kCodesUnit = 16;
-
-/// One head of one token, channel after channel. Of two int4 codes, the first is the low half.
+/// One head of one token, channel after channel. Codes that share a byte fill it from its low end.
 constexpr Index head_row_bytes(Storage storage, Index dim) {
-  return (is_quantised(storage) ? round_up(dim, kCodesUnit) : dim) * element_bits(storage) / 8;
+  const Codec& codec = codec_of(storage);
+  return round_up(dim, codec.block) * codec.bits / 8;
 }
 
 /// Something for each of the arrays that a layer's tokens consist of.

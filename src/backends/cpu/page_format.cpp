@@ -20,7 +20,7 @@ void copy_column(const Panel& panel, const std::byte* from, Index from_slot, std
   to += panel.offset(0, to_slot);
   const Index step = panel.group_bytes(0);
   const Index end = panel.groups() * step;
-  if (panel.storage() == Storage::f16) {
+  if (word_bytes(panel.storage()) == 2) {
     for (Index at = 0; at < end; at += step) std::memcpy(to + at, from + at, 2);
   } else {
     for (Index at = 0; at < end; at += step) std::memcpy(to + at, from + at, 4);

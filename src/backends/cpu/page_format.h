@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include "core/grid.h"
@@ -20,22 +21,29 @@ inline constexpr Index kStrip = 16;
 inline constexpr Index kBandStrips = 4;
 static_assert(kBandStrips * kStrip == kPageTokens);
 
-// A quantised token is mixed (see `kMixingSigns`), and then held as codes and one scale. With n
-// bits, an integer code c stands for (c / 2^(n-1) - 1) * scale. An fp8 code is e4m3 without its
-// denormals and its NaN, and stands for its value / 256 * scale.
-
-/// How many rows share a 32-bit word in each column, as the dot instructions want them. float16
-/// is widened from a run of halves, so it has no words.
-constexpr Index rows_per_group(Storage storage) {
-  return storage == Storage::f16 ? 1 : 32 / element_bits(storage);
+/// A word is one column of a group of rows. It has 32 bits, as the dot instructions want them,
+/// unless its elements are converted to float32: that is done to a run of them, so each is a word.
+constexpr Index word_bytes(Storage storage) {
+  const Codec& codec = codec_of(storage);
+  return codec.decodes_to == Storage::f32 ? codec.bits / 8 : 4;
 }
 
-/// Where in its word a row of a group lies. One mask over the word picks rows that follow each
-/// other: two of fp8, or four of int4.
+template <Storage S>
+using PanelWord = std::conditional_t<word_bytes(S) == 2, std::uint16_t, std::uint32_t>;
+
+template <Storage S>
+struct RowsPerGroup {
+  static constexpr Index kValue = 8 * word_bytes(S) / element_bits(S);
+};
+
+/// From a table, since kernels ask for each tile.
+constexpr Index rows_per_group(Storage storage) { return by_storage<RowsPerGroup>(storage); }
+
+/// Where in its word a row of a group lies. Rows take turns among the word's lanes of the type that
+/// they decode to, so one mask picks rows that follow each other: two of fp8, or four of int4.
 constexpr unsigned shift_of_row(Storage storage, Index row) {
-  if (storage == Storage::fp8) return static_cast<unsigned>(row % 2 * 16 + row / 2 * 8);
-  if (storage == Storage::int4) return static_cast<unsigned>(row % 4 * 8 + row / 4 * 4);
-  return static_cast<unsigned>(row * element_bits(storage));
+  const auto at = static_cast<unsigned>(row * element_bits(codec_of(storage).decodes_to));
+  return at % 32 + at / 32 * static_cast<unsigned>(element_bits(storage));
 }
 
 constexpr std::uint32_t mask_of_row(Storage storage, Index row) {
@@ -91,7 +99,7 @@ class Panel {
         groups_(ceil_div(rows, rows_per_group(storage))),
         rows_(groups_ * rows_per_group(storage)),
         strips_(ceil_div(columns, kStrip)),
-        line_bytes_(kStrip * (storage == Storage::f16 ? 2 : 4)),
+        line_bytes_(kStrip * word_bytes(storage)),
         first_code_(is_quantised(storage) ? kPageTokens * Index{sizeof(float)} : 0),
         band_bytes_(groups_ * kBandStrips * line_bytes_),
         strip_bytes_(groups_ * line_bytes_),
@@ -132,7 +140,7 @@ class Panel {
 
   /// Of the panel at `first`. Null unless it is quantised.
   [[nodiscard]] const float* scales(const std::byte* first) const {
-    return is_quantised(storage_) ? reinterpret_cast<const float*>(first) : nullptr;
+    return first_code_ != 0 ? reinterpret_cast<const float*>(first) : nullptr;
   }
 
  private:

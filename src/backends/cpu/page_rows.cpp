@@ -1,17 +1,17 @@
 #include "backends/cpu/page_rows.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/page_format.h"
 
 namespace sinkwell::cpu {
 namespace {
-
-static_assert(kCodesUnit == kStrip, "saved files have the padding of pages");
 
 /// One head's keys or values in a `TokenRows`, for the tokens of `slots`.
 struct HeadRows {
@@ -33,6 +33,9 @@ struct HeadRows {
 
 template <Storage S>
 class Transposition {
+  static_assert(kCodec<S>.block == (is_quantised(S) ? kStrip : 1),
+                "files have the padding of pages");
+
  public:
   /// A key is a column of its panel, whose words hold channels that follow one another. Only
   /// an odd count of bf16 leaves half a word over.
@@ -97,37 +100,59 @@ class Transposition {
  private:
   static constexpr Index kBits = element_bits(S);
   static constexpr Index kGroup = rows_per_group(S);
-  /// What one column of a group is held in.
-  using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
+  using Unit = PanelWord<S>;
   static constexpr Index kUnit = sizeof(Unit);
   /// One strip of one row.
   static constexpr Index kPiece = kStrip * kBits / 8;
-  /// An element, or for int4 two of them.
+  /// In a row, codes of under 8 bits share a byte.
+  static constexpr Index kTogether = std::max<Index>(1, 8 / kBits);
+  static constexpr std::uint32_t kMask = mask_of_row(S, 0);
+  /// So many of them.
   using Element = std::conditional_t<kBits <= 8, std::uint8_t,
                                      std::conditional_t<kBits == 16, std::uint16_t, std::uint32_t>>;
 
-  /// Between a row's order of elements and a page's.
+  /// Swaps the two middle quarters of each run of 4 * By bits.
+  template <unsigned By>
+  static std::uint32_t swap_middles(std::uint32_t word) {
+    constexpr auto kEachRun = static_cast<std::uint32_t>(~0U / ((std::uint64_t{1} << 4 * By) - 1));
+    const std::uint32_t differing = (word ^ word >> By) & kEachRun * (((1U << By) - 1) << By);
+    return word ^ (differing | differing << By);
+  }
+
+  /// The perfect shuffle of the elements in a word's two halves, or its inverse.
+  template <bool Forward, unsigned By = 8>
+  static std::uint32_t shuffled(std::uint32_t word) {
+    if constexpr (By < kBits) {
+      return word;
+    } else {
+      return Forward ? shuffled<Forward, By / 2>(swap_middles<By>(word))
+                     : swap_middles<By>(shuffled<Forward, By / 2>(word));
+    }
+  }
+
+  /// Between a row's order of elements and that of `shift_of_row`. Each shuffle doubles how far
+  /// apart two neighbours lie.
   template <bool ToPage>
   static void move_word(const std::byte* from, std::byte* to) {
+    constexpr Index kApart = kGroup == 1 ? kBits : shift_of_row(S, 1);
     Unit word = 0;
     std::memcpy(&word, from, sizeof word);
-    const auto swap_bits = [&word](std::uint32_t low, unsigned by) {
-      const std::uint32_t differing = (word ^ word >> by) & low;
-      word ^= differing | differing << by;
-    };
-    // fp8 has its middle bytes swapped, and int4 is a perfect shuffle of the word's two halves.
-    if constexpr (S == Storage::int4 && !ToPage) swap_bits(0x00f000f0U, 4);
-    if constexpr (S == Storage::int4 || S == Storage::fp8) swap_bits(0x0000ff00U, 8);
-    if constexpr (S == Storage::int4 && ToPage) swap_bits(0x00f000f0U, 4);
+    for (Index apart = kBits; apart < kApart; apart *= 2) word = shuffled<ToPage>(word);
     std::memcpy(to, &word, sizeof word);
+  }
+
+  /// A fold, since GCC does not vectorise `pick` around a loop.
+  template <std::size_t... I>
+  static Element joined(const std::array<Unit, kTogether>& words, unsigned shift,
+                        std::index_sequence<I...> /*each*/) {
+    return static_cast<Element>((((words[I] >> shift & kMask) << I * kBits) | ...));
   }
 
   static void pick(const std::byte* __restrict line, unsigned shift, std::byte* __restrict piece) {
     for (Index i = 0; i < kPiece / Index{sizeof(Element)}; ++i) {
-      std::array<Unit, kBits == 4 ? 2 : 1> words{};
+      std::array<Unit, kTogether> words{};
       std::memcpy(words.data(), line + i * Index{sizeof words}, sizeof words);
-      auto element = static_cast<Element>(words[0] >> shift);
-      if constexpr (kBits == 4) element = (element & 15U) | (words[1] >> shift & 15U) << 4U;
+      const auto element = joined(words, shift, std::make_index_sequence<kTogether>());
       std::memcpy(piece + i * Index{sizeof element}, &element, sizeof element);
     }
   }
@@ -136,7 +161,7 @@ class Transposition {
     std::array<Element, kPiece / sizeof(Element)> elements{};
     std::memcpy(elements.data(), piece, sizeof elements);
     for (Index i = 0; i < kStrip; ++i) {
-      const Unit element = kBits == 4 ? elements[i / 2] >> (i % 2 * 4) & 15U : elements[i];
+      const Unit element = elements[i / kTogether] >> (i % kTogether * kBits) & kMask;
       Unit word = 0;
       std::memcpy(&word, line + i * kUnit, sizeof word);
       word |= element << shift;

@@ -7,6 +7,7 @@
 #include "backends/cuda/backend.h"
 #include "backends/cuda/device_allocator.h"
 #include "core/refusal.h"
+#include "core/storage.h"
 
 namespace sinkwell::cuda {
 namespace {
@@ -14,18 +15,21 @@ namespace {
 constexpr Index kSmallestSlab = Index{2} << 20;
 constexpr Index kLargestSlab = Index{256} << 20;
 
+bool has_kernels(const Codec& codec) {
+  if (codec.quantised) return codec.dtype == DType::fp8_e4m3;
+  return codec.dtype == DType::f16 || codec.dtype == DType::bf16;
+}
+
 PageFormat format_of(const Layer& layer) {
-  const Storage storage = layer.storage.key;
-  const DType half = storage == Storage::f16 ? DType::f16 : DType::bf16;
   return {static_cast<std::int32_t>(layer.kv_heads), static_cast<std::int16_t>(layer.head_dim),
-          storage == Storage::fp8 ? DType::fp8_e4m3 : half};
+          codec_of(layer.storage.key).dtype.value_or(DType::bf16)};
 }
 
 std::uint8_t small(Index slots) { return static_cast<std::uint8_t>(slots); }
 
 /// Room for a page on the host. A file's fp8 has its channels mixed, and these kernels' has not.
 std::vector<std::byte> host_page(const Layer& layer) {
-  if (layer.storage.key == Storage::fp8) {
+  if (is_quantised(layer.storage.key)) {
     refuse<DeviceError>("fp8 storage cannot be saved or loaded on cuda. Use f16 or bf16.");
   }
   return std::vector<std::byte>(static_cast<std::size_t>(format_of(layer).bytes()));
@@ -79,7 +83,7 @@ PageFormat checked_format(const Layer& layer) {
            layer.head_dim, ").");
   }
   const auto [key, value] = layer.storage;
-  if (key != value || (key != Storage::f16 && key != Storage::bf16 && key != Storage::fp8)) {
+  if (key != value || !has_kernels(codec_of(key))) {
     refuse("Layer: on cuda, storage must be f16, bf16 or fp8, and the same for keys and values.");
   }
   return format_of(layer);

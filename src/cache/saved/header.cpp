@@ -44,12 +44,6 @@ std::vector<LayerData> stored_layers(const SavedInfo& info, Index oldest_query) 
   return stored;
 }
 
-std::pair<std::string_view, Index> element_of(Storage storage) {
-  if (is_quantised(storage)) return {"U8", 1};
-  if (storage == Storage::f32) return {"F32", 4};
-  return {storage == Storage::f16 ? "F16" : "BF16", 2};
-}
-
 std::vector<Expected> expected_tensors(const Header& header) {
   constexpr std::array kNames{"keys", "key_scales", "values", "value_scales"};
   std::vector<Expected> tensors;
@@ -61,11 +55,12 @@ std::vector<Expected> expected_tensors(const Header& header) {
     const auto sizes = token_bytes(layer).all();
     for (std::size_t part = 0; part < sizes.size(); ++part) {
       if (sizes[part] == 0) continue;
-      const auto [dtype, element_bytes] = element_of(storages[part]);
+      const Codec& codec = codec_of(storages[part]);
+      const Index element_bytes = ceil_div(codec.bits, 8);
       std::vector shape{rows, layer.kv_heads};
       if (part % 2 == 0) shape.push_back(sizes[part] / layer.kv_heads / element_bytes);
-      tensors.push_back({message("layers.", data.layer, ".", kNames[part]), dtype, element_bytes,
-                         shape, detail::add_product(0, rows, sizes[part]), i, part});
+      tensors.push_back({message("layers.", data.layer, ".", kNames[part]), codec.file_type,
+                         element_bytes, shape, detail::add_product(0, rows, sizes[part]), i, part});
     }
   }
   return tensors;

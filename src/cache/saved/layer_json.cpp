@@ -9,6 +9,7 @@
 
 #include "cache/saved/json.h"
 #include "core/refusal.h"
+#include "core/storage.h"
 
 namespace sinkwell::saved {
 namespace {
@@ -54,9 +55,7 @@ struct Json {
   }
   static void read(JsonReader& json, double& value) { value = json.number(); }
 
-  static std::string print(Storage value) {
-    return json_string(kStorageNames[static_cast<std::size_t>(value)]);
-  }
+  static std::string print(Storage value) { return json_string(codec_of(value).name); }
   static void read(JsonReader& json, Storage& value) {
     const std::string name = json.string();
     const auto* found = std::ranges::find(kStorageNames, name);

@@ -7,33 +7,56 @@
 
 namespace sinkwell::cpu::amx {
 
+using TileDots = Dots<DottedBf16<Bf16Dot>, ByteDot, ByteDot>;
+using ChainDots = Dots<WidenedBf16, ByteDot, ByteDot>;
+
+/// The tile unit takes panels of bf16 or of int8. Any other is first decoded to one of those.
+template <Storage S>
+constexpr Engine engine_on_tiles() {
+  using Arithmetic = ArithmeticOf<S, TileDots>;
+  constexpr Storage kDecoded = kCodec<S>.decodes_to;
+  // An integer arithmetic also takes its codes' offset out of the sums.
+  using Tiles =
+      TileEngine<std::conditional_t<kDecoded == Storage::int8, Arithmetic, TileDots::Bf16>>;
+  if constexpr (S == kDecoded) {
+    return Tiles::kEngine;
+  } else {
+    return after(&widen_panel<Arithmetic>, kDecoded, Tiles::kEngine);
+  }
+}
+
+template <Storage S>
+constexpr Engine kOnTiles = engine_on_tiles<S>();
+
 /// More rows than a block of registers holds go to the tile unit. Fewer stay on the vector units,
 /// with the same bits: integer sums are exact, and bf16 has ChainedEngine.
+template <Storage S>
+constexpr StorageRoutines routines_on_tiles() {
+  using Arithmetic = ArithmeticOf<S, TileDots>;
+  constexpr Index kMany = kMaxRows + 1;
+  if constexpr (kCodec<S>.decodes_to == Storage::int8) {
+    return with_blocks<Arithmetic, kOnTiles<S>>(
+        routines_of<Arithmetic>(kOnVectors<Arithmetic>, kOnTiles<S>, kMany));
+  } else if constexpr (kCodec<S>.decodes_to == Storage::bf16) {
+    return {routines_of<Arithmetic>(kInChains<ArithmeticOf<S, ChainDots>>, kOnTiles<S>, kMany)};
+  } else if constexpr (kCodec<S>.dtype == DType::f16) {
+    using InParts = F16InTwoParts<Bf16Dot>;
+    constexpr Engine kEngine = after(&split_halves, Storage::bf16, TileEngine<InParts>::kEngine);
+    return {routines_of<InParts>(kEngine, kEngine)};
+  } else {
+    return {routines_of<Arithmetic>()};
+  }
+}
+
 struct OnTiles {
-  using Bf16 = DottedBf16<Bf16Dot>;
-  using F16 = F16InTwoParts<Bf16Dot>;
-  using Fp8 = Fp8As<Bf16>;
-  using Int8 = Integers<Storage::int8, ByteDot>;
-  using Int4 = Integers<Storage::int4, ByteDot>;
+  template <Storage S>
+  struct RoutinesOf {
+    static constexpr auto kValue = routines_on_tiles<S>();
+  };
+
   using Lease = TileLease;
-
   static constexpr Streams kStreams = Streams::two;
-  static constexpr Index kMany = kMaxRows + 1;
-  static constexpr Engine kForBf16 = TileEngine<Bf16>::kEngine;
-  static constexpr Engine kForF16 = after(&split_halves, Storage::bf16, TileEngine<F16>::kEngine);
-  static constexpr Engine kForFp8 = after(&widen_panel<Fp8>, Storage::bf16, kForBf16);
-  static constexpr Engine kForInt8 = TileEngine<Int8>::kEngine;
-  static constexpr Engine kForInt4 =
-      after(&widen_panel<Int4>, Storage::int8, TileEngine<Int4>::kEngine);
-
-  static constexpr RoutineTable kTable{
-      std::array{routines_of<Widened<Storage::f32>>(), routines_of<F16>(kForF16, kForF16),
-                 routines_of<Bf16>(kInChains<WidenedBf16>, kForBf16, kMany),
-                 routines_of<Fp8>(kInChains<Fp8As<WidenedBf16>>, kForFp8, kMany),
-                 routines_of<Int8>(kOnVectors<Int8>, kForInt8, kMany),
-                 routines_of<Int4>(kOnVectors<Int4>, kForInt4, kMany)},
-      {BlockRoutines<Int8, kForInt8>::kForKeys, BlockRoutines<Int4, kForInt4>::kForKeys},
-      {BlockRoutines<Int8, kForInt8>::kForValues, BlockRoutines<Int4, kForInt4>::kForValues}};
+  static constexpr RoutineTable kTable{kByStorage<RoutinesOf>};
 };
 
 }  // namespace sinkwell::cpu::amx

@@ -11,7 +11,7 @@
 //   put_weights    unless quantised: packs two vectors of weights, and adds them to `sum`
 //   pack_weights   if quantised: packs some rows of weights, in place
 //   kPrecision     that of the weights
-// Those of this file add in float32. See also integer_arithmetic.h.
+// Those of this file add in float32. See also integer_arithmetic.h and codings/fp8.h.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// Widens stored elements to float32, which is exact, and leaves queries and weights as they are.
@@ -27,9 +27,9 @@ struct Widened {
   }
 
   static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words keep) {
-    if constexpr (S == Storage::f32) {
+    if constexpr (kCodec<S>.dtype == DType::f32) {
       return load(group);
-    } else if constexpr (S == Storage::f16) {
+    } else if constexpr (kCodec<S>.dtype == DType::f16) {
       return widen_f16(load<Halves>(group));
     } else {
       return from_pairs(load<Words>(group) & keep, pass);
@@ -86,33 +86,6 @@ struct DottedBf16 {
     const Floats packed = Dot::narrow(low, high);
     store(row + at / 2, packed);
     return Dot::add(sum, packed, as<Floats>(Words{} + 0x3f803f80U));
-  }
-};
-
-/// A word of fp8 is two pairs of bf16, which go through that type's arithmetic.
-template <class Bf16>
-struct Fp8As {
-  using Lanes = Floats;
-  static constexpr Storage kStorage = Storage::fp8;
-  static constexpr int kPasses = 2 * Bf16::kPasses;
-  static constexpr Precision kPrecision = Precision::rough;
-
-  static SINKWELL_INLINE Floats right(const std::byte* group, int pass, Words /*keep*/) {
-    const auto codes = load<Shorts>(group);
-    const auto high = as<SignedShorts>(pass < Bf16::kPasses ? codes << 8U : codes);
-    // The sign stays, and the exponent gets 0111 in front.
-    const Shorts pairs = (as<Shorts>(high >> 4) & 0x87f0U) | 0x3800U;
-    return Bf16::from_pairs(as<Words>(pairs), pass % Bf16::kPasses);
-  }
-
-  static SINKWELL_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-    return Bf16::multiply_add(a, b, sum);
-  }
-
-  static SINKWELL_INLINE double pack(float* row, Index floats) { return Bf16::pack(row, floats); }
-
-  static SINKWELL_INLINE void pack_weights(float* first, Index rows) {
-    for (Index row = 0; row < rows; ++row) Bf16::pack(first + row * kScoresStride, kPageTokens);
   }
 };
 

@@ -43,7 +43,7 @@ struct BlockPacking {
       for (Index i = 0; i < kStrip / kLanes; ++i, to += sizeof(Words)) {
         SINKWELL_UNROLL
         for (Index group = 0; group < kGroups; ++group) {
-          if constexpr (S == Storage::int8) {
+          if constexpr (D == DType::q8_0) {
             store(to + group * stride, quads[group][i] ^ kFlip);
           } else {
             const Words own = quads[2 * group][i];
@@ -63,7 +63,7 @@ struct BlockPacking {
   static constexpr Index kPieces = (kSize - kBlockScaleBytes) / 16;
   static constexpr Index kGroups = kStrip / rows_per_group(S);
   /// Panels hold codes with an offset, which q4_0's already have.
-  static constexpr std::uint32_t kFlip = S == Storage::int8 ? 0x80808080U : 0;
+  static constexpr std::uint32_t kFlip = D == DType::q8_0 ? 0x80808080U : 0;
   static constexpr std::uint32_t kLow = 0x0f0f0f0fU;
 
   /// A line for each four tokens of a strip, with a byte of each in every word.

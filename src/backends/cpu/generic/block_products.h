@@ -63,7 +63,7 @@ struct KeyBlocks {
  private:
   /// q4_0's words go into a panel as they are, which takes its channels in this order.
   static constexpr Index channel_in_row(Index row) {
-    if (Arithmetic::kStorage == Storage::int8) return row;
+    if (kCodec<Arithmetic::kStorage>.dtype == DType::q8_0) return row;
     return row / 8 * 4 + row % 4 + row % 8 / 4 * (kBlockValues / 2);
   }
 };

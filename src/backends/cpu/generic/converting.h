@@ -40,7 +40,7 @@ struct PassesApart {
 
   static SINKWELL_INLINE void convert(Index /*step*/, const std::byte* from, Index /*from_bytes*/,
                                       std::byte* to, Index to_bytes) {
-    constexpr Index kVectorBytes = Arithmetic::kStorage == Storage::f16 ? 2 * kLanes : 4 * kLanes;
+    constexpr Index kVectorBytes = word_bytes(Arithmetic::kStorage) * kLanes;
     SINKWELL_UNROLL
     for (Index i = 0; i < kStrip / kLanes; ++i) {
       SINKWELL_UNROLL

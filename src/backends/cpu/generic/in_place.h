@@ -30,7 +30,7 @@ class KeysInPlace {
       std::array<Words, kPieces> own;
       SINKWELL_UNROLL
       for (Index j = 0; j < kPieces; ++j) own[j] = load<Words>(lines[i + j * kPerPart]);
-      if constexpr (S == Storage::f16) {
+      if constexpr (word_bytes(S) == 2) {
         own = {shuffle<parts_in_turn<0>>(own[0], own[1]),
                shuffle<parts_in_turn<1>>(own[0], own[1])};
       } else {
@@ -53,7 +53,7 @@ class KeysInPlace {
     if (run % kRunsPerPiece == 0) piece = transposed_parts<16 / kPerPart>(piece);
     SINKWELL_UNROLL
     for (Index i = 0; i < kPerPart; ++i) {
-      if constexpr (S == Storage::f16) {
+      if constexpr (word_bytes(S) == 2) {
         const auto both = as<Shorts>(piece[i]);
         store(&to[i * sizeof(Halves)], run % 2 == 0 ? half_of<0>(both) : half_of<1>(both));
       } else {
@@ -64,7 +64,7 @@ class KeysInPlace {
 
  private:
   /// The columns of a panel in 128 bits.
-  static constexpr Index kPerPart = S == Storage::f16 ? 8 : 4;
+  static constexpr Index kPerPart = 16 / word_bytes(S);
   static constexpr Index kPieces = kStrip / kPerPart;
 
   ScatteredRows keys_;
@@ -88,13 +88,13 @@ class ValuesInPlace {
       SINKWELL_UNROLL
       for (Index i = 0; i < kRowBytes; i += kGroup * kStripBytes) {
         std::byte* own = &to[token * kRowBytes + i * kGroup];
-        if constexpr (S == Storage::bf16) {
+        if constexpr (kGroup == 2) {
           const auto [low, high] =
               zip(load<Shorts>(values_[token] + i), load<Shorts>(values_[token + 1] + i));
           store(own, low);
           store(own + sizeof low, high);
         } else {
-          using Strip = std::conditional_t<S == Storage::f16, Halves, Floats>;
+          using Strip = std::conditional_t<word_bytes(S) == 2, Halves, Floats>;
           store(own, load<Strip>(values_[token] + i));
         }
       }

@@ -8,10 +8,9 @@
 // quantised, so sums are exact until they are scaled. An instruction set supplies `Dot`:
 //   Left             the type of the left codes: 8 or 16 bits, signed
 //   add(sum, a, b)   adds to each word of `sum` the products of the elements of a word of `a`
-//   (left)
-//                    and of `b` (stored, and as wide as `Left`)
+//                    (left) and of `b` (stored, and as wide as `Left`)
 //   kSignedRight     whether it takes `b` as signed
-//   widen(sum)       only if `add` keeps sums of 16 bits: takes them out, after at most 8 adds
+//   widen(sum)       only if `add` keeps sums of 16 bits: takes them out, after 8 adds of nibbles
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 constexpr int middle_swapped(int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2; }
@@ -21,19 +20,21 @@ struct Integers {
   using Lanes = Words;
   static constexpr Storage kStorage = S;
   static constexpr bool kWide = sizeof(typename Dot::Left) == 2;
-  static constexpr int kPasses = S == Storage::int4 || kWide ? 2 : 1;
+  static constexpr unsigned kBits = element_bits(S);
+  static constexpr int kPasses = kWide ? 2 : 8 / kBits;
   static constexpr Precision kPrecision = Precision::rough;
-  static_assert(S == Storage::int8 || !kWide);
+  static_assert(kBits == 8 || !kWide);
 
   /// The largest left code. With 14 bits, a sum of 1,024 products still fits a word.
   static constexpr float kLimit = kWide ? 16383 : 127;
-  static constexpr std::uint32_t kHalf = 1U << (element_bits(S) - 1);
-  static constexpr bool kFlipped = S == Storage::int8 && Dot::kSignedRight;
+  static constexpr std::uint32_t kHalf = 1U << (kBits - 1);
+  static constexpr bool kFlipped = kBits == 8 && Dot::kSignedRight;
 
   static SINKWELL_INLINE Words right(const std::byte* group, int pass, Words /*keep*/) {
     const auto codes = load<Shorts>(group);
-    if constexpr (S == Storage::int4) {
-      return as<Words>((pass == 0 ? codes : codes >> 4U) & 0x0f0fU);
+    if constexpr (kBits < 8) {
+      constexpr std::uint16_t kLowCodes = 0x0101U * mask_of_row(S, 0);
+      return as<Words>((pass == 0 ? codes : codes >> pass * kBits) & kLowCodes);
     } else if constexpr (kWide) {
       return as<Words>(pass == 0 ? codes & 0xffU : codes >> 8U);
     } else {
@@ -48,7 +49,7 @@ struct Integers {
   static SINKWELL_INLINE Words widen(Words run)
     requires requires { Dot::widen(run); }
   {
-    static_assert(kRunBytes / kCacheLine * kPasses <= 8);
+    static_assert(kRunBytes / kCacheLine * kPasses * mask_of_row(S, 0) <= Index{8} * 15);
     return Dot::widen(run);
   }
 

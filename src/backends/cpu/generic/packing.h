@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/generic/codings.h"
 #include "backends/cpu/generic/mixing.h"
 #include "backends/cpu/generic/quantising.h"
 #include "backends/cpu/generic/rope.h"
@@ -33,13 +34,11 @@ class Packing {
     const Index count = panel.strips() * kStrip;
     const unsigned shift = shift_of_row(S, slot % kGroup);
     const std::uint32_t others = ~mask_of_row(S, slot % kGroup);
-    if constexpr (S != Storage::f16) encode(row, count, values, slot);
+    if constexpr (kGroup > 1) encode(row, count, values, slot);
     for (Index i = 0; i < count; i += kLanes) {
       std::byte* to = values + panel.line(slot / kGroup, i / kStrip) + i % kStrip * kUnit;
-      if constexpr (S == Storage::f16) {
-        store(to, narrow_f16(load(row + i)));
-      } else if constexpr (S == Storage::f32) {
-        store(to, load(row + i));
+      if constexpr (kGroup == 1) {
+        store(to, Coding<S>::narrow(load(row + i)));
       } else {
         store(to, (load<Words>(to) & others) | load<Words>(row + i) << shift);
       }
@@ -75,8 +74,7 @@ class Packing {
   }
 
  private:
-  /// What one column of a group is held in.
-  using Unit = std::conditional_t<S == Storage::f16, std::uint16_t, std::uint32_t>;
+  using Unit = PanelWord<S>;
   static constexpr Index kUnit = sizeof(Unit);
   static constexpr Index kGroup = rows_per_group(S);
   /// The groups in a strip's worth of rows.
@@ -88,11 +86,8 @@ class Packing {
   static void encode(float* row, Index count, std::byte* first, Index slot) {
     if constexpr (is_quantised(S)) {
       store(first + slot * Index{sizeof(float)}, quantise<S>(row, count));
-    } else if constexpr (S != Storage::f32) {
-      for (Index i = 0; i < count; i += kLanes) {
-        const Floats x = load(row + i);
-        store(row + i, S == Storage::f16 ? extend(narrow_f16(x)) : round_to_bf16(x));
-      }
+    } else if constexpr (element_bits(S) < 32) {
+      for (Index i = 0; i < count; i += kLanes) store(row + i, Coding<S>::encode(load(row + i)));
     }
   }
 

@@ -189,7 +189,8 @@ class RegisterBlock {
               .right = right.line(group, strip_),
               .group_bytes = kTakesBands ? right.panel->group_bytes(strip_) : kLineBytes,
               .strip_bytes = kTakesBands ? kLineBytes : right.panel->strip_bytes()};
-    if constexpr (Arithmetic::kStorage == Storage::bf16) {
+    // A hidden float may be a NaN, which no code is.
+    if constexpr (kGroup == 2 && !is_quantised(Arithmetic::kStorage)) {
       if (begin % 2 != 0) [[unlikely]]
         add_group(block_, at, Words{} + 0xffff0000U);
       add_groups(block_, at, (end >> 1) - ((begin + 1) >> 1), lookahead);

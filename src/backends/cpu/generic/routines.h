@@ -1,35 +1,36 @@
 #pragma once
 
-#include "backends/cpu/generic/arithmetic.h"
 #include "backends/cpu/generic/block_products.h"
+#include "backends/cpu/generic/codings.h"
 #include "backends/cpu/generic/converting.h"
-#include "backends/cpu/generic/integer_arithmetic.h"
 #include "backends/cpu/generic/vector_engine.h"
 
 // Which arithmetic and which engines serve each storage type.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+struct StorageRoutines {
+  Routines own;
+  /// For a caller's tokens. They differ only where those come in blocks, as q8_0 and q4_0 do.
+  Routines borrowed_keys = own;
+  Routines borrowed_values = own;
+};
+
 struct RoutineTable {
-  std::array<Routines, kStorageNames.size()> by_storage;
-  /// For a caller's q8_0 and q4_0.
-  std::array<Routines, 2> key_blocks;
-  std::array<Routines, 2> value_blocks;
+  std::array<StorageRoutines, kStorageNames.size()> by_storage;
 
   [[nodiscard]] const Routines& for_keys(const Problem& problem) const {
-    return pick(problem, problem.format.keys.storage(), key_blocks);
+    return pick(problem, problem.format.keys, &StorageRoutines::borrowed_keys);
   }
 
   [[nodiscard]] const Routines& for_values(const Problem& problem) const {
-    return pick(problem, problem.format.values.storage(), value_blocks);
+    return pick(problem, problem.format.values, &StorageRoutines::borrowed_values);
   }
 
  private:
-  [[nodiscard]] const Routines& pick(const Problem& problem, Storage storage,
-                                     const std::array<Routines, 2>& blocks) const {
-    if (problem.borrowed != nullptr && is_quantised(storage)) {
-      return blocks[storage == Storage::int8 ? 0 : 1];
-    }
-    return by_storage[static_cast<std::size_t>(storage)];
+  [[nodiscard]] const Routines& pick(const Problem& problem, const Panel& panel,
+                                     Routines StorageRoutines::* borrowed) const {
+    const StorageRoutines& routines = by_storage[static_cast<std::size_t>(panel.storage())];
+    return problem.borrowed != nullptr ? routines.*borrowed : routines.own;
   }
 };
 
@@ -49,19 +50,19 @@ constexpr Routines routines_of(Engine for_few = kOnVectors<Arithmetic>,
 }
 
 /// For many rows, the panels of `Arithmetic` become those of `Wide`. A narrow block of registers
-/// gains less from that in bf16, and nothing in f16, which it widens as it loads.
+/// gains less from that with plain floats, and nothing where one pass widens them as it loads.
 template <class Arithmetic, class Wide>
 constexpr Routines routines_that_widen() {
   constexpr Storage kStorage = Arithmetic::kStorage;
-  if (kStorage == Wide::kStorage || (!kTakesBands && kStorage == Storage::f16)) {
+  if (kStorage == Wide::kStorage || (!kTakesBands && Arithmetic::kPasses == 1)) {
     return routines_of<Arithmetic>();
   }
   return routines_of<Arithmetic>(
       kOnVectors<Arithmetic>, after(&widen_panel<Arithmetic>, Wide::kStorage, kOnVectors<Wide>),
-      kRowsWorthWidening * (!kTakesBands && kStorage == Storage::bf16 ? 2 : 1));
+      kRowsWorthWidening * (!kTakesBands && !is_quantised(kStorage) ? 2 : 1));
 }
 
-template <class Arithmetic, const Engine& ForMany = kOnVectors<Arithmetic>>
+template <class Arithmetic, const Engine& ForMany>
 struct BlockRoutines {
   using Keys = KeyBlocks<Arithmetic>;
   static constexpr const Engine& kForFew = kOnVectors<Arithmetic>;
@@ -77,25 +78,42 @@ struct BlockRoutines {
       by_blocks<&multiply_value_blocks<Arithmetic, ForMany>>(ForMany), kFewestOfMany};
 };
 
-/// For an instruction set whose arithmetic for bf16 is `Bf16`, and whose integer dots for int8 and
-/// int4 are these.
-template <class Bf16, class Int8Dot, class Int4Dot>
+/// `own`, with the routines for a caller's blocks if any hold this type's codes.
+template <class Arithmetic, const Engine& ForMany>
+constexpr StorageRoutines with_blocks(Routines own) {
+  constexpr std::optional<DType> kDType = kCodec<Arithmetic::kStorage>.dtype;
+  if constexpr (kDType && is_block(*kDType)) {
+    using Blocks = BlockRoutines<Arithmetic, ForMany>;
+    return {own, Blocks::kForKeys, Blocks::kForValues};
+  } else {
+    return {own};
+  }
+}
+
+template <Storage S, class Dots>
+constexpr StorageRoutines routines_on_vectors() {
+  using Arithmetic = ArithmeticOf<S, Dots>;
+  using Bf16 = typename Dots::Bf16;
+  if constexpr (kCodec<S>.decodes_to == Storage::int8) {
+    return with_blocks<Arithmetic, kOnVectors<Arithmetic>>(routines_of<Arithmetic>());
+  } else if constexpr (kCodec<S>.decodes_to == Storage::bf16 && Bf16::kPasses == 1) {
+    return {routines_that_widen<Arithmetic, Bf16>()};
+  } else {
+    return {routines_that_widen<Arithmetic, Widened<Storage::f32>>()};
+  }
+}
+
+/// For an instruction set with these `Dots`.
+template <class Bf16, class ForBytes, class ForNibbles>
 struct OnVectors {
-  using F32 = Widened<Storage::f32>;
-  /// What the products of bf16 take as it is.
-  using Plain = std::conditional_t<Bf16::kPasses == 1, Bf16, F32>;
-  using Int8 = Integers<Storage::int8, Int8Dot>;
-  using Int4 = Integers<Storage::int4, Int4Dot>;
+  template <Storage S>
+  struct RoutinesOf {
+    static constexpr auto kValue = routines_on_vectors<S, Dots<Bf16, ForBytes, ForNibbles>>();
+  };
 
   struct Lease {};
   static constexpr Streams kStreams = Streams::two;
-
-  static constexpr RoutineTable kTable{
-      std::array{routines_of<F32>(), routines_that_widen<Widened<Storage::f16>, F32>(),
-                 routines_that_widen<Bf16, Plain>(), routines_that_widen<Fp8As<Bf16>, Plain>(),
-                 routines_of<Int8>(), routines_of<Int4>()},
-      {BlockRoutines<Int8>::kForKeys, BlockRoutines<Int4>::kForKeys},
-      {BlockRoutines<Int8>::kForValues, BlockRoutines<Int4>::kForValues}};
+  static constexpr RoutineTable kTable{kByStorage<RoutinesOf>};
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -42,10 +42,10 @@ SINKWELL_INLINE std::array<Shorts, 2> zip(Shorts even, Shorts odd) {
 
 constexpr int evens_then_odds(int lane) { return lane % kLanes * 2 + lane / kLanes; }
 
-/// Stores one word of each of kLanes rows. float16 has no words, so there it is up to two lines.
+/// Stores 32 bits of each of kLanes rows. In a panel of 16-bit words, that is up to two lines.
 template <Storage S>
 SINKWELL_INLINE void put_column(Words words, std::byte* to, Index stride, bool is_whole = true) {
-  if constexpr (S == Storage::f16) {
+  if constexpr (word_bytes(S) == 2) {
     const Shorts both = shuffle<evens_then_odds>(as<Shorts>(words), as<Shorts>(words));
     store(to, half_of<0>(both));
     if (is_whole) store(to + stride, half_of<1>(both));
@@ -63,7 +63,7 @@ SINKWELL_INLINE void transpose_strip(ScatteredRows rows, Index count, Columns co
   constexpr Index kWordsPerTurn = kRunBytes / sizeof(Words);
   constexpr Index kSize = element_bits(S) / 8;
   const Index bytes = count * kSize;
-  const Index word_stride = columns.stride * (S == Storage::f16 ? 2 : 1);
+  const Index word_stride = columns.stride * (4 / word_bytes(S));
   for (Index row = 0, turn = 0; row < kStrip; row += kLanes) {
     std::byte* to = columns.first + row * kSize * rows_per_group(S);
     Index at = 0;
