@@ -46,6 +46,7 @@ add_library(sinkwell_cpu_cases OBJECT
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp
   cpp/cache/threads_test.cpp
+  cpp/cache/trim_test.cpp
   cpp/core/control_groups_test.cpp
   cpp/core/parallel_test.cpp
   cpp/core/rule_test.cpp

@@ -11,6 +11,7 @@
 #include "arguments.h"
 #include "bindings.h"
 #include "classes.h"
+#include "gil.h"
 #include "sinkwell/error.h"
 #include "within_memory.h"
 
@@ -168,6 +169,8 @@ void bind_cache(nb::module_& module) {
             return self.longest_forward(Entries(tokens).span());
           },
           nb::arg("tokens").none(), "The longest chunk at which all these tokens fit, or 0.")
+      .def("trim", &Cache::trim, nb::call_guard<WithoutGil>(),
+           "Give the memory of free pages back to the system.")
       .def_prop_ro("bytes_in_use", &Cache::bytes_in_use, "Live pages, shared ones once.")
       .def_prop_ro("bytes_available", &Cache::bytes_available,
                    "What max_bytes leaves, or None without it.");

@@ -113,6 +113,8 @@ class Cache:
         """What such a step would add to bytes_in_use while it is open."""
     def longest_forward(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> int:
         """The longest chunk at which all these tokens fit, or 0."""
+    def trim(self) -> None:
+        """Give the memory of free pages back to the system."""
     @property
     def bytes_in_use(self) -> int:
         """Live pages, shared ones once."""

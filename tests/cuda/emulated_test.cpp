@@ -1,4 +1,5 @@
 // What only the emulated device can show, and that it is as strict as it claims.
+#include <cstring>
 #include <memory>
 #include <thread>
 
@@ -71,6 +72,84 @@ TEST_F(Emulated, AFullDeviceRefusesTheStepAndKeepsTheSequence) {
       refuses<CapacityError>("memory ran out", [&] { return cache.step({{sequence, 20000}}); }));
   EXPECT_EQ(cache.bytes_in_use(), before);
   EXPECT_EQ(sequence.length(), 1);
+}
+
+TEST_F(Emulated, TrimLeavesTheDeviceRoomForOthers) {
+  const auto free_bytes = [] {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    must(cudaMemGetInfo(&free, &total));
+    return free;
+  };
+  Cache cache({kRing}, {.device = Device::cuda});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, probe_tokens(kRing, 0, 1));
+  const std::size_t before = free_bytes();
+  cache.step({{sequence, 20000}}).abort();
+  EXPECT_LT(free_bytes(), before);
+  cache.trim();
+  EXPECT_EQ(free_bytes(), before);
+  EXPECT_FLOAT_EQ(feed(cache, sequence, probe_tokens(kRing, 1, 1))[0].out[0], 0.5);
+}
+
+TEST_F(Emulated, AHostGetsAPageBackOnlyAfterTheWorkAndTheCopiesThatReadIt) {
+  const Layer layer{.kv_heads = 1, .head_dim = 64};
+  OnDevice device;
+  int returned = 0;
+  const PageAllocator allocator{
+      .allocate = [&](Index bytes, Index /*alignment*/) { return device.allocate(bytes); },
+      .deallocate =
+          [&](void* memory, Index bytes) {
+            std::memset(memory, 0xff, bytes);
+            ++returned;
+          }};
+  Cache cache({layer}, {.device = Device::cuda, .allocator = &allocator});
+  Sequence parent = cache.new_sequence();
+  feed(cache, parent, probe_tokens(layer, 0, 7));
+
+  Sequence reader = parent.fork();
+  const auto zero = Tensor::dense(device.copy_of(std::vector<float>(64)), DType::f32, {1, 1, 64});
+  const auto out = Tensor::dense(device.copy_of(std::vector<float>(64)), DType::f32, {1, 1, 64});
+  Step step = cache.step({{reader, 1}});
+  attention({.step = step,
+             .query = zero,
+             .key = zero,
+             .value = zero,
+             .out = out,
+             .stream = device.stream()});
+  step.commit();
+  reader.free();
+  cache.trim();
+  EXPECT_EQ(returned, 1);
+  EXPECT_FLOAT_EQ(device.read(static_cast<float*>(out.data), 1)[0], 21.0 / 8);
+
+  // A step's copy of a shared page waits for the next work, and here outlasts that page's holders.
+  PrefixIndex index(cache);
+  index.insert(parent, std::vector<Index>(7));
+  parent.rewind(1);
+  step = cache.step({{parent, 1}});
+  index.clear();
+  cache.trim();
+  EXPECT_EQ(returned, 2);
+  EXPECT_FLOAT_EQ(attend(step, 0, probe_tokens(layer, 6, 1))[0].out[0], 3);
+}
+
+TEST_F(Emulated, AnAllocatorThatGivesTheHostsMemoryIsRefusedAndTheCacheGoesOn) {
+  OnDevice device;
+  alignas(256) std::byte on_host{};
+  bool is_wrong = true;
+  void* returned = nullptr;
+  const PageAllocator allocator{
+      .allocate = [&](Index bytes,
+                      Index /*alignment*/) { return is_wrong ? &on_host : device.allocate(bytes); },
+      .deallocate = [&](void* memory, Index /*bytes*/) { returned = memory; }};
+  Cache cache({kRing}, {.device = Device::cuda, .allocator = &allocator});
+  Sequence sequence = cache.new_sequence();
+  EXPECT_TRUE(refuses<DeviceError>("allocator's memory is in the host's memory",
+                                   [&] { return cache.step({{sequence, 1}}); }));
+  EXPECT_EQ(returned, &on_host);
+  is_wrong = false;
+  EXPECT_FLOAT_EQ(feed(cache, sequence, probe_tokens(kRing, 0, 2))[1].out[0], 0.5);
 }
 
 TEST_F(Emulated, AnOlderDeviceIsRefused) {

@@ -1,4 +1,4 @@
-"""Threads, forks and kernels, each in an interpreter of its own."""
+"""Threads, forks, kernels and resident memory, each in an interpreter of its own."""
 
 import os
 
@@ -85,3 +85,27 @@ def test_sinkwell_isa_forces_a_kernel_or_says_why_not():
     for isa in sw.info()["isas"]:
         assert python(code, SINKWELL_ISA=isa) == isa
     assert "this machine runs only: portable" in python(code, SINKWELL_ISA="mmx")
+
+
+@linux_only
+def test_trim_shrinks_the_process_around_the_pages_that_live():
+    code = """
+        import os, pathlib, numpy as np, sinkwell as sw
+        def resident():
+            pages = pathlib.Path("/proc/self/statm").read_text().split()[1]
+            return int(pages) * os.sysconf("SC_PAGESIZE")
+        cache = sw.Cache([sw.Layer(8, 128, storage="f32")])
+        x = np.ones((64, 8, 128), np.float32)
+        first = cache.new_sequence()
+        with cache.step({first: 64}) as step:
+            sw.attention(step=step, layer=0, query=x, key=x, value=x)
+        saved = first.to_bytes()
+        sequences = [cache.load(saved) for _ in range(128)]  # of half a MiB each
+        sequences = sequences[::16]
+        before = resident()
+        cache.trim()
+        print((before - resident()) >> 20, all(s.to_bytes() == saved for s in sequences))
+    """
+    freed, intact = python(code).split()
+    assert int(freed) >= 55, "120 free pages are 60 MiB"
+    assert intact == "True"
