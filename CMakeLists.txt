@@ -34,16 +34,20 @@ if(SKBUILD)
 endif()
 
 add_library(sinkwell
+  src/backends/choice.cpp
   src/backends/cpu/agreement.cpp
+  src/backends/cpu/backend.cpp
   src/backends/cpu/host_store.cpp
   src/backends/cpu/kernel.cpp
   src/backends/cpu/page_format.cpp
   src/backends/cpu/page_rows.cpp
   src/backends/cpu/plan.cpp
+  src/backends/cpu/read_arrays.cpp
   src/backends/cpu/run.cpp
+  src/backends/cpu/slot_writer.cpp
   src/backends/cpu/system_allocator.cpp
+  src/backends/cpu/table_rotation.cpp
   src/backends/cpu/tile_permission.cpp
-  src/backends/page_stores.cpp
   src/backends/slab_allocator.cpp
   src/backends/slab_store.cpp
   src/cache/admission.cpp
@@ -69,6 +73,7 @@ add_library(sinkwell
   src/cache/step_state.cpp
   src/cache/token_tree.cpp
   src/core/control_groups.cpp
+  src/core/findings.cpp
   src/core/layer.cpp
   src/core/mask_tiles.cpp
   src/core/parallel.cpp
@@ -80,10 +85,10 @@ add_library(sinkwell
   src/frontend/attention.cpp
   src/frontend/borrowed_attention.cpp
   src/frontend/borrowed_merge.cpp
-  src/frontend/borrowed_store.cpp
   src/frontend/c/functions.cpp
   src/frontend/call_checks.cpp
-  src/frontend/cuda_calls.cpp
+  src/frontend/caller_checks.cpp
+  src/frontend/flash.cpp
   src/frontend/info.cpp
   src/frontend/mask_plan.cpp
   src/frontend/ring.cpp

@@ -1,7 +1,7 @@
 # The CUDA back end, or the file that refuses in its place.
 set(SINKWELL_CUDA_SOURCES
-  attend.cu batch.cpp device_allocator.cpp device_store.cpp driver.cpp page_queue.cpp plan.cpp
-  runtime.cpp small_kernels.cu step.cpp)
+  attend.cu backend.cpp caller_pages.cpp device_allocator.cpp device_store.cpp driver.cpp
+  page_queue.cpp plan.cpp runtime.cpp small_kernels.cu step.cpp)
 list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cuda/)
 
 if(NOT SINKWELL_CUDA)

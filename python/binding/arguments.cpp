@@ -80,6 +80,12 @@ std::string to_text(std::string_view name, nb::handle object) {
   return {text, static_cast<std::size_t>(size)};
 }
 
+void* to_address(nb::handle integer) {
+  void* address = PyLong_AsVoidPtr(integer.ptr());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  return address;
+}
+
 bool has_axes(nb::handle object) {
   return PyLong_Check(object.ptr()) == 0 && !shape_of(object).empty();
 }

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "sinkwell/error.h"
+
 // Python objects to C++ values. Arguments arrive as plain objects so that a wrong one gets an
 // ArgumentError that names it, and not a list of overloads.
 namespace sinkwell::python {
@@ -18,6 +20,11 @@ namespace nb = nanobind;
 
 /// A short repr.
 std::string shown(nb::handle object);
+/// The values go into the text's braces, as in Python's `str.format`.
+template <class Refusal = ArgumentError, class... Values>
+[[noreturn]] void refuse(const char* text, const Values&... values) {
+  throw Refusal(nb::str(text).format(values...).c_str());
+}
 /// "`name` is <the object>, but must be `expected`."
 [[noreturn]] void refuse_object(std::string_view name, nb::handle given, std::string_view expected);
 
@@ -28,6 +35,8 @@ std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);
 std::string to_text(std::string_view name, nb::handle object);
+/// From the integer that PyTorch has for a cudaStream_t, or for device memory.
+void* to_address(nb::handle integer);
 /// Empty unless the object is a string.
 std::string_view text_of(nb::handle object);
 

@@ -49,13 +49,6 @@ void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key,
 
 void bind_attention(nb::module_& module) {
   SignalPoll::find_main_thread();
-  nb::enum_<DType>(module, "DType")
-      .value("float32", DType::f32)
-      .value("float16", DType::f16)
-      .value("bfloat16", DType::bf16)
-      .value("float8_e4m3fn", DType::fp8_e4m3)
-      .value("float8_e5m2", DType::fp8_e5m2)
-      .value("bool", DType::boolean);
   const auto any = nb::arg().none();
   module.def("value_dim", value_dim, any, any);
   module.def("attend", attend, any, any, any, any, any, any, any, any, any, any, any, any);

@@ -17,7 +17,7 @@ void bind_layer(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_borrowed(nb::module_& module);
-void bind_cuda(nb::module_& module);
+void bind_flash(nb::module_& module);
 void bind_prefix(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_saved(nb::module_& module);
@@ -35,7 +35,5 @@ struct NamedDevice {
   std::optional<std::int64_t> index = std::nullopt;
 };
 NamedDevice to_device(nb::handle device);
-/// From the integer that PyTorch has for a cudaStream_t, or for device memory.
-void* to_address(nb::handle integer);
 
 }  // namespace sinkwell::python

@@ -1,5 +1,7 @@
 #include "sinkwell/borrowed.h"
 
+#include <nanobind/ndarray.h>
+
 #include <deque>
 #include <vector>
 

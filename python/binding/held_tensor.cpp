@@ -18,11 +18,12 @@ constexpr std::string_view kOwnOrder = std::endian::native == std::endian::littl
 HeldTensor::HeldTensor(const char* name, nb::handle object, Use use, const char* axes)
     : name_(name), axes_(axes), given_(!object.is_none()) {
   if (!given_) return;
-  if (PyTuple_Check(object.ptr())) {
-    dtype_ = nb::cast<DType>(object[1]);
-    hold_capsule(object[2](object[0]));
-  } else {
+  if (PyObject_CheckBuffer(object.ptr()) != 0) {
     hold_buffer(object, use);
+  } else {
+    const TorchTensor& tensor = torch_.emplace(name, object);
+    dtype_ = tensor.own_dtype();
+    place_ = static_cast<const Strided&>(tensor);
   }
 }
 
@@ -49,49 +50,31 @@ void HeldTensor::hold_buffer(nb::handle array, Use use) {
                         "Pass x.astype(x.dtype.newbyteorder()).");
   }
   dtype_ = format == "f" ? DType::f32 : (format == "e" ? DType::f16 : DType::boolean);
-  data_ = buffer_.buf;
-  rank_ = static_cast<std::size_t>(buffer_.ndim);
-  for (std::size_t axis = 0; axis < std::min(rank_, kMostAxes); ++axis) {
-    shape_[axis] = buffer_.shape[axis];
-    strides_[axis] = buffer_.strides[axis] / buffer_.itemsize;
-    if (shape_[axis] > 1 && buffer_.strides[axis] % buffer_.itemsize != 0) {
+  place_.data = buffer_.buf;
+  place_.rank = static_cast<std::size_t>(buffer_.ndim);
+  for (std::size_t axis = 0; axis < place_.axes(); ++axis) {
+    place_.shape[axis] = buffer_.shape[axis];
+    place_.strides[axis] = buffer_.strides[axis] / buffer_.itemsize;
+    if (buffer_.shape[axis] > 1 && buffer_.strides[axis] % buffer_.itemsize != 0) {
       throw ArgumentError(std::string(name_) + " has strides that are not whole elements. " +
                           "Pass a plain copy of it.");
     }
   }
 }
 
-void HeldTensor::hold_capsule(nb::handle capsule) {
-  capsule_ = nb::cast<nb::ndarray<nb::ro>>(capsule, false);
-  const bool is_half = dtype_ == DType::f16 || dtype_ == DType::bf16;
-  if (capsule_.itemsize() != (dtype_ == DType::f32 ? 4U : (is_half ? 2U : 1U))) {
-    throw ArgumentError(std::string(name_) + " has changed its dtype during the call.");
-  }
-  data_ = const_cast<void*>(capsule_.data());
-  rank_ = capsule_.ndim();
-  for (std::size_t axis = 0; axis < std::min(rank_, kMostAxes); ++axis) {
-    shape_[axis] = static_cast<std::int64_t>(capsule_.shape(axis));
-    strides_[axis] = capsule_.stride(axis);
-  }
-}
-
 std::optional<std::span<float>> HeldTensor::floats_if_given() const {
   if (!given_) return std::nullopt;
-  if (dtype_ != DType::f32 || rank_ > kMostAxes) refuse_form();
-  std::int64_t size = 1;
-  for (std::size_t axis = rank_; axis-- > 0; size *= shape_[axis]) {
-    if (shape_[axis] > 1 && size > 0 && strides_[axis] != size) refuse_form();
-  }
-  return std::span(static_cast<float*>(data_), static_cast<std::size_t>(size));
+  if (dtype_ != DType::f32 || !place_.is_dense()) refuse_form();
+  return std::span(static_cast<float*>(place_.data), static_cast<std::size_t>(place_.size()));
 }
 
 void HeldTensor::refuse_form() const {
   std::string shape;
-  for (std::size_t axis = 0; axis < std::min(rank_, kMostAxes); ++axis) {
-    shape += (axis == 0 ? "" : ", ") + std::to_string(shape_[axis]);
+  for (std::size_t axis = 0; axis < place_.axes(); ++axis) {
+    shape += (axis == 0 ? "" : ", ") + std::to_string(place_.shape[axis]);
   }
-  throw ArgumentError(std::string(name_) + " has shape [" + shape +
-                      (rank_ > kMostAxes ? ", ...]" : "]") + ", but must be " + axes_ + ".");
+  refuse("{} has shape [{}{}], but must be {}.", name_, shape.c_str(),
+         place_.rank > place_.axes() ? ", ..." : "", axes_);
 }
 
 }  // namespace sinkwell::python

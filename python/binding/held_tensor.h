@@ -1,15 +1,14 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 
 #include "sinkwell/tensor.h"
+#include "strided.h"
+#include "torch_tensor.h"
 
 namespace sinkwell::python {
 
@@ -30,11 +29,8 @@ class HeldTensor {
 
   template <std::size_t Rank = 3>
   [[nodiscard]] BasicTensor<void, Rank> view() const {
-    if (rank_ != Rank) refuse_form();
-    BasicTensor<void, Rank> tensor{data_, dtype_};
-    std::copy_n(shape_.begin(), Rank, tensor.shape.begin());
-    std::copy_n(strides_.begin(), Rank, tensor.strides.begin());
-    return tensor;
+    if (place_.rank != Rank) refuse_form();
+    return place_.view<Rank>(dtype_);
   }
 
   [[nodiscard]] std::optional<ConstTensor> view_if_given() const {
@@ -45,8 +41,6 @@ class HeldTensor {
   [[nodiscard]] std::optional<std::span<float>> floats_if_given() const;
 
  private:
-  static constexpr std::size_t kMostAxes = 4;
-
   /// Released when it goes, even out of a constructor that throws.
   struct Buffer : Py_buffer {
     Buffer() : Py_buffer{} {}
@@ -58,19 +52,15 @@ class HeldTensor {
   };
 
   void hold_buffer(nb::handle array, Use use);
-  void hold_capsule(nb::handle capsule);
   [[noreturn]] void refuse_form() const;
 
   const char* name_;
   const char* axes_;
   bool given_;
   Buffer buffer_;
-  nb::ndarray<nb::ro> capsule_;
-  void* data_ = nullptr;
+  std::optional<TorchTensor> torch_;
+  Strided place_;
   DType dtype_ = DType::f32;
-  std::size_t rank_ = 0;
-  std::array<std::int64_t, kMostAxes> shape_{};
-  std::array<std::int64_t, kMostAxes> strides_{};
 };
 
 }  // namespace sinkwell::python

@@ -42,7 +42,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_with_step(module);
   bind_attention(module);
   bind_borrowed(module);
-  bind_cuda(module);
+  bind_flash(module);
   bind_prefix(module);
   bind_ring(module);
   bind_saved(module);

@@ -1,5 +1,7 @@
 #include "sinkwell/ring.h"
 
+#include <nanobind/ndarray.h>
+
 #include "arguments.h"
 #include "bindings.h"
 #include "gil.h"

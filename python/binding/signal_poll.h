@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <ctime>
 
 namespace sinkwell::python {
 
@@ -19,19 +20,29 @@ class SignalPoll {
   }
 
   void operator()() {
-    if (Clock::now() < due_) return;
+    if (now() < due_) return;
     // Only the main thread runs signal handlers, and only it can count on the interpreter's life.
     if (PyThread_get_thread_ident() != main_thread) return;
     const nanobind::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
-    due_ = Clock::now() + kInterval;
+    due_ = now() + kInterval;
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
+  /// It is read before every task. The exact clock would take a twentieth of a short one.
+  static std::chrono::nanoseconds now() {
+    timespec time{};
+#ifdef __linux__
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+#else
+    clock_gettime(CLOCK_MONOTONIC, &time);
+#endif
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  }
+
   static constexpr std::chrono::milliseconds kInterval{100};
   static inline unsigned long main_thread = 0;
-  Clock::time_point due_ = Clock::now() + kInterval;
+  std::chrono::nanoseconds due_ = now() + kInterval;
 };
 
 }  // namespace sinkwell::python

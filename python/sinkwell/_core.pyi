@@ -1,5 +1,4 @@
 from collections.abc import Iterable, Mapping
-from enum import Enum
 from os import PathLike
 from types import TracebackType
 from typing import (
@@ -20,14 +19,6 @@ from ._layer import Layer
 from ._saved import SavedInfo
 
 _Source: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview
-
-class DType(Enum):
-    float32 = 0
-    float16 = 1
-    bfloat16 = 2
-    float8_e4m3fn = 3
-    float8_e5m2 = 4
-    bool = 5
 
 @final
 class Tree:
@@ -251,8 +242,24 @@ def attend(
     alibi_slopes: object,
     stream: int | None,
 ) -> None: ...
-def attend_on_cuda(fields: dict[str, object]) -> None: ...
-def store_on_cuda(fields: dict[str, object]) -> None: ...
+
+FLASH_FIELDS: tuple[str, ...]
+
+def attend_flash(call: tuple[object, ...], stream: int | None, /) -> tuple[object, object]: ...
+def attend_flash_if_plain(
+    call: tuple[object, ...], stream: int | None, /
+) -> tuple[object, object] | None: ...
+def store_on_cuda(
+    key_pages: object,
+    value_pages: object,
+    key: object,
+    value: object,
+    slots: object,
+    key_scale: float | None,
+    value_scale: float | None,
+    stream: int,
+    /,
+) -> None: ...
 def check_cuda() -> None: ...
 def attend_borrowed(
     entries: list[tuple[object, ...]],

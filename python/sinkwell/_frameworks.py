@@ -1,14 +1,12 @@
 """Takes NumPy arrays and PyTorch tensors alike, without ever being the one to import PyTorch."""
 
-import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core import DType
 from ._errors import ArgumentError, DeviceError, shown
 from ._limits import ALLOCATION_ERRORS, MOST_ITEMS, check_count, reraise
 
@@ -92,21 +90,8 @@ def optional_numpy(name: str, values: Any, dtype: type[np.generic]) -> NDArray[A
     return None if values is None else to_numpy(name, values, dtype)
 
 
-@functools.cache
-def _torch_dtypes() -> dict[Any, tuple[DType, Callable[[Any], object]]]:
-    """For each of PyTorch's dtypes that the binding reads, our own and what makes the DLPack."""
-    torch = sys.modules["torch"]
-    to_dlpack = torch.utils.dlpack.to_dlpack  # far quicker than Tensor.__dlpack__
-
-    def as_bytes(tensor: Any) -> object:  # Older releases have no DLPack for fp8.
-        return to_dlpack(tensor.detach().view(torch.uint8))
-
-    ours = {getattr(torch, dtype.name): dtype for dtype in DType}
-    return {key: (own, as_bytes if key.itemsize == 1 else to_dlpack) for key, own in ours.items()}
-
-
 def export(name: str, tensor: Any) -> object:
-    """What the binding reads a tensor from: the array, or the tensor, its dtype and its DLPack."""
+    """The array or tensor itself, once it is known to be one that the binding can hold."""
     if isinstance(tensor, np.ndarray):
         if type(tensor) is not np.ndarray:
             require_plain(name, tensor)
@@ -118,24 +103,9 @@ def export(name: str, tensor: Any) -> object:
         )
     if not tensor.is_cpu:
         raise DeviceError(f"{name} is on {tensor.device}. Move it to the cpu.")
-    return capsule(name, tensor)
-
-
-def capsule(name: str, tensor: Any) -> object:
-    """`export` for a PyTorch tensor on any device."""
-    reading = _torch_dtypes().get(tensor.dtype)
-    if reading is None:
-        raise ArgumentError(f"{name} is {tensor.dtype}, but must be float32, float16 or bfloat16.")
-    require_readable(name, tensor)
-    return tensor, *reading
-
-
-def require_readable(name: str, tensor: Any) -> None:
-    """For a PyTorch tensor that is read where it lies."""
     if not _has_memory(tensor):
         raise _without_memory(name, tensor)
-    if tensor.is_neg():
-        raise ArgumentError(f"{name} is lazily negated. Pass its resolve_neg().")
+    return tensor
 
 
 def optional_export(name: str, tensor: Any) -> object:
@@ -144,13 +114,11 @@ def optional_export(name: str, tensor: Any) -> object:
 
 def export_written(name: str, tensor: Any) -> object:
     """`export` for a tensor of the caller's that is about to be overwritten."""
-    exported = export(name, tensor)
-    if exported is tensor:  # an array
-        return exported
-    from ._autograd import note_overwrite
+    if not isinstance(export(name, tensor), np.ndarray):
+        from ._autograd import note_overwrite
 
-    note_overwrite(name, tensor)
-    return exported
+        note_overwrite(name, tensor)
+    return tensor
 
 
 def export_floats(name: str, values: Any) -> object:

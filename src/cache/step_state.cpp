@@ -62,6 +62,8 @@ void EndStep::operator()(StepState* step) const noexcept {
 void StepState::open(std::span<const StepEntry> entries) {
   for (const StepEntry& entry : entries) parts_.emplace_back(entry);
   stored_.assign(cache_->owners.size(), false);
+  static std::atomic<std::uint64_t> steps = 0;
+  number_ = steps.fetch_add(1, std::memory_order_relaxed) + 1;
   tokens_ = 0;
   views_.clear();
   views_.reserve(parts_.size());

@@ -8,8 +8,8 @@
 
 #include "cache/cache_state.h"
 #include "cache/step_part.h"
+#include "core/batch.h"
 #include "core/function_ref.h"
-#include "core/page_view.h"
 
 namespace sinkwell::detail {
 
@@ -31,6 +31,8 @@ class StepState {
 
   [[nodiscard]] const CacheState& cache() const { return *cache_; }
   [[nodiscard]] bool is_open() const noexcept { return status_ != Status::ended; }
+  /// No other step of this process has it, and it is never 0.
+  [[nodiscard]] std::uint64_t number() const { return number_; }
   [[nodiscard]] Index tokens() const { return tokens_; }
   [[nodiscard]] std::vector<Index> positions() const;
 
@@ -55,6 +57,7 @@ class StepState {
   std::vector<SequenceView> views_;
   /// For each page list, whether its layer has stored this step's tokens.
   std::vector<bool> stored_;
+  std::uint64_t number_ = 0;
   Index tokens_ = 0;
   std::atomic<Status> status_ = Status::ended;
 };

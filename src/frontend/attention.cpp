@@ -1,12 +1,10 @@
 #include "sinkwell/attention.h"
 
-#include "backends/cpu/run.h"
-#include "backends/cuda/backend.h"
 #include "cache/handles.h"
 #include "cache/step_state.h"
+#include "core/backend.h"
 #include "core/refusal.h"
 #include "frontend/call_checks.h"
-#include "frontend/cuda_problem.h"
 
 namespace sinkwell {
 
@@ -17,19 +15,18 @@ void attention(const AttentionArgs& args) {
     refuse<DeviceError>("attention: the call is on a CUDA stream, but the cache is on the cpu. ",
                         "Move the tensors, or make the cache on cuda.");
   }
-  step.attend_layer(
-      args.layer, [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
-        const cpu::Problem problem = checked_layer_call(
-            {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device},
-            {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
-        if (device == Device::cpu) {
-          Run(problem, views, args.threads).execute(args.poll);
-          return;
-        }
-        if (args.poll) args.poll();
-        cuda::attend_step(step.cache().pool.store(), to_cuda(problem), layer, views,
-                          args.stream.value_or(nullptr));
-      });
+  step.attend_layer(args.layer, [&](const CheckedLayer& layer,
+                                    std::span<const SequenceView> views) {
+    Batch batch = checked_layer_call(
+        {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device},
+        {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
+    batch.sequences = views;
+    batch.pool = &step.cache().pool.store();
+    batch.step = step.number();
+    backend_of(device).attend(
+        batch,
+        {.threads = &args.threads, .poll = &args.poll, .stream = args.stream.value_or(nullptr)});
+  });
 }
 
 }  // namespace sinkwell

@@ -1,10 +1,7 @@
-#include <algorithm>
+#include <vector>
 
-#include "backends/cpu/kernel.h"
-#include "backends/cpu/plan.h"
-#include "core/parallel.h"
+#include "core/backend.h"
 #include "core/refusal.h"
-#include "core/thread_count.h"
 #include "frontend/call_checks.h"
 #include "frontend/tensor_checks.h"
 #include "sinkwell/borrowed.h"
@@ -19,19 +16,15 @@ void merge(const MergeArgs& args) {
   check_bounds("merge: the size of a head", shape[2], 1, kMaxHeadDim);
   check_tensor("merge: out", args.out, shape, "that of the parts");
   check_writable("merge: out", args.out);
-  checked_lse("merge: lse", args.lse, tokens, heads);
+  float* lse = checked_lse("merge: lse", args.lse, tokens, heads);
+  std::vector<Merge::Part> parts;
   for (const Part& part : args.parts) {
     check_tensor("merge: a part's output", part.out, shape, "that of the first part");
     check_lse_size("merge: a part's lse", part.lse, tokens, heads);
     check_apart_or_same("merge: out", args.out, "a part's output", part.out);
+    parts.push_back({part.out, part.lse.data()});
   }
-
-  const cpu::Kernel& kernel = *cpu::chosen_isa().kernel;
-  const double elements =
-      static_cast<double>(args.parts.size()) * static_cast<double>(tokens * heads * shape[2]);
-  parallel_for(
-      heads == 0 ? 0 : tokens, threads_to_move(elements, thread_count(args.threads)),
-      [&](Index token, int /*worker*/) { kernel.merge_parts(args, token); }, args.threads.pool);
+  host_backend().merge({parts, args.out, lse}, args.threads);
 }
 
 }  // namespace sinkwell::borrowed

@@ -5,7 +5,6 @@
 #include <iterator>
 #include <limits>
 
-#include "backends/cpu/kernel.h"
 #include "core/float_mode.h"
 #include "core/refusal.h"
 #include "frontend/tensor_checks.h"
@@ -47,13 +46,6 @@ ConstTensor checked_input(std::string_view name, const std::optional<ConstTensor
 
 }  // namespace
 
-double checked_number(std::string_view name, double value, double least) {
-  if (std::isnan(value) || value < least || value > kLargestOption) {
-    refuse(name, " is ", value, ", but must be from ", least, " to ", kLargestOption, ".");
-  }
-  return value;
-}
-
 const float* checked_slopes(std::string_view name,
                             const std::optional<std::span<const float>>& slopes, Index heads) {
   return checked_per_head(name, slopes, heads, false, Device::cpu);
@@ -73,8 +65,7 @@ float* checked_lse(std::string_view name, const std::optional<std::span<float>>&
   return lse->data();
 }
 
-cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tokens,
-                          Index head_dim) {
+Batch checked_call(const Call& call, const CheckedLayer& layer, Index tokens, Index head_dim) {
   const Layer& spec = layer.spec;
   const Index heads = call.query.shape[1];
   if (heads < 1 || heads % spec.kv_heads != 0) {
@@ -92,7 +83,6 @@ cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tok
   const double scale = call.scale.value_or(1 / std::sqrt(static_cast<double>(spec.head_dim)));
   return {
       .layer = layer,
-      .format = cpu::chosen_format(spec),
       .group = heads / spec.kv_heads,
       .query = call.query,
       .out = call.out,
@@ -105,21 +95,21 @@ cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tok
 }
 
 // Keys and values are stored before any output is written, so `out` may overlap them.
-cpu::Problem checked_layer_call(const Call& call, const LayerInputs& inputs,
-                                const CheckedLayer& layer, Index tokens) {
+Batch checked_layer_call(const Call& call, const LayerInputs& inputs, const CheckedLayer& layer,
+                         Index tokens) {
   const StandardFloatMode mode;
   const Layer& spec = layer.spec;
-  cpu::Problem problem = checked_call(call, layer, tokens, spec.head_dim);
+  Batch batch = checked_call(call, layer, tokens, spec.head_dim);
   const std::string_view no_key = spec.shares ? "shares another's keys and values" : "";
   const std::string_view no_value = spec.values_in_keys ? "has its values in its keys" : no_key;
-  problem.key = checked_input("attention: key", inputs.key, {tokens, spec.kv_heads, spec.head_dim},
-                              "[tokens, kv_heads, head_dim]", no_key);
-  problem.value =
+  batch.key = checked_input("attention: key", inputs.key, {tokens, spec.kv_heads, spec.head_dim},
+                            "[tokens, kv_heads, head_dim]", no_key);
+  batch.value =
       checked_input("attention: value", inputs.value, {tokens, spec.kv_heads, value_dim(spec)},
                     "[tokens, kv_heads, value_dim]", no_value);
-  problem.alibi_slopes = checked_per_head("attention: alibi_slopes", inputs.alibi_slopes,
-                                          call.query.shape[1], false, call.device);
-  return problem;
+  batch.alibi_slopes = checked_per_head("attention: alibi_slopes", inputs.alibi_slopes,
+                                        call.query.shape[1], false, call.device);
+  return batch;
 }
 
 }  // namespace sinkwell

@@ -4,15 +4,11 @@
 #include <span>
 #include <string_view>
 
-#include "backends/cpu/problem.h"
-#include "core/layer.h"
+#include "core/batch.h"
 #include "sinkwell/cache.h"
 
 // The checks that every kind of attention call shares. Each throws ArgumentError.
 namespace sinkwell {
-
-/// The kernels multiply options by log2(e) and by distances in float32.
-inline constexpr double kLargestOption = 1e30;
 
 /// What the kinds have in common.
 struct Call {
@@ -26,9 +22,8 @@ struct Call {
   Device device = Device::cpu;
 };
 
-/// The call as the kernels take it, for queries of `tokens` x `head_dim`.
-cpu::Problem checked_call(const Call& call, const CheckedLayer& layer, Index tokens,
-                          Index head_dim);
+/// The batch, without its sequences, for queries of `tokens` x `head_dim`.
+Batch checked_call(const Call& call, const CheckedLayer& layer, Index tokens, Index head_dim);
 
 /// What a call on a `Layer`'s own pages has besides.
 struct LayerInputs {
@@ -37,10 +32,8 @@ struct LayerInputs {
   std::optional<std::span<const float>> alibi_slopes;
 };
 
-cpu::Problem checked_layer_call(const Call& call, const LayerInputs& inputs,
-                                const CheckedLayer& layer, Index tokens);
-
-double checked_number(std::string_view name, double value, double least = -kLargestOption);
+Batch checked_layer_call(const Call& call, const LayerInputs& inputs, const CheckedLayer& layer,
+                         Index tokens);
 
 /// These give null for what is not given.
 const float* checked_slopes(std::string_view name,

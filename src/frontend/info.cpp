@@ -1,4 +1,4 @@
-#include "backends/cpu/kernel.h"
+#include "core/backend.h"
 #include "core/parallel.h"
 #include "core/thread_count.h"
 #include "sinkwell/runtime.h"
@@ -7,13 +7,11 @@ namespace sinkwell {
 
 Info info() {
   Info result{.version = SINKWELL_VERSION,
-              .isa = std::string(cpu::chosen_isa().name),
+              .isa = {},
               .isas = {},
               .threads = thread_count(),
               .threading = std::string(threading_name())};
-  for (const cpu::Isa& isa : cpu::all_isas()) {
-    if (isa.runs) result.isas.emplace_back(isa.name);
-  }
+  host_backend().describe(result);
   return result;
 }
 

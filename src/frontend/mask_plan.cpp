@@ -1,6 +1,6 @@
 #include <new>
 
-#include "backends/cpu/kernel.h"
+#include "core/backend.h"
 #include "core/float_mode.h"
 #include "core/mask_tiles.h"
 #include "core/refusal.h"
@@ -19,7 +19,7 @@ MaskPlan::MaskPlan(const ConstTensor& mask) {
   }
   const StandardFloatMode mode;
   try {
-    state_ = std::make_shared<detail::MaskTiles>(mask, cpu::chosen_isa().kernel->scan_mask);
+    state_ = std::make_shared<detail::MaskTiles>(mask, host_backend().mask_scan());
   } catch (const std::bad_alloc&) {
     const Index bytes = detail::MaskTiles::bytes(mask);
     throw CapacityError(message("MaskPlan: there is no memory for ", bytes,

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <functional>
 #include <iterator>
 #include <utility>
 #include <vector>
 
-#include "backends/cpu/run.h"
 #include "cache/budget.h"
 #include "core/access.h"
+#include "core/backend.h"
+#include "core/grid.h"
 #include "core/refusal.h"
 #include "frontend/call_checks.h"
 #include "frontend/tensor_checks.h"
@@ -34,9 +36,10 @@ struct PageTable {
   std::vector<std::byte*> addresses;
 };
 
+constexpr Index kCacheLine = 64;
 constexpr Index kHeaderBytes = sizeof(Header);
-constexpr Index kOverhead = 2 * cpu::kCacheLine;
-static_assert(kHeaderBytes <= cpu::kCacheLine);
+constexpr Index kOverhead = 2 * kCacheLine;
+static_assert(kHeaderBytes <= kCacheLine);
 
 Index checked_length(const Layer& layer, const RingOptions& options) {
   check_bounds("Ring: max_forward", options.max_forward, 1, kMaxLength);
@@ -55,18 +58,18 @@ std::uint64_t mark_of(const CheckedLayer& layer, Index pages) {
     ((mark = (mark ^ static_cast<std::uint64_t>(words)) * 0x100000001b3U), ...);
   };
   const Layer& spec = layer.spec;
-  add(cpu::kPageLayout, cpu::chosen_isa().kernel->order, pages, spec.kv_heads, spec.head_dim,
-      value_dim(spec), spec.values_in_keys, spec.sink_tokens, layer.rule.reach(), spec.storage.key,
-      spec.storage.value, layer.rotation.interleaved,
-      std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
+  const auto [layout, order] = host_backend().page_layout();
+  add(layout, order, pages, spec.kv_heads, spec.head_dim, value_dim(spec), spec.values_in_keys,
+      spec.sink_tokens, layer.rule.reach(), spec.storage.key, spec.storage.value,
+      layer.rotation.interleaved, std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
   for (const std::uint64_t turns : layer.rotation.turns) add(turns);
   return mark;
 }
 
 /// The gap that puts the pages on a cache line.
 Index aligned_gap(const std::byte* memory) {
-  const auto skew = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory) % cpu::kCacheLine);
-  return round_up(skew + kHeaderBytes, cpu::kCacheLine) - skew;
+  const auto skew = static_cast<Index>(reinterpret_cast<std::uintptr_t>(memory) % kCacheLine);
+  return round_up(skew + kHeaderBytes, kCacheLine) - skew;
 }
 
 }  // namespace
@@ -78,7 +81,7 @@ struct detail::RingLayout {
         max_length(checked_length(spec, options)),
         max_forward(std::min(options.max_forward, max_length)),
         pages(detail::most_pages(layer.rule, max_length, max_forward, 0)),
-        page_bytes(cpu::page_bytes(spec)),
+        page_bytes(host_backend().page_bytes(spec)),
         bytes(detail::add_product(kOverhead, pages, page_bytes)),
         mark(mark_of(layer, pages)) {
     if (bytes == detail::kTooManyBytes) {
@@ -103,16 +106,16 @@ struct detail::RingLayout {
     return {args.position, args.position + tokens};
   }
 
-  void check_memory(std::span<std::byte> memory, const cpu::Problem& problem) const {
+  void check_memory(std::span<std::byte> memory, const Batch& batch) const {
     if (std::ssize(memory) < bytes) {
       refuse("attention: memory has ", memory.size(), " bytes, but this ring needs ", bytes, ".");
     }
     const auto all = ConstTensor::dense(memory.data(), DType::boolean, {1, 1, bytes});
     check_readable("attention: memory", all, Elements::floats_or_booleans);
-    check_apart("attention: memory", all, "query", problem.query);
-    check_apart("attention: memory", all, "key", problem.key);
-    check_apart("attention: memory", all, "value", problem.value);
-    check_apart("attention: memory", all, "out", problem.out);
+    check_apart("attention: memory", all, "query", batch.query);
+    check_apart("attention: memory", all, "key", batch.key);
+    check_apart("attention: memory", all, "value", batch.value);
+    check_apart("attention: memory", all, "out", batch.out);
   }
 
   /// The header, if the call at `places` may follow what it records.
@@ -172,10 +175,10 @@ std::int64_t Ring::bytes() const { return detail::Access::state(*this, "Ring")->
 void Ring::attention(const AttentionArgs& args) const {
   const detail::RingLayout& ring = *detail::Access::state(*this, "Ring");
   const Range places = ring.checked_places(args);
-  const cpu::Problem problem =
+  Batch batch =
       checked_layer_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks},
                          {args.key, args.value, args.alibi_slopes}, ring.layer, places.size());
-  ring.check_memory(args.memory, problem);
+  ring.check_memory(args.memory, batch);
   std::byte* memory = args.memory.data();
   const Header before = ring.checked_header(memory, places);
   const Header after{ring.mark, places.end, places.begin, aligned_gap(memory)};
@@ -185,16 +188,17 @@ void Ring::attention(const AttentionArgs& args) const {
   PageTable table = std::move(idle_table);
   const SequenceView sequence{.pages = ring.view(memory + after.gap, places, table),
                               .places = places};
-  Run::reserve(problem, ring.max_forward, ring.pages, args.threads);
-  Run run(problem, {&sequence, 1}, args.threads);
-
-  // Nothing fails from here on.
-  if (after.gap != before.gap) {
-    std::memmove(memory + after.gap, memory + before.gap,
-                 static_cast<std::size_t>(ring.bytes - kOverhead));
-  }
-  std::memcpy(memory, &after, sizeof after);
-  run.execute(nullptr);
+  batch.sequences = {&sequence, 1};
+  const auto write_header = [&] {
+    if (after.gap != before.gap) {
+      std::memmove(memory + after.gap, memory + before.gap,
+                   static_cast<std::size_t>(ring.bytes - kOverhead));
+    }
+    std::memcpy(memory, &after, sizeof after);
+  };
+  const std::function<void()> on_planned = std::cref(write_header);
+  host_backend().reserve(batch, ring.max_forward, ring.pages, args.threads);
+  host_backend().attend(batch, {.threads = &args.threads, .on_planned = &on_planned});
   idle_table = std::move(table);
 }
 

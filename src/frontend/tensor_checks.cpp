@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "backends/cpu/problem.h"
+#include "core/elements.h"
 #include "core/refusal.h"
 
 namespace sinkwell {
@@ -16,7 +16,7 @@ constexpr Index kLargestOffset = Index{1} << 60;
 bool is_empty(const AnyTensor& tensor) { return std::ranges::count(tensor.shape, 0) > 0; }
 
 Index byte_stride(const AnyTensor& tensor, std::size_t axis) {
-  return tensor.strides[axis] * cpu::element_bytes(tensor.dtype);
+  return tensor.strides[axis] * element_bytes(tensor.dtype);
 }
 
 bool is_within_reach(const AnyTensor& tensor) {
@@ -27,14 +27,14 @@ bool is_within_reach(const AnyTensor& tensor) {
     reach += std::abs(static_cast<double>(tensor.strides[axis])) * size;
     elements *= size;
   }
-  return std::max(reach, elements) * static_cast<double>(cpu::element_bytes(DType::q8_0)) <
+  return std::max(reach, elements) * static_cast<double>(element_bytes(DType::q8_0)) <
          static_cast<double>(kLargestOffset);
 }
 
 /// The byte offsets from `data` that a tensor touches, leaving out each axis whose stride is a
 /// multiple of `period`.
 Range extent(const AnyTensor& tensor, std::optional<Index> period = std::nullopt) {
-  Range bytes{0, cpu::element_bytes(tensor.dtype)};
+  Range bytes{0, element_bytes(tensor.dtype)};
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     const Index stride = byte_stride(tensor, axis);
     if (period && stride % *period == 0) continue;
@@ -65,7 +65,7 @@ void check_elements(std::string_view name, DType dtype, Elements elements) {
   if (dtype <= DType::bf16) return;
   if (elements == Elements::floats) refuse(name, " must be f32, f16 or bf16.");
   if (elements == Elements::floats_or_fp8 && !fp8) refuse(name, " must be f32, f16, bf16 or fp8.");
-  if (elements == Elements::floats_fp8_or_blocks && !fp8 && !cpu::is_block(dtype)) {
+  if (elements == Elements::floats_fp8_or_blocks && !fp8 && !is_block(dtype)) {
     refuse(name, " must be f32, f16, bf16, fp8, q8_0 or q4_0.");
   }
   if (elements == Elements::floats_or_booleans && dtype != DType::boolean) {
@@ -74,12 +74,6 @@ void check_elements(std::string_view name, DType dtype, Elements elements) {
 }
 
 }  // namespace
-
-std::string to_text(std::span<const Index> shape) {
-  std::string text;
-  for (const Index size : shape) text += message(text.empty() ? "[" : ", ", size);
-  return text + "]";
-}
 
 void check_readable(std::string_view name, const AnyTensor& tensor, Elements elements) {
   check_elements(name, tensor.dtype, elements);

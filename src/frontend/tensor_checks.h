@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string>
 #include <string_view>
 
 #include "core/range.h"
@@ -32,8 +31,6 @@ enum class Elements : std::uint8_t {
   floats_fp8_or_blocks,
   floats_or_booleans
 };
-
-std::string to_text(std::span<const Index> shape);
 
 /// That it has data of the right type within reach of 64-bit offsets.
 void check_readable(std::string_view name, const AnyTensor& tensor, Elements elements);

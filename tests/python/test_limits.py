@@ -271,7 +271,7 @@ LIMITS = {
     "flash_attn head_dim + value_dim": Limit(
         lambda n: flash_attn_func(*[expanded(1, 1, 1, n)] * 3, qv=expanded(1, 1, 1, n)),
         "1024|no memory", (512,), beyond=(513, 2**40)),
-    "flash_attn cache_seqlens": between(0, 4, lambda n: flash(cache_seqlens=n), "cache_seqlens"),
+    "flash_attn cache_seqlens": between(-1, 4, lambda n: flash(cache_seqlens=n), "cache_seqlens"),
     "flash_attn window_size": Limit(
         lambda x: flash(window_size=x), "window_size", ((2**64, 2**64),),
         beyond=(expanded(2**40, dtype=torch.int32), itertools.repeat(1), (10**5000,))),

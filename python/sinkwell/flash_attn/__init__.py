@@ -5,7 +5,7 @@ from .. import _extras
 
 _extras.require_extra("sinkwell.flash_attn", "torch", ["torch"])
 
-from ._forward_on_cuda import check_device
+from ._forward import check_device
 from ._functions import (
     flash_attn_func,
     flash_attn_varlen_func,

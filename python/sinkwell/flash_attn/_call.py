@@ -1,29 +1,36 @@
-"""The arguments of every entry point in one form, which is also the operators' schema."""
+"""The arguments of every entry point in one form, which also gives the operators' schema."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from .._errors import Error
 
-# What sinkwell.borrowed calls the arguments that only it checks.
-_BORROWED_NAMES = {
+# What the library calls the arguments.
+_LIBRARY_NAMES = {
     "query": "q",
     "key": "k",
     "value": "v",
     "value_query": "qv",
     "key_pages": "k_cache",
     "value_pages": "v_cache",
-    "key_scales": "k_descale",
-    "value_scales": "v_descale",
     "scale": "softmax_scale",
     "chunk": "attention_chunk",
 }
 
+# One number stands for every sequence, and for every head.
+Counts = Tensor | int | None
+Factors = Tensor | float | None
+Window = Tensor | Sequence[int | None] | None
+
 
 class Call(NamedTuple):
-    """The fields have the names of `flash_attn_with_kvcache`'s arguments."""
+    """The fields have the names of `flash_attn_with_kvcache`'s arguments.
+
+    The binding reads them by their place: see python/binding/flash/call.h.
+    """
 
     function: str
     names: str  # "field=name ...", for each field that the caller knows by another name
@@ -38,19 +45,19 @@ class Call(NamedTuple):
     cu_seqlens_k: Tensor | None = None
     cu_seqlens_k_new: Tensor | None = None
     seqused_q: Tensor | None = None
-    cache_seqlens: Tensor | None = None
+    cache_seqlens: Counts = None
     cache_batch_idx: Tensor | None = None
     cache_leftpad: Tensor | None = None
     page_table: Tensor | None = None
     rotary_cos: Tensor | None = None
     rotary_sin: Tensor | None = None
-    rotary_seqlens: Tensor | None = None
-    q_descale: Tensor | None = None
-    k_descale: Tensor | None = None
-    v_descale: Tensor | None = None
+    rotary_seqlens: Counts = None
+    q_descale: Factors = None
+    k_descale: Factors = None
+    v_descale: Factors = None
     alibi_slopes: Tensor | None = None
     sinks: Tensor | None = None
-    window_size: Tensor | None = None
+    window_size: Window = None
     softmax_scale: float | None = None
     softcap: float | None = None
     attention_chunk: int | None = None
@@ -60,16 +67,19 @@ class Call(NamedTuple):
     return_lse: bool = False
 
 
+# A Call, or its fields in a plain tuple. Naming them would take a fifth of a short call's time.
+Fields = tuple[Any, ...]
+Q = Call._fields.index("q")
+
+
 def reword(call: Call, error: Error) -> None:
     """Puts a refusal into the names of the function that was called."""
     if str(error).startswith("An earlier call"):  # which may have been of another function
         return
     names = dict(pair.split("=") for pair in call.names.split())
-    if call.q_descale is not None and "key_scales" in str(error):
-        names["k_descale"] = "q_descale * k_descale"
 
     def rename(word: re.Match[str]) -> str:
-        field = _BORROWED_NAMES.get(word[0], word[0])
+        field = _LIBRARY_NAMES.get(word[0], word[0])
         return names.get(field, field)
 
     message = re.sub(r"^\w+: ", "", str(error))

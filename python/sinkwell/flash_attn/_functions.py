@@ -2,23 +2,16 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._errors import ArgumentError
-from ._call import Call
+from ._call import Call, Fields
 from ._operators import run
-from ._options import (
-    as_float,
-    as_integer,
-    as_tensor,
-    as_window,
-    check_others,
-    either,
-    refuse_dropout,
-)
+from ._options import check_others, either, refuse_dropout
 
 _WITHOUT_CACHE = "k_cache=k v_cache=v cache_seqlens=seqused_k"
+_TABLE = ("page_table", "block_table")
+_SINKS = ("sinks", "s_aux", "learnable_sink")
 
 
 def flash_attn_with_kvcache(
@@ -101,39 +94,46 @@ def flash_attn_with_kvcache(
     """
     function = "flash_attn_with_kvcache"
     check_others(function, hints)
-    page_table, table_name = either(function, page_table=page_table, block_table=block_table)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
-    call = Call(
+    page_table, table_name = either(function, _TABLE, page_table, block_table)
+    sinks, sinks_name = either(function, _SINKS, sinks, s_aux, learnable_sink)
+    return_lse = bool(return_softmax_lse or return_lse)
+    fields = (
         function,
         table_name + sinks_name,
-        q,  # type: ignore[arg-type]
-        k_cache,  # type: ignore[arg-type]
+        q,
+        k_cache,
         v_cache,
-        k=k,
-        v=v,
-        qv=qv,
-        out=out,
-        cu_seqlens_q=cu_seqlens_q,
-        # SGLang passes this with no k, and fills it with other lengths.
-        cu_seqlens_k_new=None if k is None else cu_seqlens_k_new,
-        cache_seqlens=as_tensor(cache_seqlens),
-        cache_batch_idx=cache_batch_idx,
-        cache_leftpad=cache_leftpad,
-        page_table=page_table,
-        rotary_cos=rotary_cos,
-        rotary_sin=rotary_sin,
-        rotary_seqlens=as_tensor(rotary_seqlens),
-        rotary_interleaved=bool(rotary_interleaved),
-        alibi_slopes=alibi_slopes,
-        sinks=sinks,
-        causal=bool(causal),
-        spare_rows=True,
-        return_lse=bool(return_softmax_lse or return_lse),
-        **_descales(q_descale, k_descale, v_descale),
-        **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
+        k,
+        v,
+        qv,
+        out,
+        cu_seqlens_q,
+        None,  # cu_seqlens_k
+        None if k is None else cu_seqlens_k_new,  # Without k, SGLang fills it with other lengths.
+        None,  # seqused_q
+        cache_seqlens,
+        cache_batch_idx,
+        cache_leftpad,
+        page_table,
+        rotary_cos,
+        rotary_sin,
+        rotary_seqlens,
+        q_descale,
+        k_descale,
+        v_descale,
+        alibi_slopes,
+        sinks,
+        window_size,
+        softmax_scale,
+        softcap,
+        attention_chunk,
+        bool(causal),
+        bool(rotary_interleaved),
+        True,  # spare_rows
+        return_lse,
     )
-    result = run(_values_as_keys(call) if only_qv else call)
-    return result if call.return_lse else result[0]
+    results = run(_values_as_keys(fields) if only_qv else fields)
+    return results if return_lse else results[0]
 
 
 def flash_attn_varlen_func(
@@ -192,31 +192,47 @@ def flash_attn_varlen_func(
     function = "flash_attn_varlen_func"
     check_others(function, hints)
     refuse_dropout(function, dropout_p)
-    page_table, table_name = either(function, page_table=page_table, block_table=block_table)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
-    qv, qv_name = either(function, qv=qv, q_v=q_v)
-    call = Call(
+    page_table, table_name = either(function, _TABLE, page_table, block_table)
+    sinks, sinks_name = either(function, _SINKS, sinks, s_aux, learnable_sink)
+    qv, qv_name = either(function, ("qv", "q_v"), qv, q_v)
+    return_lse = bool(return_softmax_lse or return_lse or return_attn_probs)
+    fields = (
         function,
         _WITHOUT_CACHE + table_name + sinks_name + qv_name,
         q,
         k,
         v,
-        qv=qv,
-        out=out,
-        cu_seqlens_q=cu_seqlens_q,
-        cu_seqlens_k=cu_seqlens_k,
-        seqused_q=seqused_q,
-        cache_seqlens=seqused_k,
-        page_table=page_table,
-        alibi_slopes=alibi_slopes,
-        sinks=sinks,
-        causal=bool(causal),
-        spare_rows=page_table is not None,
-        return_lse=bool(return_softmax_lse or return_lse or return_attn_probs),
-        **_descales(q_descale, k_descale, v_descale),
-        **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
+        None,  # k
+        None,  # v
+        qv,
+        out,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        None,  # cu_seqlens_k_new
+        seqused_q,
+        seqused_k,
+        None,  # cache_batch_idx
+        None,  # cache_leftpad
+        page_table,
+        None,  # rotary_cos
+        None,  # rotary_sin
+        None,  # rotary_seqlens
+        q_descale,
+        k_descale,
+        v_descale,
+        alibi_slopes,
+        sinks,
+        window_size,
+        softmax_scale,
+        softcap,
+        attention_chunk,
+        bool(causal),
+        True,  # rotary_interleaved
+        page_table is not None,  # spare_rows
+        return_lse,
     )
-    return _results(_values_as_keys(call) if only_qv else call, return_attn_probs)
+    results = run(_values_as_keys(fields) if only_qv else fields)
+    return _with_lse(*results, return_attn_probs) if return_lse else results[0]
 
 
 def flash_attn_func(
@@ -256,7 +272,7 @@ def flash_attn_func(
     function = "flash_attn_func"
     check_others(function, hints)
     refuse_dropout(function, dropout_p)
-    sinks, sinks_name = either(function, sinks=sinks, s_aux=s_aux, learnable_sink=learnable_sink)
+    sinks, sinks_name = either(function, _SINKS, sinks, s_aux, learnable_sink)
     call = Call(
         function,
         _WITHOUT_CACHE + sinks_name,
@@ -269,27 +285,21 @@ def flash_attn_func(
         sinks=sinks,
         causal=bool(causal),
         return_lse=bool(return_softmax_lse or return_lse or return_attn_probs),
-        **_descales(q_descale, k_descale, v_descale),
-        **_numbers(function, softmax_scale, window_size, attention_chunk, softcap),
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        window_size=window_size,
+        softmax_scale=softmax_scale,
+        softcap=softcap,
+        attention_chunk=attention_chunk,
     )
-    return _results(call, return_attn_probs)
+    results = run(call)
+    return _with_lse(*results, return_attn_probs) if call.return_lse else results[0]
 
 
-def _descales(q: Any, k: Any, v: Any) -> dict[str, Any]:
-    return {"q_descale": as_tensor(q), "k_descale": as_tensor(k), "v_descale": as_tensor(v)}
-
-
-def _numbers(function: str, scale: Any, window: Any, chunk: Any, softcap: Any) -> dict[str, Any]:
-    return {
-        "softmax_scale": as_float(function, "softmax_scale", scale),
-        "window_size": as_window(function, window),
-        "attention_chunk": as_integer(function, "attention_chunk", chunk),
-        "softcap": as_float(function, "softcap", softcap),
-    }
-
-
-def _values_as_keys(call: Call) -> Call:
+def _values_as_keys(fields: Fields) -> Call:
     """`only_qv`: ordinary attention in which qv is the query and each value is its own key."""
+    call = Call(*fields)
     if call.qv is None or call.k is not None or call.v is not None:
         raise ArgumentError(
             f"{call.function}: only_qv needs qv, and cannot append. Store the values first."
@@ -303,8 +313,5 @@ def _values_as_keys(call: Call) -> Call:
     )
 
 
-def _results(call: Call, return_attn_probs: bool) -> Any:
-    out, lse = run(call)
-    if return_attn_probs:
-        return out, lse, torch.empty(0, dtype=out.dtype, device=out.device)
-    return (out, lse) if call.return_lse else out
+def _with_lse(out: Tensor, lse: Tensor, return_attn_probs: bool) -> tuple[Tensor, ...]:
+    return (out, lse, out.new_empty(0)) if return_attn_probs else (out, lse)

@@ -1,4 +1,4 @@
-"""The PyTorch operators, through which every call goes, traced or not.
+"""The PyTorch operators, through which a call goes if anything traces or watches it.
 
 All checks of shapes and values run inside them, so compiled code gets the same refusals.
 """
@@ -7,27 +7,32 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import _profiler_enabled
+from torch.compiler import is_compiling
+from torch.overrides import has_torch_function_unary
 
-from .. import _cuda
+from .. import _core
 from .._errors import ArgumentError, DeviceError, Error, StateError
-from .._limits import ALLOCATION_ERRORS, reraise
-from ._call import Call, reword
+from ._call import Call, Counts, Factors, Fields, Q, Window, reword
 from ._forward import forward
-from ._forward_on_cuda import forward_on_cuda
 from ._inductor import lower_storage_offsets
+from ._options import as_float, as_integer, as_tensor, as_window
 from ._shapes import lse_shape, output_dtype, output_shape
 
-_SCHEMA_TYPES: dict[Any, str] = {
-    str: "str",
-    bool: "bool",
-    int | None: "SymInt?",
-    float | None: "float?",
-    Tensor: "Tensor",
-    Tensor | None: "Tensor?",
+# For each type of a field, its type in the schema, and what brings a caller's value to that.
+_SCHEMA: dict[Any, tuple[str, Any]] = {
+    str: ("str", None),
+    bool: ("bool", None),
+    int | None: ("SymInt?", as_integer),
+    float | None: ("float?", as_float),
+    Tensor: ("Tensor", None),
+    Tensor | None: ("Tensor?", None),
+    Counts: ("Tensor?", as_tensor),
+    Factors: ("Tensor?", as_tensor),
+    Window: ("Tensor?", as_window),
 }
-_TYPES = {field: _SCHEMA_TYPES[kind] for field, kind in Call.__annotations__.items()}
-_TENSORS = tuple((i, field) for i, field in enumerate(Call._fields) if "Tensor" in _TYPES[field])
-_REQUIRED = tuple(field for field, kind in _TYPES.items() if kind == "Tensor")
+_FIELDS = tuple((field, *_SCHEMA[kind]) for field, kind in Call.__annotations__.items())
 
 # Library.define costs a fraction of torch.library.custom_op on each call.
 _library = torch.library.Library("sinkwell", "FRAGMENT")
@@ -36,13 +41,11 @@ _library = torch.library.Library("sinkwell", "FRAGMENT")
 def _kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
     """Returns (output, lse). Each is empty if it went into `out`, or was not asked for."""
     call = Call(*arguments)
-    try:
-        return forward_on_cuda(call) if _cuda.holds(call.q) else forward(call)
-    except Error as error:
-        reword(call, error)
-        raise
-    except ALLOCATION_ERRORS as error:
-        reraise(f"{call.function} with q of shape {list(call.q.shape)}", error)
+    out, lse = forward(_core.attend_flash, call)
+    return (
+        out if call.out is None else out.new_empty(0),
+        lse if call.return_lse else out.new_empty(0, dtype=torch.float32),
+    )
 
 
 def _fake_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -59,7 +62,7 @@ def _fake_kernel(*arguments: Any) -> tuple[Tensor, Tensor]:
 def _define(name: str, written: tuple[str, ...]) -> Any:
     arguments = ", ".join(
         f"{kind.replace('Tensor', f'Tensor({field}!)') if field in written else kind} {field}"
-        for field, kind in _TYPES.items()
+        for field, kind, _ in _FIELDS
     )
     _library.define(f"{name}({arguments}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, _kernel, "CPU")
@@ -90,13 +93,30 @@ _forward_only.register_autograd(lambda context, gradient: (None, _refuse_backwar
 _refuse_backward.register_fake(lambda gradient: gradient.new_empty((), dtype=torch.float32))
 
 
-def run(call: Call) -> tuple[Tensor, Tensor]:
-    """The output, and the lse if `call.return_lse`."""
+def run(fields: Fields) -> tuple[Tensor, Tensor]:
+    """The output, and the lse if it is asked for."""
+    # The dispatcher costs more than a short decode, so a call that nothing watches goes round it.
+    if not (
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or has_torch_function_unary(fields[Q])
+        or _profiler_enabled()
+        or _is_tracing()
+    ):
+        results: tuple[Tensor, Tensor] | None = forward(_core.attend_flash_if_plain, fields)
+        if results is not None:
+            return results
+    return _dispatch(Call(*fields))
+
+
+def _dispatch(call: Call) -> tuple[Tensor, Tensor]:
     arguments: list[Any] = list(call)
     followed = []
-    for index, field in _TENSORS:
+    for index, (field, kind, convert) in enumerate(_FIELDS):
+        if convert is not None:
+            arguments[index] = convert(call.function, field, arguments[index])
         tensor = arguments[index]
-        if tensor is None and field not in _REQUIRED:
+        if "Tensor" not in kind or (tensor is None and kind == "Tensor?"):
             continue
         if not (
             isinstance(tensor, Tensor)

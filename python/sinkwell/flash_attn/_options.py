@@ -74,18 +74,22 @@ def refuse_dropout(function: str, dropout_p: float | None) -> None:
         )
 
 
-def either(function: str, **spellings: Any) -> tuple[Any, str]:
+def either(
+    function: str, names: tuple[str, ...], first: Any, second: Any, third: Any = None
+) -> tuple[Any, str]:
     """The value of an argument that has several names, and "first=used" for `Call.names`."""
-    given = [name for name, value in spellings.items() if value is not None]
-    if not given:
-        return None, ""
-    if len(given) > 1:
-        names = " and ".join(given)
-        raise ArgumentError(f"{function}: {names} are the same argument. Pass one.")
-    return spellings[given[0]], f" {next(iter(spellings))}={given[0]}"
+    if second is None and third is None:
+        return first, ""
+    if first is None and third is None:
+        return second, f" {names[0]}={names[1]}"
+    if first is None and second is None:
+        return third, f" {names[0]}={names[2]}"
+    given = zip(names, (first, second, third), strict=False)
+    both = " and ".join(name for name, value in given if value is not None)
+    raise ArgumentError(f"{function}: {both} are the same argument. Pass one.")
 
 
-def as_tensor(value: Any) -> Any:
+def as_tensor(function: str, name: str, value: Any) -> Any:
     """A plain number becomes a tensor with no axes, which stands for every sequence."""
     if isinstance(value, Integral | torch.SymInt):
         return torch.full((), _clamped(value), dtype=torch.int64, device="cpu")
@@ -94,7 +98,7 @@ def as_tensor(value: Any) -> Any:
     return value
 
 
-def as_window(function: str, window_size: Any) -> Tensor | None:
+def as_window(function: str, name: str, window_size: Any) -> Tensor | None:
     """As a tensor, since it may come as one, and reading that here would break a graph."""
     if window_size is None or isinstance(window_size, Tensor):
         return window_size
@@ -105,7 +109,7 @@ def as_window(function: str, window_size: Any) -> Tensor | None:
         if all(isinstance(side, Integral | Tensor | torch.SymInt) for side in sides):
             return torch.tensor(sides, device="cpu")
     raise ArgumentError(
-        f"{function}: window_size is {shown(window_size)}, but must be two integers, (left, right)."
+        f"{function}: {name} is {shown(window_size)}, but must be two integers, (left, right)."
     )
 
 

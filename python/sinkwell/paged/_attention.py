@@ -8,7 +8,7 @@ from .. import _cuda
 from .._errors import ArgumentError
 from ..flash_attn._call import Call
 from ..flash_attn._operators import run
-from ..flash_attn._options import as_float, as_integer, as_tensor, as_window
+from ..flash_attn._options import as_integer
 from ._cache import KVCache, KVScales, check_tokens, pages, scales
 from ._seqlen import Seqlen
 
@@ -117,8 +117,8 @@ def _over_cache(
         cu_seqlens_q=seqlen.cu_seqlen_q,
         cache_seqlens=seqlen.input_lengths + seqlen.cache_lengths,
         page_table=block_tables,
-        k_descale=as_tensor(key_scale),
-        v_descale=as_tensor(value_scale),
+        k_descale=key_scale,
+        v_descale=value_scale,
         spare_rows=True,
     )
 
@@ -128,9 +128,9 @@ def _with_rule(
 ) -> Call:
     left = as_integer(call.function, "window_size_left", left)
     return call._replace(
-        softmax_scale=as_float(call.function, "softmax_scale", scale),
-        window_size=as_window(call.function, (left, -1)),
-        softcap=as_float(call.function, "softcap", softcap),
+        softmax_scale=scale,
+        window_size=(left, -1),
+        softcap=softcap,
         causal=causal or (left is not None and left >= 0),
     )
 

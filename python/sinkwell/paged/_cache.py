@@ -137,16 +137,14 @@ class KVCache:
         key_scale, value_scale = scales(self, kv_scales)
         if _cuda.holds(key_pages):
             _core.store_on_cuda(
-                {
-                    "key_pages": _cuda.export_written("store: key_pages", key_pages),
-                    "value_pages": _cuda.export_written("store: value_pages", value_pages),
-                    "key": _cuda.export("store: key", key),
-                    "value": _cuda.export("store: value", value),
-                    "slots": _cuda.export_integers("store: slots", slots),
-                    "key_scale": key_scale,
-                    "value_scale": value_scale,
-                    **_cuda.launch_fields(key_pages),
-                }
+                _cuda.export_written("store: key_pages", key_pages),
+                _cuda.export_written("store: value_pages", value_pages),
+                _cuda.export("store: key", key),
+                _cuda.export("store: value", value),
+                _cuda.export("store: slots", slots),
+                key_scale,
+                value_scale,
+                _cuda.stream_of(key_pages),
             )
             return
         new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)

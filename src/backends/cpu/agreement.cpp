@@ -36,13 +36,13 @@ std::vector<float> attend(const Kernel& kernel, Storage storage, Index queries) 
     return ConstTensor::dense(values.data(), DType::f32, {kTokens, 1, kDim});
   };
   std::vector<float> out(kTokens * kDim);
-  const Problem problem{.layer = layer,
-                        .format = PageFormat(layer.spec, kernel.order),
-                        .query = tensor(inputs[0]),
-                        .key = tensor(inputs[1]),
-                        .value = tensor(inputs[2]),
-                        .out = Tensor::dense(out.data(), DType::f32, {kTokens, 1, kDim}),
-                        .scale = 0.1};
+  const Problem problem{{.layer = layer,
+                         .query = tensor(inputs[0]),
+                         .key = tensor(inputs[1]),
+                         .value = tensor(inputs[2]),
+                         .out = Tensor::dense(out.data(), DType::f32, {kTokens, 1, kDim}),
+                         .scale = 0.1},
+                        PageFormat(layer.spec, kernel.order)};
 
   std::array<std::byte*, ceil_div(kTokens, kPageTokens)> pages{};
   const Index stored = std::ssize(pages) * problem.format.bytes;

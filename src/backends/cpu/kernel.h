@@ -28,8 +28,10 @@ struct Kernel {
   void (*merge)(const Problem&, const RowBlock&, float* states, const Scratch&);
 
   /// Converts some of the new tokens into a caller's pages.
-  void (*store_in_slots)(const borrowed::StoreArgs&, const borrowed::NewTokens&, Range tokens);
-  void (*merge_parts)(const borrowed::MergeArgs&, Index token);
+  void (*store_in_slots)(const SlotStore&, const SlotTokens&, Range tokens);
+  void (*merge_parts)(const Merge&, Index token);
+  /// Copies one token of a caller's tensor, as row-major [heads, dim].
+  void (*widen_token)(const ConstTensor&, Index token, float* to);
   detail::MaskTiles::Scan scan_mask;
   PanelOrder order;
 };

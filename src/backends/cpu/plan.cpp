@@ -7,7 +7,7 @@
 
 #include "backends/cpu/scratch.h"
 
-namespace sinkwell {
+namespace sinkwell::cpu {
 namespace {
 
 // Costs are in multiply-adds.
@@ -26,26 +26,26 @@ constexpr Index kSplitRows = 16;
 /// 4 MiB. Without a cap, the states of split blocks would grow as queries x keys.
 constexpr Index kStateFloatsPerThread = Index{1} << 20;
 
-Index channels(const cpu::Problem& problem) {
+Index channels(const Problem& problem) {
   return problem.layer.spec.head_dim + value_dim(problem.layer.spec);
 }
 
 /// For one KV head.
-double cost_of(const cpu::Problem& problem, Index rows, Index keys) {
+double cost_of(const Problem& problem, Index rows, Index keys) {
   return static_cast<double>(rows + kRowsPerFetch) * static_cast<double>(keys * channels(problem));
 }
 
-double cost_of(const cpu::Problem& problem, const cpu::RowBlock& block, Index keys) {
+double cost_of(const Problem& problem, const RowBlock& block, Index keys) {
   return static_cast<double>(block.kv_heads.size()) * cost_of(problem, block.rows.size(), keys);
 }
 
 /// In blocks of the full size.
-double cost_of(const cpu::Problem& problem, const SequenceView& sequence) {
+double cost_of(const Problem& problem, const SequenceView& sequence) {
   const Index rows = sequence.places.size() * problem.group;
   const Range heads{0, problem.layer.spec.kv_heads};
   double cost = 0;
-  for (Index row = 0; row < rows; row += cpu::kBlockRows) {
-    const cpu::RowBlock block{&sequence, heads, {row, std::min(row + cpu::kBlockRows, rows)}};
+  for (Index row = 0; row < rows; row += kBlockRows) {
+    const RowBlock block{&sequence, heads, {row, std::min(row + kBlockRows, rows)}};
     cost += cost_of(problem, block, block.segments(problem).keys());
   }
   return cost;
@@ -63,7 +63,7 @@ struct Shares {
   [[nodiscard]] double next() const { return std::max(kCostWorthThreads, left / (2 * threads)); }
 };
 
-void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& block, bool may_split,
+void add_block(Plan& plan, const Problem& problem, const RowBlock& block, bool may_split,
                Shares& shares) {
   const VisibleSegments segments = block.segments(problem);
   const auto cost_of_segment = [&](Index i) { return cost_of(problem, block, segments[i].size()); };
@@ -74,7 +74,7 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
     return;
   }
   Plan::Split split{.first_float = plan.state_floats};
-  for (Range own; own.end < segments.size(); ++split.unfinished_tasks) {
+  for (Range own; own.end < segments.size(); ++split.tasks) {
     own = {own.end, own.end + 1};
     double own_cost = cost_of_segment(own.begin);
     while (own.end < segments.size() && own_cost + cost_of_segment(own.end) <= shares.next()) {
@@ -92,40 +92,39 @@ void add_block(Plan& plan, const cpu::Problem& problem, const cpu::RowBlock& blo
 Index even_piece(Index total, Index most) { return ceil_div(total, ceil_div(total, most)); }
 
 /// A few rows go together for several heads, whose keys lie side by side in memory.
-Index most_heads(const cpu::Problem& problem, Index rows, bool will_split) {
+Index most_heads(const Problem& problem, Index rows, bool will_split) {
   // The states of a split block are costly to keep, but a caller's memory is read much more slowly
   // a head at a time. There, a page of all the block's heads is fetched ahead at once.
-  if (problem.borrowed == nullptr) return (will_split ? kSplitRows : cpu::kBlockRows) / rows;
+  if (problem.caller == nullptr) return (will_split ? kSplitRows : kBlockRows) / rows;
   const Index bytes = problem.format.head_bytes;
-  return std::min(cpu::kBlockRows / rows, cpu::kMostRuns * cpu::kRunBytes / bytes);
+  return std::min(kBlockRows / rows, kMostRuns * kRunBytes / bytes);
 }
 
 /// Splits keys among tasks if there is room for the states, and otherwise only rows.
-void add_tasks(Plan& plan, const cpu::Problem& problem, const SequenceView& sequence,
-               Shares& shares) {
+void add_tasks(Plan& plan, const Problem& problem, const SequenceView& sequence, Shares& shares) {
   const Index kv_heads = problem.layer.spec.kv_heads;
   const Index rows = sequence.places.size() * problem.group;
-  const VisibleSegments segments = cpu::RowBlock{&sequence, {}, {0, rows}}.segments(problem);
+  const VisibleSegments segments = RowBlock{&sequence, {}, {0, rows}}.segments(problem);
   const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
   const double cost = cost_of(problem, sequence);
   const bool may_split = cost > shares.even && segments.size() > 1 &&
-                         rows * kv_heads <= room / (segments.size() * cpu::state_floats(problem));
+                         rows * kv_heads <= room / (segments.size() * state_floats(problem));
 
   const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
   const auto fits = [&](Index heads, Index own_rows, double count) {
     return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= count * shares.even;
   };
-  Index step = round_up(even_piece(rows, cpu::kBlockRows), kRegisterRows);
+  Index step = round_up(even_piece(rows, kBlockRows), kRegisterRows);
   while (step > 2 * kRegisterRows && !fits(1, step, 1.5)) step = round_up(step / 2, kRegisterRows);
   while (step > 3 && !fits(1, std::min(step, rows), 0.75 * kTasksPerThread)) step /= 2;
   const bool will_split = may_split && cost > shares.next();
   Index heads = even_piece(kv_heads, std::max<Index>(1, most_heads(problem, rows, will_split)));
   // For a caller's memory, keeping heads together is worth fewer tasks.
-  const double count = problem.borrowed == nullptr ? 1.5 : kTasksPerThread / 1.5;
+  const double count = problem.caller == nullptr ? 1.5 : kTasksPerThread / 1.5;
   while (heads > 1 && !fits(heads, rows, count)) heads = ceil_div(heads, 2);
   for (Index head = 0; head < kv_heads; head += heads) {
     for (Index row = 0; row < rows; row += step) {
-      const cpu::RowBlock block{
+      const RowBlock block{
           &sequence, {head, std::min(head + heads, kv_heads)}, {row, std::min(row + step, rows)}};
       add_block(plan, problem, block, may_split, shares);
     }
@@ -153,7 +152,7 @@ int threads_to_move(double elements, int max_threads) {
 }
 
 // The bounds are loose, which costs nothing: memory that no plan reaches is never touched.
-Index Plan::reserve(const cpu::Problem& problem, Index tokens, Index pages, int max_threads) {
+Index Plan::reserve(const Problem& problem, Index tokens, Index pages, int max_threads) {
   const Index kv_heads = problem.layer.spec.kv_heads;
   // Sink tokens and the others are two runs, and the second may start anywhere in a cell.
   stores.reserve(static_cast<std::size_t>((ceil_div(tokens, kPageTokens) + 2) * kv_heads));
@@ -167,8 +166,22 @@ Index Plan::reserve(const cpu::Problem& problem, Index tokens, Index pages, int 
   return states * cpu::state_floats(problem);
 }
 
-void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> sequences,
-                int max_threads) {
+Plan::Purpose::Purpose(const Problem& problem, int max_threads) : step(problem.step) {
+  const Layer& spec = problem.layer.spec;
+  sizes = {spec.sink_tokens,       spec.window.value_or(0),
+           spec.chunk.value_or(0), spec.kv_heads,
+           spec.head_dim,          value_dim(spec),
+           problem.group,          cpu::state_floats(problem),
+           problem.key.shape[0],   max_threads};
+}
+
+void Plan::renew() {
+  for (Split& split : splits) split.unfinished_tasks = split.tasks;
+}
+
+void Plan::make(const Problem& problem, int max_threads) {
+  const std::span<const SequenceView> sequences = problem.sequences;
+  purpose = {};
   stores.clear();
   tasks.clear();
   splits.clear();
@@ -189,6 +202,7 @@ void Plan::make(const cpu::Problem& problem, std::span<const SequenceView> seque
     add_tasks(*this, problem, sequence, shares);
   }
   if (threads > 1) std::ranges::sort(tasks, std::ranges::greater(), &Task::cost);
+  purpose = {problem, max_threads};
 }
 
-}  // namespace sinkwell
+}  // namespace sinkwell::cpu

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <span>
+#include <array>
+#include <cstdint>
 #include <vector>
 
 #include "backends/cpu/problem.h"
-#include "core/page_view.h"
 
-namespace sinkwell {
+namespace sinkwell::cpu {
 
 /// How many threads are worth waking to convert and copy so many elements.
 int threads_to_move(double elements, int max_threads);
@@ -25,24 +25,39 @@ struct Plan {
   struct Split {
     /// Where its states start among the call's.
     Index first_float = 0;
+    Index tasks = 0;
     Index unfinished_tasks = 0;
   };
 
   struct Task {
-    cpu::RowBlock block;
+    RowBlock block;
     Range segments;
     /// An index into `splits`, or -1 for a whole block.
     Index split = -1;
     double cost = 0;
   };
 
+  /// All that a plan depends on. Sequences count by their step, and a batch without one never
+  /// finds its plan made.
+  struct Purpose {
+    Purpose() = default;
+    Purpose(const Problem& problem, int max_threads);
+    bool operator==(const Purpose&) const = default;
+
+    std::uint64_t step = 0;
+    std::array<Index, 10> sizes = {};
+  };
+
   /// Replaces the contents, and keeps the vectors' memory.
-  void make(const cpu::Problem& problem, std::span<const SequenceView> sequences, int max_threads);
+  void make(const Problem& problem, int max_threads);
+  /// Readies it for another layer of the same purpose.
+  void renew();
 
   /// Makes room for any plan of one sequence that brings up to `tokens` and sees up to `pages`.
   /// Returns the most `state_floats` of those plans.
-  Index reserve(const cpu::Problem& problem, Index tokens, Index pages, int max_threads);
+  Index reserve(const Problem& problem, Index tokens, Index pages, int max_threads);
 
+  Purpose purpose;
   std::vector<Store> stores;
   /// The costliest first, so that workers finish together.
   std::vector<Task> tasks;
@@ -53,4 +68,4 @@ struct Plan {
   int threads = 1;
 };
 
-}  // namespace sinkwell
+}  // namespace sinkwell::cpu

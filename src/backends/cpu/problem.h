@@ -1,64 +1,14 @@
 #pragma once
 
-#include <cstddef>
-
 #include "backends/cpu/page_format.h"
+#include "core/batch.h"
 #include "core/grid.h"
-#include "core/layer.h"
-#include "core/page_view.h"
-#include "sinkwell/tensor.h"
 
 namespace sinkwell::cpu {
 
-/// Whether an element is a block of kBlockValues codes after their scale.
-constexpr bool is_block(DType dtype) { return dtype == DType::q8_0 || dtype == DType::q4_0; }
-inline constexpr Index kBlockScaleBytes = 2;
-
-/// The head size of a caller's keys or values.
-constexpr Index channels_of(const borrowed::ConstPages& pages) {
-  return pages.shape[3] * (is_block(pages.dtype) ? kBlockValues : 1);
-}
-
-/// For any type but the blocks.
-constexpr Index value_bytes(DType dtype) {
-  if (dtype == DType::f32) return 4;
-  return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 1;
-}
-
-constexpr Index element_bytes(DType dtype) {
-  if (!is_block(dtype)) return value_bytes(dtype);
-  return kBlockScaleBytes + kBlockValues / (dtype == DType::q8_0 ? 1 : 2);
-}
-
-/// What a caller's keys or values are packed as. It holds each of them exactly. Both 16-bit types
-/// would hold fp8, but a bf16 dot would round queries of any other type.
-constexpr Storage storage_for(DType dtype, DType queries) {
-  if (is_block(dtype)) return dtype == DType::q8_0 ? Storage::int8 : Storage::int4;
-  if (dtype == DType::f32) return Storage::f32;
-  return (value_bytes(dtype) == 1 ? queries : dtype) == DType::bf16 ? Storage::bf16 : Storage::f16;
-}
-
-inline float scale_of(const borrowed::Scales& scales, Index kv_head) {
-  return scales ? (*scales)[scales->size() == 1 ? 0 : static_cast<std::size_t>(kv_head)] : 1;
-}
-
-/// One checked call, as the kernels see it. Null pointers and a softcap of 0 mean "not given".
-struct Problem {
-  const CheckedLayer& layer;
+/// A batch whose sequences are views, with the format that its keys are multiplied in.
+struct Problem : Batch {
   PageFormat format;
-  /// Query heads per KV head.
-  Index group = 1;
-  ConstTensor query = {};
-  ConstTensor key = {};
-  ConstTensor value = {};
-  Tensor out = {};
-  float* lse = nullptr;
-  double scale = 1;
-  double softcap = 0;
-  const float* sinks = nullptr;
-  const float* alibi_slopes = nullptr;
-  /// For keys and values that the caller owns.
-  const borrowed::AttentionArgs* borrowed = nullptr;
 };
 
 /// The floats in one row's softmax state: its weighted values, two sums, and its reference.

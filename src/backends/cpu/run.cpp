@@ -10,14 +10,14 @@
 #include "core/refusal.h"
 #include "core/thread_count.h"
 
-namespace sinkwell {
+namespace sinkwell::cpu {
 namespace {
 
-void grow(cpu::AlignedBuffer& memory, Index bytes) {
+void grow(AlignedBuffer& memory, Index bytes) {
   if (memory.size() >= bytes) return;
   memory = {};
   try {
-    memory = cpu::AlignedBuffer(bytes + bytes / 4, cpu::kCacheLine);
+    memory = AlignedBuffer(bytes + bytes / 4, kCacheLine);
   } catch (const std::bad_alloc&) {
     throw CapacityError(message("attention: there is no memory for ", bytes,
                                 " bytes of scratch. Free some, or use fewer threads."),
@@ -32,33 +32,39 @@ Run::Workspace& Run::idle_workspace() {
   return idle;
 }
 
-Run::Run(const cpu::Problem& problem, std::span<const SequenceView> sequences,
-         const Threads& threads)
+Run::Run(const Problem& problem, const Threads& threads)
     : problem_(problem),
       threads_(threads),
-      kernel_(*cpu::chosen_isa().kernel),
-      scratch_bytes_(cpu::Scratch::bytes(problem)),
+      kernel_(*chosen_isa().kernel),
+      scratch_bytes_(Scratch::bytes(problem)),
       workspace_(std::move(idle_workspace())) {
-  Plan& plan = workspace_.plan;
-  plan.make(problem, sequences, thread_count(threads));
+  auto& [plan, other] = workspace_.plans;
+  const int workers = thread_count(threads);
+  const Plan::Purpose purpose(problem, workers);
+  // The other is only used within a step, so that one kind of layer has one plan's memory.
+  if (problem.step != 0 && plan.purpose != purpose && plan.purpose.step == problem.step) {
+    std::swap(plan, other);
+  }
+  if (problem.step == 0 || plan.purpose != purpose) plan.make(problem, workers);
+  plan.renew();
   grow(workspace_.memory, plan.threads * scratch_bytes_ + plan.state_floats * Index{sizeof(float)});
 }
 
-void Run::reserve(const cpu::Problem& problem, Index tokens, Index pages, const Threads& threads) {
+void Run::reserve(const Problem& problem, Index tokens, Index pages, const Threads& threads) {
   Workspace& idle = idle_workspace();
   const int workers = thread_count(threads);
-  const Index floats = idle.plan.reserve(problem, tokens, pages, workers);
-  grow(idle.memory, workers * cpu::Scratch::bytes(problem) + floats * Index{sizeof(float)});
+  const Index floats = idle.plans[0].reserve(problem, tokens, pages, workers);
+  grow(idle.memory, workers * Scratch::bytes(problem) + floats * Index{sizeof(float)});
 }
 
 Run::~Run() { idle_workspace() = std::move(workspace_); }
 
-void Run::execute(const std::function<void()>& poll) {
-  Plan& plan = workspace_.plan;
+void Run::execute(const std::function<void()>* poll) {
+  Plan& plan = workspace_.plans[0];
   std::byte* memory = workspace_.memory.data();
   auto* all_states = reinterpret_cast<float*>(memory + plan.threads * scratch_bytes_);
-  const auto poll_on_caller = [&poll, caller = std::this_thread::get_id()] {
-    if (poll && std::this_thread::get_id() == caller) poll();
+  const auto poll_on_caller = [poll, caller = std::this_thread::get_id()] {
+    if (poll != nullptr && *poll && std::this_thread::get_id() == caller) (*poll)();
   };
 
   const auto store_page = [&](Index i, int /*worker*/) {
@@ -71,7 +77,7 @@ void Run::execute(const std::function<void()>& poll) {
   const auto attend = [&](Index i, int worker) {
     poll_on_caller();
     const Plan::Task& task = plan.tasks[i];
-    const cpu::Scratch scratch(problem_, memory + worker * scratch_bytes_);
+    const Scratch scratch(problem_, memory + worker * scratch_bytes_);
     if (task.split < 0) {
       kernel_.attend(problem_, task.block, scratch);
       return;
@@ -86,4 +92,4 @@ void Run::execute(const std::function<void()>& poll) {
   parallel_for(std::ssize(plan.tasks), plan.threads, attend, threads_.pool);
 }
 
-}  // namespace sinkwell
+}  // namespace sinkwell::cpu

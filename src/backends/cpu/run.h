@@ -1,20 +1,20 @@
 #pragma once
 
+#include <array>
 #include <functional>
-#include <span>
 
 #include "backends/cpu/aligned_buffer.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/plan.h"
 #include "sinkwell/threads.h"
 
-namespace sinkwell {
+namespace sinkwell::cpu {
 
-/// One checked call, planned and with its memory. Once it is made, only `poll` can make it fail.
+/// One batch, planned and with its memory. Once it is made, only `poll` can make it fail.
 class Run {
  public:
   /// Throws ArgumentError, CapacityError and DeviceError.
-  Run(const cpu::Problem& problem, std::span<const SequenceView> sequences, const Threads& threads);
+  Run(const Problem& problem, const Threads& threads);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   Run(Run&&) = delete;
@@ -23,28 +23,28 @@ class Run {
 
   /// Grows this thread's workspace, so that runs of one sequence of such a problem allocate nothing
   /// while they bring up to `tokens` and see up to `pages`. Throws as the constructor does.
-  static void reserve(const cpu::Problem& problem, Index tokens, Index pages,
-                      const Threads& threads);
+  static void reserve(const Problem& problem, Index tokens, Index pages, const Threads& threads);
 
   /// Stores the problem's keys and values, if it has any, and attends.
-  void execute(const std::function<void()>& poll);
+  void execute(const std::function<void()>* poll);
 
  private:
   /// What a thread keeps between calls, so that a steady decode step allocates nothing here.
   struct Workspace {
-    Plan plan;
+    /// The one in use, and that of the other kind of layer in a model that has two.
+    std::array<Plan, 2> plans;
     /// Each worker's scratch, and then the states of split blocks.
-    cpu::AlignedBuffer memory;
+    AlignedBuffer memory;
   };
 
   static Workspace& idle_workspace();
 
-  const cpu::Problem& problem_;
+  const Problem& problem_;
   const Threads& threads_;
-  const cpu::Kernel& kernel_;
+  const Kernel& kernel_;
   Index scratch_bytes_;
   /// Taken out while in use, because `poll` may run code that calls attention itself.
   Workspace workspace_;
 };
 
-}  // namespace sinkwell
+}  // namespace sinkwell::cpu

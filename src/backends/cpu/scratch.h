@@ -43,7 +43,7 @@ struct Scratch {
 
   Scratch(const Problem& problem, std::byte* memory)
       : memory_(memory), panel_room_(panel_room(problem)) {
-    const Index borrowed = problem.borrowed == nullptr ? 0 : 1;
+    const Index borrowed = problem.caller == nullptr ? 0 : 1;
     panels_ = take<std::byte>(4 * kSpanPages * panel_room_);
     runs = take<const std::byte*>(kMostRuns + kMostTurns);
     queries = take<float>(kBlockRows * query_stride(problem));

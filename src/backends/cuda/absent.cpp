@@ -10,19 +10,23 @@ namespace {
                       "-DSINKWELL_CUDA=ON, or pip install . -C cmake.define.SINKWELL_CUDA=ON.");
 }
 
+class Absent final : public Backend {
+ public:
+  [[nodiscard]] std::unique_ptr<PageStore> open_store(
+      const CacheOptions& /*options*/) const override {
+    refuse_device();
+  }
+  void attend(const Batch& /*batch*/, const Launch& /*launch*/) const override { refuse_device(); }
+  void store(const SlotStore& /*store*/, const Launch& /*launch*/) const override {
+    refuse_device();
+  }
+};
+
 }  // namespace
 
-std::unique_ptr<PageStore> open_store(const CacheOptions& /*options*/) { refuse_device(); }
-
-void attend_step(const PageStore& /*store*/, Problem /*problem*/, const CheckedLayer& /*layer*/,
-                 std::span<const SequenceView> /*sequences*/, void* /*stream*/) {
-  refuse_device();
+const Backend& backend() {
+  static constexpr Absent kBackend;
+  return kBackend;
 }
-
-void run_batch(Batch /*batch*/, const Workspace& /*workspace*/, void* /*stream*/) {
-  refuse_device();
-}
-
-Report take_report() { return {}; }
 
 }  // namespace sinkwell::cuda

@@ -4,7 +4,6 @@
 #include <iterator>
 #include <vector>
 
-#include "backends/cuda/backend.h"
 #include "backends/cuda/device_allocator.h"
 #include "core/refusal.h"
 #include "core/storage.h"
@@ -87,10 +86,6 @@ PageFormat checked_format(const Layer& layer) {
     refuse("Layer: on cuda, storage must be f16, bf16 or fp8, and the same for keys and values.");
   }
   return format_of(layer);
-}
-
-std::unique_ptr<PageStore> open_store(const CacheOptions& options) {
-  return std::make_unique<DeviceStore>(options);
 }
 
 DeviceStore::DeviceStore(const CacheOptions& options)

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "backends/cuda/batch.h"
+#include "backends/cuda/checks.h"
 #include "backends/cuda/copies.h"
 #include "backends/cuda/problem.h"
 #include "backends/cuda/runtime.h"
@@ -12,7 +12,7 @@
 namespace sinkwell::cuda {
 
 /// Fills in the spans of a batch, or checks the slots of a store.
-void check_on_device(const Batch& batch, Stream stream);
+void check_on_device(const Checks& checks, Stream stream);
 void store_tokens(const Problem& problem, Stream stream);
 /// With `problem.states`, each block's segments go to so many `parts`, and are yet to be merged.
 void attend_segments(const Problem& problem, Index parts, Stream stream);

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "core/grid.h"
-#include "sinkwell/cuda.h"
+#include "core/lengths.h"
 
 // What the kernels are given. It is all plain data, whose pointers are to device memory.
 namespace sinkwell::cuda {
@@ -47,21 +47,9 @@ struct Node {
 };
 
 /// One sequence of a call.
-struct Span {
-  /// Its rows of `query` and `out`. Neither `first_query` nor `first_new` falls along a batch.
-  Index first_query = 0;
-  Index queries = 0;
-  /// Its rows of `key` and `value`. They are the last of its keys.
-  Index first_new = 0;
-  Index added = 0;
-  Index keys = 0;
-  /// The key at j is token j of its pages if it is a sink token, and otherwise token j + shift.
-  Index shift = 0;
-  /// Its row of the table, or with no table its only page.
-  Index row = 0;
+struct Span : Extent {
+  /// Where its pages start in its row of the table.
   Index first_column = 0;
-  /// Where its first new token stands for RoPE.
-  Index rotary_base = 0;
   /// Null for a chain. A tree's nodes are stored in their order, like the tokens of a chain.
   const Node* nodes = nullptr;
   Index deepest = 0;

@@ -51,7 +51,7 @@ using DeviceMemory = std::unique_ptr<std::byte, FreeOnDevice>;
 /// Null if the device has no room.
 DeviceMemory try_to_allocate(Index bytes);
 
-struct Launch {
+struct LaunchShape {
   Index blocks = 0;
   Index parts = 1;
   unsigned threads = 0;
@@ -60,7 +60,7 @@ struct Launch {
 
 /// The parameter is copied before this returns. An empty grid does nothing.
 template <class Parameter>
-void launch(void (*kernel)(Parameter), const Launch& shape, Stream stream,
+void launch(void (*kernel)(Parameter), const LaunchShape& shape, Stream stream,
             const std::remove_cvref_t<Parameter>& parameter) {
   constexpr std::size_t kSharedWithoutAsking = std::size_t{48} << 10U;
   if (shape.blocks == 0 || shape.parts == 0) return;

@@ -24,13 +24,13 @@ void send(std::span<const std::uint64_t> words, std::uint64_t* to, Stream stream
 
 }  // namespace
 
-void check_on_device(const Batch& batch, Stream stream) {
-  const Problem& problem = batch.problem;
+void check_on_device(const Checks& checks, Stream stream) {
+  const Problem& problem = checks.problem;
   if (problem.spans != nullptr) {
-    launch(check_batch_kernel, {problem.batch, 1, kCheckThreads}, stream, batch);
+    launch(check_batch_kernel, {problem.batch, 1, kCheckThreads}, stream, checks);
   } else {
     const Index blocks = ceil_div(problem.slots.shape[0], kCheckThreads);
-    launch(check_slots_kernel, {blocks, 1, kCheckThreads}, stream, batch);
+    launch(check_slots_kernel, {blocks, 1, kCheckThreads}, stream, checks);
   }
 }
 

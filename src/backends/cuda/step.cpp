@@ -3,7 +3,7 @@
 #include <iterator>
 #include <vector>
 
-#include "backends/cuda/backend.h"
+#include "backends/cuda/calls.h"
 #include "backends/cuda/device_store.h"
 #include "backends/cuda/kernels.h"
 #include "backends/cuda/plan.h"
@@ -70,14 +70,16 @@ class Tables {
   [[nodiscard]] Span span_of(const SequenceView& sequence, Index column) const {
     const Index tokens = sequence.places.size();
     const PageView& pages = sequence.pages;
-    return {.first_query = sequence.first_token,
-            .queries = tokens,
-            .first_new = sequence.first_token,
-            .added = tokens,
-            .keys = sequence.places.end,
-            .shift = (pages.sink_pages - pages.recycled) * kPageTokens - layer_.rule.sink_tokens(),
-            .first_column = column,
-            .rotary_base = sequence.places.begin};
+    const Index shift =
+        (pages.sink_pages - pages.recycled) * kPageTokens - layer_.rule.sink_tokens();
+    return {{.first_query = sequence.first_token,
+             .queries = tokens,
+             .first_new = sequence.first_token,
+             .added = tokens,
+             .keys = sequence.places.end,
+             .shift = shift,
+             .rotary_base = sequence.places.begin},
+            column};
   }
 
   const CheckedLayer& layer_;
@@ -120,16 +122,15 @@ void refuse_capture(int device, Stream stream) {
 
 }  // namespace
 
-void attend_step(const PageStore& store, Problem problem, const CheckedLayer& layer,
-                 std::span<const SequenceView> sequences, void* stream) {
-  PageQueue& queue = static_cast<const DeviceStore&>(store).queue();
-  const auto on = static_cast<Stream>(stream);
+void attend_step(const Batch& batch, Problem problem, const Launch& launch) {
+  PageQueue& queue = static_cast<const DeviceStore*>(batch.pool)->queue();
+  const auto on = static_cast<Stream>(launch.stream);
   queue.require_healthy();
   refuse_capture(queue.device(), on);
   if (problem.query.shape[0] == 0) return;
-  describe(layer, sequences, problem);
+  describe(batch.layer, batch.sequences, problem);
   const Plan plan(problem, queue.device());
-  const Tables tables(layer, sequences);
+  const Tables tables(batch.layer, batch.sequences);
   thread_local std::vector<std::uint64_t> image;  // kept, so that a steady step allocates nothing
   image.resize(static_cast<std::size_t>(tables.bytes() / kWord));
   queue.run(on, tables.bytes() + plan.scratch_bytes(), [&](std::byte* scratch) {

@@ -6,17 +6,16 @@
 #include <array>
 #include <vector>
 
-namespace sinkwell {
+namespace sinkwell::cpu {
 namespace {
 
 Plan plan_for(const Layer& spec, Index heads, Range positions, int threads) {
   const CheckedLayer layer(spec);
-  const cpu::Problem problem{.layer = layer,
-                             .format = cpu::PageFormat(spec, cpu::PanelOrder::bands),
-                             .group = heads / spec.kv_heads};
   const std::array sequences{SequenceView{.places = positions}};
+  const Problem problem{{.layer = layer, .group = heads / spec.kv_heads, .sequences = sequences},
+                        PageFormat(spec, PanelOrder::bands)};
   Plan plan;
-  plan.make(problem, sequences, threads);
+  plan.make(problem, threads);
   return plan;
 }
 
@@ -59,6 +58,7 @@ TEST(Plan, OneKvHeadDividesEvenlyAmong64Threads) {
 TEST(Plan, TasksShrinkFromHalfAThreadsPartToOneSegment) {
   const Plan plan = plan_for({.kv_heads = 1, .head_dim = 128}, 4, {32767, 32768}, 2);
   std::vector<Index> segments;
+  segments.reserve(plan.tasks.size());
   for (const Plan::Task& task : plan.tasks) segments.push_back(task.segments.size());
   // Each is a quarter of what is left of 32, rounded down.
   EXPECT_EQ(segments, (std::vector<Index>{8, 6, 4, 3, 2, 2, 1, 1, 1, 1, 1, 1, 1}));
@@ -67,12 +67,12 @@ TEST(Plan, TasksShrinkFromHalfAThreadsPartToOneSegment) {
 TEST(Plan, ABlockOfACallersHeadsIsNoMoreThanCanBeFetchedAhead) {
   const Layer spec{.kv_heads = 32, .head_dim = 128};
   const CheckedLayer layer(spec);
-  const borrowed::AttentionArgs args{};
-  const cpu::Problem problem{
-      .layer = layer, .format = cpu::PageFormat(spec, cpu::PanelOrder::bands), .borrowed = &args};
+  const CallerKeys caller;
   const std::array sequences{SequenceView{.places = {4095, 4096}}};
+  const Problem problem{{.layer = layer, .sequences = sequences, .caller = &caller},
+                        PageFormat(spec, PanelOrder::bands)};
   Plan plan;
-  plan.make(problem, sequences, 1);
+  plan.make(problem, 1);
   // A head's page is 32 KiB, and 512 KiB are fetched ahead.
   ASSERT_EQ(plan.tasks.size(), 2);
   EXPECT_EQ(plan.tasks[0].block.kv_heads.size(), 16);
@@ -97,4 +97,4 @@ TEST(Plan, ASmallCallWakesNoThreads) {
 }
 
 }  // namespace
-}  // namespace sinkwell
+}  // namespace sinkwell::cpu

@@ -12,8 +12,8 @@ import torch
 
 import sinkwell as sw
 from flash.plain import attend, ints, offsets, same_bits
-from sinkwell import borrowed
 from sinkwell import flash_attn as ours
+from sinkwell.flash_attn import _functions
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # Read before any test has run.
@@ -224,7 +224,7 @@ def test_the_flash_attention_path_of_transformers_on_a_real_model(installed):
 
     wanted = logits()
     model.config._attn_implementation = "flash_attention_3"
-    with mock.patch.object(borrowed, "attention", wraps=borrowed.attention) as attention:
+    with mock.patch.object(_functions, "run", wraps=_functions.run) as attention:
         got = logits()
     assert attention.call_count == 2 * 4 * model.config.num_hidden_layers
     torch.testing.assert_close(got, wanted, rtol=0, atol=1e-3)

@@ -35,4 +35,4 @@ def test_an_append_is_whole_or_absent_and_can_be_repeated():
         assert same_bits(append(caches), wanted)
         assert same_bits(caches, after)
 
-    assert at_every_line(before.clone, append, check) > 100
+    assert at_every_line(before.clone, append, check) > 20

@@ -1,12 +1,22 @@
 """The functions under torch.compile, torch.export and autograd."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch._inductor.config
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import sinkwell as sw
 from flash.plain import ints, offsets, same_bits, tables
-from sinkwell.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
+from sinkwell import _core
+from sinkwell.flash_attn import (
+    _operators,
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+)
+from sinkwell.flash_attn._call import Call
 
 
 @pytest.fixture(autouse=True)
@@ -117,6 +127,59 @@ def test_schemas_and_fake_kernels_tell_the_truth(appends, ragged):
             return_softmax_lse=True,
         )
     torch.library.opcheck(*recorder.seen, test_utils=("test_schema", "test_faketensor"))
+
+
+def test_the_binding_reads_the_fields_in_their_order():
+    assert Call._fields == _core.FLASH_FIELDS
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cache_seqlens": 4, "k_descale": 0.1, "v_descale": 3, "window_size": [2, None]},
+        {"cache_seqlens": ints([4, 1]), "softcap": 5, "softmax_scale": 1, "attention_chunk": 3},
+        {"cache_seqlens": 2, "rotary_seqlens": 7, "window_size": (2**63 - 1, 0), **ROTARY},
+        {"cache_seqlens": 2, "sinks": torch.nn.Parameter(torch.ones(4), requires_grad=False)},
+    ],
+)
+def test_a_call_gives_the_same_bits_through_the_dispatcher_as_round_it(options):
+    q, (k, v), caches = (
+        torch.randn(2, 3, 4, 8),
+        torch.randn(2, 2, 3, 2, 8),
+        torch.randn(2, 2, 9, 2, 8),
+    )
+    watched_caches = caches.clone()
+    with mock.patch.object(_operators, "_dispatch", side_effect=AssertionError):
+        direct = flash_attn_with_kvcache(q, *caches, k, v, return_lse=True, **options)
+    with Recorder() as recorder:
+        watched = flash_attn_with_kvcache(q, *watched_caches, k, v, return_lse=True, **options)
+    assert recorder.seen[0] is torch.ops.sinkwell.flash_attn_append.default
+    assert all(map(same_bits, (*direct, caches), (*watched, watched_caches)))
+
+
+def attend_to_itself(q):
+    return flash_attn_func(q, q, q, causal=True)
+
+
+def test_the_profiler_sees_the_operator():
+    with torch.autograd.profiler.profile() as profile:
+        attend_to_itself(torch.ones(1, 5, 2, 8))
+    assert "sinkwell::flash_attn" in {event.name for event in profile.function_events}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda q: torch.jit.trace(attend_to_itself, q),
+        lambda q: make_fx(attend_to_itself)(q),
+        lambda q: make_fx(attend_to_itself, pre_dispatch=True)(q),
+    ],
+    ids=["jit", "make_fx", "before dispatch"],
+)
+def test_a_trace_on_real_tensors_records_the_call_and_not_its_result(trace):
+    traced, q = trace(torch.zeros(1, 5, 2, 8)), torch.randn(1, 5, 2, 8)
+    assert same_bits(traced(q), attend_to_itself(q))
 
 
 def test_export():

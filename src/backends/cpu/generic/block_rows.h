@@ -13,9 +13,8 @@ class BlockRows {
   BlockRows(const Problem& problem, const RowBlock& block, const Scratch& scratch,
             const Routines& for_keys, const Routines& for_values)
       : problem_(problem),
-        entry_(block.sequence->entry),
-        slopes_(entry_ != nullptr && entry_->alibi_slopes ? entry_->alibi_slopes->data()
-                                                          : problem.alibi_slopes),
+        slopes_(block.sequence->alibi_slopes != nullptr ? block.sequence->alibi_slopes
+                                                        : problem.alibi_slopes),
         rule_(block.sequence->rule(problem.layer)),
         block_(block),
         scratch_(scratch),
@@ -59,7 +58,7 @@ class BlockRows {
       const Row& own = rows_[row];
       prefetch_ahead(problem_.out, row);
       unmix(total[row].values(), problem_.format.value_channels);
-      total[row].normalise(entry_ == nullptr ? 1 : scale_of(entry_->value_scales, own.kv_head));
+      total[row].normalise(block_.sequence->value_scales[own.kv_head]);
       write_row(total[row].values(), row_of(problem_.out, own.token, own.head));
       if (problem_.lse != nullptr) {
         problem_.lse[own.token * problem_.out.shape[1] + own.head] = total[row].log_sum_exp();
@@ -152,14 +151,14 @@ class BlockRows {
   /// Returns the factor that its products with stored keys lack.
   float read_query(const Row& own, float* query) const {
     const auto given = row_of(problem_.query, own.token, own.head);
-    const float key_scale = entry_ == nullptr ? 1 : scale_of(entry_->key_scales, own.kv_head);
-    if (entry_ == nullptr || !problem_.borrowed->value_query) {
+    const float key_scale = block_.sequence->key_scales[own.kv_head];
+    if (problem_.caller == nullptr || !problem_.caller->value_query) {
       read_row(given, query);
       return key_scale;
     }
-    const float value_scale = scale_of(entry_->value_scales, own.kv_head);
+    const float value_scale = block_.sequence->value_scales[own.kv_head];
     RowBuffer both;
-    read_rows(given, row_of(*problem_.borrowed->value_query, own.token, own.head), both);
+    read_rows(given, row_of(*problem_.caller->value_query, own.token, own.head), both);
     for (Index i = 0; i < round_up(problem_.format.key_channels.count, kStrip); ++i) {
       query[i] = both[i] * (i < given.size ? key_scale : value_scale);
     }
@@ -177,7 +176,6 @@ class BlockRows {
   }
 
   const Problem& problem_;
-  const borrowed::Entry* entry_;
   const float* slopes_;
   Rule rule_;
   const RowBlock& block_;

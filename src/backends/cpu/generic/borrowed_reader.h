@@ -37,11 +37,11 @@ class BorrowedReader {
  public:
   BorrowedReader(const Problem& problem, const RowBlock& block, const Scratch& scratch)
       : format_(problem.format),
-        args_(*problem.borrowed),
-        entry_(*block.sequence->entry),
+        caller_(*problem.caller),
+        sequence_(*block.sequence),
         scratch_(scratch),
-        keys_(args_.key_pages, format_.keys, &Places::keys, args_.value_query.has_value()),
-        values_(args_.value_pages, format_.values, &Places::values, false),
+        keys_(caller_.key_pages, format_.keys, &Places::keys, caller_.value_query.has_value()),
+        values_(caller_.value_pages, format_.values, &Places::values, false),
         heads_(block.kv_heads),
         piece_(heads_.size() > 1 && !has_blocks() ? kInPlaceMultiple : kPageTokens),
         grid_(problem.layer.rule),
@@ -111,7 +111,7 @@ class BorrowedReader {
 
   /// A caller's keys, or its values.
   struct Source {
-    Source(const borrowed::ConstPages& given, const Panel& panel, Starts Places::* own, bool joined)
+    Source(const ConstPages& given, const Panel& panel, Starts Places::* own, bool joined)
         : pages(given),
           starts(own),
           packer(strip_packer_for(panel)),
@@ -132,7 +132,7 @@ class BorrowedReader {
               pages.strides[3] * size};
     }
 
-    const borrowed::ConstPages& pages;
+    const ConstPages& pages;
     Starts Places::* starts;
     const StripPacker& packer;
     WidenRows widen;
@@ -146,7 +146,7 @@ class BorrowedReader {
 
   /// Their weights are quantised a tile at a time, so pieces would change the bits.
   [[nodiscard]] bool has_blocks() const {
-    return is_block(args_.key_pages.dtype) || is_block(args_.value_pages.dtype);
+    return is_block(caller_.key_pages.dtype) || is_block(caller_.value_pages.dtype);
   }
 
   static Operand packed(const Panel& panel, const std::byte* first) {
@@ -160,7 +160,7 @@ class BorrowedReader {
     return places;
   }
 
-  static SINKWELL_INLINE void put_starts(const borrowed::ConstPages& pages, Index page, Index first,
+  static SINKWELL_INLINE void put_starts(const ConstPages& pages, Index page, Index first,
                                          std::span<const std::byte*> starts) {
     const std::byte* start =
         row_at(pages, page * pages.strides[0] + first * pages.strides[1]).first;
@@ -172,18 +172,19 @@ class BorrowedReader {
   void locate(Index page, Places& places) const {
     const Range keys = visible_.in_cell(page);
     const Range slots = keys.shifted(-grid_.positions_of(page).begin);
-    const Index page_size = args_.key_pages.shape[1];
-    Index token = entry_.first_key + keys.begin;
+    const Index page_size = caller_.key_pages.shape[1];
+    Index token = sequence_.first_key + keys.begin;
     places.jumps = 0;
     for (Index slot = slots.begin; slot < slots.end;) {
-      const Index place = entry_.slots ? (*entry_.slots)[token] : token;
-      const Index own =
-          entry_.page_table ? (*entry_.page_table)[place / page_size] : place / page_size;
+      const Index place = sequence_.slots != nullptr ? sequence_.slots[token] : token;
+      const Index own = sequence_.page_table != nullptr ? sequence_.page_table[place / page_size]
+                                                        : place / page_size;
       const Index first = place % page_size;
-      const Index count = entry_.slots ? 1 : std::min(page_size - first, slots.end - slot);
+      const Index count =
+          sequence_.slots != nullptr ? 1 : std::min(page_size - first, slots.end - slot);
       places.jumps |= SlotSet{1} << slot;
-      put_starts(args_.key_pages, own, first, std::span(places.keys).subspan(slot, count));
-      put_starts(args_.value_pages, own, first, std::span(places.values).subspan(slot, count));
+      put_starts(caller_.key_pages, own, first, std::span(places.keys).subspan(slot, count));
+      put_starts(caller_.value_pages, own, first, std::span(places.values).subspan(slot, count));
       slot += count;
       token += count;
     }
@@ -209,7 +210,7 @@ class BorrowedReader {
 
   /// With a value query, each key is followed by the token's value.
   ScatteredRows staged(const Source& source, const Places& places, Index kv_head, Index slot) {
-    const bool and_values = &source == &keys_ && args_.value_query;
+    const bool and_values = &source == &keys_ && caller_.value_query;
     const Index count =
         round_up(source.pages.shape[3] + (and_values ? values_.pages.shape[3] : 0), kStrip);
     const DType dtype = source.packer.dtype;
@@ -244,7 +245,7 @@ class BorrowedReader {
 
   const std::byte** list_piece(const Source& source, const Places& places, Index slot,
                                const std::byte** runs) const {
-    const borrowed::ConstPages& pages = source.pages;
+    const ConstPages& pages = source.pages;
     // Heads that lie side by side are listed together, and so are tokens.
     const Index heads = pages.strides[2] == pages.shape[3] ? heads_.size() : 1;
     const bool follow = pages.strides[1] == heads * pages.shape[3] &&
@@ -261,8 +262,8 @@ class BorrowedReader {
   }
 
   const PageFormat& format_;
-  const borrowed::AttentionArgs& args_;
-  const borrowed::Entry& entry_;
+  const CallerKeys& caller_;
+  const SequenceView& sequence_;
   const Scratch& scratch_;
   Source keys_;
   Source values_;

@@ -25,7 +25,7 @@ struct EntryPoints {
   static void with_reader(const Problem& problem, const RowBlock& block, const Scratch& scratch,
                           const Use& use) {
     [[maybe_unused]] const typename Types::Lease lease;
-    if (problem.borrowed == nullptr) {
+    if (problem.caller == nullptr) {
       PageReader reader(problem, block, scratch, Types::kStreams);
       use(reader);
     } else {
@@ -68,8 +68,9 @@ struct EntryPoints {
   }
 
   /// Constant, so that no code of this instruction set runs before one is chosen.
-  static constexpr Kernel kKernel{&store_tokens,   &attend,      &attend_segments, &merge,
-                                  &store_in_slots, &merge_parts, &scan_mask,       kOrder};
+  static constexpr Kernel kKernel{&store_tokens, &attend,         &attend_segments,
+                                  &merge,        &store_in_slots, &merge_parts,
+                                  &widen_token,  &scan_mask,      kOrder};
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

@@ -45,7 +45,7 @@ using WidenRows = void (*)(ScatteredRows, Index, std::byte*, Lookahead&);
 
 /// For a strip of such tokens, to f16 or bf16 without gaps. Null unless they are fp8 in a shape
 /// that it takes.
-inline WidenRows fp8_widener(const borrowed::ConstPages& pages, DType to) {
+inline WidenRows fp8_widener(const ConstPages& pages, DType to) {
   if (pages.strides[3] != 1 || pages.shape[3] % Index{sizeof(Shorts)} != 0) return nullptr;
   const bool f16 = to == DType::f16;
   if (pages.dtype == DType::fp8_e4m3) return f16 ? &widen_fp8_rows<3, 10> : &widen_fp8_rows<3, 7>;

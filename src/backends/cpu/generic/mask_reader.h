@@ -38,7 +38,7 @@ class MaskReader {
   explicit MaskReader(const SequenceView& sequence)
       : mask_(repeated(*sequence.mask)),
         plan_(sequence.mask_tiles),
-        scales_(sequence.entry->mask_scales) {}
+        scales_(sequence.mask_scales) {}
 
   /// Narrows what a row sees of the tile whose first slot is key `first_key`, and gives it its
   /// biases. They go to `memory`, unless the row before had the same.
@@ -50,7 +50,7 @@ class MaskReader {
     }
     const Index offset =
         token * mask_.strides[0] + head * mask_.strides[1] + first_key * mask_.strides[2];
-    const float scale = scales_ ? (*scales_)[head] : 1;
+    const float scale = scales_[head];
     if (biases_ == nullptr || offset != offset_ || scale != scale_ || row.slots.end > size_) {
       read(offset, row.slots.end, scale, memory);
     }
@@ -82,7 +82,7 @@ class MaskReader {
 
   ConstTensor mask_;
   const detail::MaskTiles* plan_;
-  std::optional<std::span<const float>> scales_;
+  Factors scales_;
   // What was read last.
   Index offset_ = 0;
   Index size_ = 0;

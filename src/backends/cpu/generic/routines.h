@@ -30,7 +30,7 @@ struct RoutineTable {
   [[nodiscard]] const Routines& pick(const Problem& problem, const Panel& panel,
                                      Routines StorageRoutines::* borrowed) const {
     const StorageRoutines& routines = by_storage[static_cast<std::size_t>(panel.storage())];
-    return problem.borrowed != nullptr ? routines.*borrowed : routines.own;
+    return problem.caller != nullptr ? routines.*borrowed : routines.own;
   }
 };
 

@@ -111,13 +111,6 @@ SINKWELL_DEVICE float factor_at(const Matrix& factors, Index row, Index column) 
   return factors.data == nullptr ? 1 : at(factors, row, column);
 }
 
-template <std::size_t Rank>
-SINKWELL_DEVICE Index at(const Integers<Rank>& integers, Index row, Index column = 0) {
-  const Index index = row * integers.strides[0] + column * integers.strides[Rank - 1];
-  return integers.is_int64 ? static_cast<const std::int64_t*>(integers.data)[index]
-                           : static_cast<const std::int32_t*>(integers.data)[index];
-}
-
 /// The index of a head's first element.
 template <class Void>
 SINKWELL_DEVICE Index head_of(const BasicTensor<Void>& tensor, Index token, Index head) {

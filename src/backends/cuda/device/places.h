@@ -29,7 +29,7 @@ SINKWELL_DEVICE Place place_of(const Problem& problem, const Span& span, Index k
   const Index token = problem.rule.is_sink(key) ? key : key + span.shift;
   if (problem.table.data == nullptr) return {span.row, token};
   const Index column = static_cast<unsigned>(token) / static_cast<unsigned>(problem.page_size);
-  return {at(problem.table, span.row, span.first_column + column),
+  return {integer_at(problem.table, span.row, span.first_column + column),
           token - column * problem.page_size};
 }
 

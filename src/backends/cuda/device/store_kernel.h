@@ -65,7 +65,7 @@ SINKWELL_DEVICE bool is_left_out(const Problem& problem, Index token, Index slot
   if (*problem.padding_slot != static_cast<std::uint64_t>(slot) + 1) return false;
   bool taken = false;
   for (Index i = thread_index() % kWarp; i < token && !taken; i += kWarp) {
-    taken = at(problem.slots, i) == slot;
+    taken = integer_at(problem.slots, i) == slot;
   }
   return any_in_warp(taken);
 }
@@ -88,7 +88,7 @@ static void store_kernel(SINKWELL_PARAMETER(Problem) problem) {
                is_key ? problem.key_scale : problem.value_scale};
   Place place;
   if (problem.spans == nullptr) {
-    const Index slot = at(problem.slots, token);
+    const Index slot = integer_at(problem.slots, token);
     if (is_left_out(problem, token, slot)) return;
     place = {slot / problem.page_size, slot % problem.page_size};
   } else {
