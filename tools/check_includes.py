@@ -1,4 +1,7 @@
-"""Checks that includes point one way: frontend -> {cache, backends} -> core -> public headers."""
+"""Checks that the parts depend one way: frontend -> {cache, backends} -> core -> public headers.
+
+The front ends reach a back end only through core/backend.h, and a back end sees only a `Batch`.
+"""
 
 import re
 import sys
@@ -13,21 +16,34 @@ ALLOWED = {
     "src/core": {"sinkwell", "core"},
     "src/cache": {"sinkwell", "core", "cache"},
     "src/backends": {"sinkwell", "core", "backends"},
-    "src/frontend": {"sinkwell", "core", "cache", "backends", "frontend"},
+    "src/frontend": {"sinkwell", "core", "cache", "frontend"},
     "python/binding": {"sinkwell"},
     "examples": {"sinkwell"},
     "integrations/executorch": {"sinkwell"},
     "integrations/ggml": {"sinkwell"},
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+BACKEND = re.compile(r"(?:src/)?backends/(\w+)/")
+CHOICE = Path("src/backends/choice.cpp")
+PUBLIC_CALL = re.compile(r"\b(?:\w+Args|borrowed::(?:Entry|NewTokens))\b")
 
 
-def violations(path: Path) -> Iterator[str]:
+def backend_of(path: str) -> str | None:
+    found = BACKEND.match(path)
+    return found[1] if found else None
+
+
+def violations(path: Path, text: str) -> Iterator[str]:
     folder = "/".join(path.parent.parts[:2])
-    for target in INCLUDE.findall((ROOT / path).read_text()):
+    for target in INCLUDE.findall(text):
         part = target.split("/")[0]
         if ".." in target or (part in PARTS and part not in ALLOWED.get(folder, ())):
             yield f"{path}: {folder} may not include {target}"
+        elif backend_of(target) not in (None, backend_of(path.as_posix())) and path != CHOICE:
+            yield f"{path}: only {CHOICE} may include {target} from outside its back end"
+    if folder in ("src/backends", "src/cache", "src/core"):
+        for name in sorted(set(PUBLIC_CALL.findall(text))):
+            yield f"{path}: only a front end may read {name}"
 
 
 def main() -> int:
@@ -37,7 +53,7 @@ def main() -> int:
         for path in (ROOT / top).rglob("*")
         if path.suffix in (".h", ".c", ".cpp", ".cu")
     ]
-    found = [line for path in sorted(files) for line in violations(path)]
+    found = [line for path in sorted(files) for line in violations(path, (ROOT / path).read_text())]
     print("\n".join(found) or f"includes point one way in {len(files)} files")
     return 1 if found else 0
 
