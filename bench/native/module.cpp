@@ -6,13 +6,17 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "bandwidth.h"
 #include "core/parallel.h"
 #include "core/refusal.h"
 #include "history.h"
 #include "peaks.h"
+#include "ready_batch.h"
 #include "sinkwell/sinkwell.h"
 
 namespace sinkwell::bench {
@@ -44,9 +48,19 @@ nb::bytes run_peak(const Peak& peak, const nb::bytes& given, Index rounds, Index
   return nb::bytes(first.data(), first.size());
 }
 
-Tensor view(const Tokens& array) {
-  const auto size = [&](std::size_t axis) { return static_cast<Index>(array.shape(axis)); };
-  return Tensor::dense(array.data(), DType::f32, {size(0), size(1), size(2)});
+template <class Floats>
+auto view(const Floats& array) {
+  constexpr std::size_t kAxes = std::is_same_v<Floats, Tokens> ? 3 : 4;
+  std::array<Index, kAxes> shape{};
+  std::copy_n(array.shape_ptr(), kAxes, shape.begin());
+  return BasicTensor<void, kAxes>::dense(array.data(), DType::f32, shape);
+}
+
+void run_decodes(const Tokens& query, const Array<float, 4>& keys, const Array<float, 4>& values,
+                 const Array<const std::int32_t, 1>& lengths,
+                 const Array<const std::int32_t, 2>& table, const Tokens& out, Index calls) {
+  run_ready_batch(view(query), view(keys), view(values), {lengths.data(), lengths.size()},
+                  {table.data(), table.size()}, view(out), calls);
 }
 
 /// What a C++ engine does for each token, through the public interface alone.
@@ -91,6 +105,7 @@ void bind(nb::module_& module) {
   module.def("read_loops", read_loops);
   module.def("copy_history", copy_history);
   module.def("set_threads", set_threads);
+  module.def("run_decodes", run_decodes);
   module.def("run_steps", run_steps, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg().noconvert(), nb::arg().none());
 }

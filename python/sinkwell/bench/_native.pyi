@@ -47,7 +47,7 @@ def copy_history(source: Sequence, sequence: Sequence, tokens: int, /) -> None:
     """Lengthen a sequence with copies of the source's pages, without attending."""
 
 def set_threads(threads: int, /) -> None:
-    """For run_steps, which runs this module's own copy of the library."""
+    """For run_steps and run_decodes, which run this module's own copy of the library."""
 
 def run_steps(
     cache: Cache,
@@ -62,3 +62,15 @@ def run_steps(
     /,
 ) -> None:
     """Begin, attend every layer, commit and rewind, so many times, in C++."""
+
+def run_decodes(
+    query: NDArray[np.float32],
+    key_pages: NDArray[np.float32],
+    value_pages: NDArray[np.float32],
+    lengths: NDArray[np.int32],
+    page_table: NDArray[np.int32],
+    out: NDArray[np.float32],
+    calls: int,
+    /,
+) -> None:
+    """Run the kernel alone so many times on a paged decode. Nothing is checked."""
