@@ -6,12 +6,14 @@ and on the way into or out of a `with` block.
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import TypeAlias, TypeVar
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 # A callable that runs no Python code: a native method, or a `partial` of one or of `setattr`.
 Change: TypeAlias = Callable[[], object]
 
 _Result = TypeVar("_Result")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def at_once(changes: Iterable[Change]) -> None:
@@ -31,3 +33,20 @@ def ending_with(tidy: Callable[[], object], work: Callable[[], _Result]) -> _Res
         tidy()
         raise
     return result
+
+
+def locked(method: _Method) -> _Method:
+    """Runs the method `with self.lock`, but no interrupt leaves the lock held."""
+
+    @wraps(method)
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        lock = self.lock
+        taken: list[bool] = []
+
+        def work() -> Any:
+            at_once([lock.acquire, partial(taken.append, True)])
+            return method(self, *args, **kwargs)
+
+        return ending_with(lambda: at_once([lock.release, taken.clear] if taken else []), work)
+
+    return cast(_Method, run)

@@ -1,6 +1,8 @@
 """Ctrl-C at any line around the core's calls leaves whole steps and whole files."""
 
 import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 import sinkwell as sw
 from driver import attend, random_qkv
 from interrupts import at_every_line
+from sinkwell._interrupts import locked
 
 LAYER = sw.Layer(2, 24, window=4, sink_tokens=1, storage="f32")
 QKV = random_qkv(15)
@@ -90,6 +93,26 @@ def test_an_interrupt_while_a_refusal_is_made_stays_an_interrupt():
         assert cache.bytes_in_use == 0
 
     assert at_every_line(lambda: sw.Cache([LAYER], max_bytes=1), act, check) > 3
+
+
+def test_an_interrupt_leaves_no_lock_held():
+    class Guarded:
+        def __init__(self):
+            self.lock = threading.RLock()
+
+        @locked
+        def descend(self, depth):
+            return self.descend(depth - 1) if depth else is_free(self.lock)
+
+    def is_free(lock):
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(lambda: lock.acquire(blocking=False)).result()
+
+    def check(guarded):
+        assert not guarded.descend(1)
+        assert is_free(guarded.lock)
+
+    assert at_every_line(Guarded, lambda guarded: guarded.descend(1), check, ("/sinkwell/",)) > 10
 
 
 def test_other_ways_to_enter_and_leave_a_step_commit_it():

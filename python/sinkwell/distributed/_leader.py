@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from .._errors import CapacityError
-from .._interrupts import Change, at_once
+from .._interrupts import Change, at_once, locked
 from ._circle import Circle
 from ._errors import from_report, to_report
 from ._link import Message
@@ -42,16 +42,16 @@ class Leader:
         fields = {"order": order, "arguments": arguments, "dropped": [], "answers": [None]}
         self._send(Message(fields), lambda _: None, changes)
 
+    @locked
     def ask(self, order: str, **arguments: Any) -> list[Any]:
         """Every rank's answer."""
         answers: list[Any] = []
-        with self.lock:
-            try:
-                self._give(order, arguments, lambda reply: answers.extend(reply.fields["answers"]))
-                self.settle()
-            except BaseException:
-                self.abandon()
-                raise
+        try:
+            self._give(order, arguments, lambda reply: answers.extend(reply.fields["answers"]))
+            self.settle()
+        except BaseException:
+            self.abandon()
+            raise
         return answers
 
     def pass_on(self, hidden: torch.Tensor, then: Callable[[Any], None], **arguments: Any) -> None:
@@ -59,46 +59,46 @@ class Leader:
         fields = {"order": "forward", "arguments": arguments, "dropped": []}
         self._send(Message(fields, hidden), lambda reply: then(reply.tensor))
 
+    @locked
     def settle(self, leave: int = 0) -> None:
         """Waits until at most `leave` orders are on their way."""
-        with self.lock:
-            try:
-                while len(self._awaited) > leave:
-                    reply = self.circle.receive()
-                    if handle := self._awaited.pop(reply.fields["serial"], None):
-                        if "error" in reply.fields:
-                            raise from_report(reply.fields["error"])
-                        handle(reply)
-            except BaseException:
-                self.abandon()
-                raise
+        try:
+            while len(self._awaited) > leave:
+                reply = self.circle.receive()
+                if handle := self._awaited.pop(reply.fields["serial"], None):
+                    if "error" in reply.fields:
+                        raise from_report(reply.fields["error"])
+                    handle(reply)
+        except BaseException:
+            self.abandon()
+            raise
 
     def abandon(self) -> None:
         """Takes no more notice of the orders that are on their way."""
         self._awaited.clear()
 
+    @locked
     def _give(
         self, order: str, arguments: dict[str, Any], handle: Callable[[Message], object]
     ) -> None:
-        with self.lock:
-            self.circle.require_whole()
-            dropped = self.dropped[:]
-            self.stage.drop(dropped)
-            try:
-                answers = [self.stage.carry_out(order, arguments)]
-            except CapacityError as error:
-                raise from_report(to_report(error, self.circle.rank)) from None
-            fields = {"order": order, "arguments": arguments, "dropped": dropped}
-            self._send(Message(fields | {"answers": answers}), handle)
-            del self.dropped[: len(dropped)]
+        self.circle.require_whole()
+        dropped = self.dropped[:]
+        self.stage.drop(dropped)
+        try:
+            answers = [self.stage.carry_out(order, arguments)]
+        except CapacityError as error:
+            raise from_report(to_report(error, self.circle.rank)) from None
+        fields = {"order": order, "arguments": arguments, "dropped": dropped}
+        self._send(Message(fields | {"answers": answers}), handle)
+        del self.dropped[: len(dropped)]
 
+    @locked
     def _send(
         self, message: Message, handle: Callable[[Message], object], changes: Iterable[Change] = ()
     ) -> None:
-        with self.lock:
-            message.fields["serial"] = serial = next(self.numbers)
-            awaiting = partial(self._awaited.__setitem__, serial, handle)
-            at_once([*changes, self.circle.sending(message), awaiting])
+        message.fields["serial"] = serial = next(self.numbers)
+        awaiting = partial(self._awaited.__setitem__, serial, handle)
+        at_once([*changes, self.circle.sending(message), awaiting])
 
 
 class Handle:

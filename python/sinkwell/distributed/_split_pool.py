@@ -14,7 +14,7 @@ import torch
 
 from .._core import Tree
 from .._errors import ArgumentError, CapacityError
-from .._interrupts import Change, at_once
+from .._interrupts import Change, at_once, locked
 from .._layer import Layer
 from ..transformers._context import OpenChunk
 from ..transformers._text.pool import Pool, Reader
@@ -57,6 +57,7 @@ class SplitPool(Pool):
     def __init__(self, leader: Leader, layers: list[Layer | None], **limits: Any) -> None:
         super().__init__(layers, **limits)  # for its checks. Its own cache stays empty
         self._leader = leader
+        self.lock = leader.lock
         self._handle = Handle(leader)
         self._overlaps = False
         leader.ask(
@@ -107,15 +108,15 @@ class SplitPool(Pool):
     def load(self, *_: object) -> NoReturn:
         raise ArgumentError("load: a split model cannot load a saved cache.")
 
+    @locked
     def rewind(self, tokens: Mapping[Any, int], changes: list[Change]) -> None:
-        with self._leader.lock:
-            if any(tokens.values()):
-                self.check_rewind(tokens)
-                own = [partial(each.local.rewind, count) for each, count in tokens.items()]
-                order = {"pool": self._handle.number, "tokens": _numbered(tokens)}
-                self._leader.tell_at_once("rewind", [*own, *changes], **order)
-            else:
-                at_once(changes)
+        if any(tokens.values()):
+            self.check_rewind(tokens)
+            own = [partial(each.local.rewind, count) for each, count in tokens.items()]
+            order = {"pool": self._handle.number, "tokens": _numbered(tokens)}
+            self._leader.tell_at_once("rewind", [*own, *changes], **order)
+        else:
+            at_once(changes)
 
     def check_rewind(self, tokens: Mapping[Any, int]) -> None:
         self._leader.ask("check_rewind", pool=self._handle.number, tokens=_numbered(tokens))
@@ -124,25 +125,25 @@ class SplitPool(Pool):
         pool = self._handle.number
         return int(min(self._leader.ask("longest_forward", pool=pool, tokens=_numbered(tokens))))
 
+    @locked
     def feed(self, batch: Reader, is_token: torch.Tensor, read: Callable[[int], None]) -> None:
         """Chunks overlap if every rank has room to keep its rows as they were, meanwhile.
 
         When a late rank fails, an early one has committed more chunks than it could rewind. So all
         go back to forks made before the input, which cost nothing while the cache is empty.
         """
-        with self._leader.lock:
-            chunk = batch.chunk_length(is_token)
-            if chunk < is_token.shape[1]:
-                saved = [row.fork() for row in batch.rows]
-                beside_forks = 0
-                with suppress(CapacityError):
-                    beside_forks = batch.chunk_length(is_token)
-                # Chunks that are much shorter would lose more than their overlap gains.
-                if 2 * beside_forks >= chunk:
-                    self._overlap(batch, saved, partial(read, beside_forks))
-                    return
-                saved.clear()
-            read(chunk)
+        chunk = batch.chunk_length(is_token)
+        if chunk < is_token.shape[1]:
+            saved = [row.fork() for row in batch.rows]
+            beside_forks = 0
+            with suppress(CapacityError):
+                beside_forks = batch.chunk_length(is_token)
+            # Chunks that are much shorter would lose more than their overlap gains.
+            if 2 * beside_forks >= chunk:
+                self._overlap(batch, saved, partial(read, beside_forks))
+                return
+            saved.clear()
+        read(chunk)
 
     def _overlap(self, batch: Reader, saved: list[Any], read: Callable[[], None]) -> None:
         try:

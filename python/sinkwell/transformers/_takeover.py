@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from .._interrupts import at_once
+from .._interrupts import at_once, locked
 from ._context import seen_chunk, streamed, with_attention, within
 from ._model.families import CACHE_ARGUMENTS, without_head
 from ._rotary import hook_rotary, remove_hooks, unhook_rotary
@@ -67,18 +67,22 @@ def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, A
 class Lease:
     """Keeps a model's decoder taken over until it is collected. A cache's copies share its own."""
 
+    lock = _lock
+
+    @locked
     def __init__(self, model: Any) -> None:
         self.model = model
         self.decoder = decoder = without_head(model)
-        with _lock:
-            takeover = _takeovers.setdefault(id(decoder), Takeover(decoder))
-            weakref.finalize(self, takeover.leave_if_unused)
-            takeover.admit(self)
+        takeover = _takeovers.setdefault(id(decoder), Takeover(decoder))
+        weakref.finalize(self, takeover.leave_if_unused)
+        takeover.admit(self)
         self.own_forward = takeover.__wrapped__
 
 
 class Takeover:
     """To come or leave again completes what an interrupt has cut short."""
+
+    lock = _lock
 
     def __init__(self, decoder: Any) -> None:
         self._decoder = decoder
@@ -123,15 +127,15 @@ class Takeover:
             if _let_guest_prepare not in model._forward_pre_hooks.values():
                 model.register_forward_pre_hook(_let_guest_prepare, with_kwargs=True)
 
+    @locked
     def leave_if_unused(self) -> None:
-        with _lock:
-            # If someone has wrapped this in turn, it stays, and passes calls through.
-            if list(self._leases) or self._decoder.forward is not self:
-                return
-            for head in self._heads:
-                remove_hooks(head, _let_guest_prepare)
-            unhook_rotary(self._decoder)
-            own = vars(self._decoder)
-            restore = partial(own.update, forward=self.__wrapped__)
-            leave = restore if self._was_patched else partial(own.pop, "forward")
-            at_once([leave, partial(setattr, self, "_is_in", False)])
+        # If someone has wrapped this in turn, it stays, and passes calls through.
+        if list(self._leases) or self._decoder.forward is not self:
+            return
+        for head in self._heads:
+            remove_hooks(head, _let_guest_prepare)
+        unhook_rotary(self._decoder)
+        own = vars(self._decoder)
+        restore = partial(own.update, forward=self.__wrapped__)
+        leave = restore if self._was_patched else partial(own.pop, "forward")
+        at_once([leave, partial(setattr, self, "_is_in", False)])

@@ -180,5 +180,5 @@ def test_an_interrupt_at_any_line_on_rank_0_leaves_the_ranks_in_step(folder):
             found = shard.model(TEXT[:, length : length + 1], cache=cache).logits
             assert_close(found, expected[:, length : length + 1])
 
-        where = ("/sinkwell/distributed/", "/_batch.py")
+        where = ("/sinkwell/distributed/", "/_text/batch.py")
         assert at_every_line(lambda: copy.copy(start), act, check, where) > 100
