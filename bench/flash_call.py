@@ -57,7 +57,7 @@ def main() -> None:
     def kernel() -> None:
         _native.run_decodes(query_rows, key_pages, value_pages, counts, ids, results, CALLS)
 
-    calls = {
+    calls: dict[str, Callable[[], torch.Tensor]] = {
         "flash_attn_with_kvcache": lambda: flash_attn_with_kvcache(
             query, keys, values, cache_seqlens=lengths, page_table=table, causal=True
         ),

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import _profiler_enabled
+from torch._C._autograd import _profiler_enabled
 from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
 

@@ -1,5 +1,7 @@
 """The functions under torch.compile, torch.export and autograd."""
 
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -171,15 +173,28 @@ def test_the_profiler_sees_the_operator():
 @pytest.mark.parametrize(
     "trace",
     [
-        lambda q: torch.jit.trace(attend_to_itself, q),
+        *([lambda q: torch.jit.trace(attend_to_itself, q)] if hasattr(torch.jit, "trace") else []),
         lambda q: make_fx(attend_to_itself)(q),
         lambda q: make_fx(attend_to_itself, pre_dispatch=True)(q),
     ],
-    ids=["jit", "make_fx", "before dispatch"],
 )
 def test_a_trace_on_real_tensors_records_the_call_and_not_its_result(trace):
     traced, q = trace(torch.zeros(1, 5, 2, 8)), torch.randn(1, 5, 2, 8)
     assert same_bits(traced(q), attend_to_itself(q))
+
+
+def test_a_pytorch_without_dlpacks_table_of_functions_is_read_alike():
+    program = """if True:
+        import torch
+        torch.Tensor.__dlpack_c_exchange_api__ = None
+        from sinkwell.flash_attn import flash_attn_with_kvcache
+        values = torch.arange(4.0).view(1, 4, 1, 1).expand(1, 4, 1, 8)
+        for dtype in (torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2):
+            q, cache = torch.zeros(1, 1, 1, 8).bfloat16(), values.to(dtype)
+            out = flash_attn_with_kvcache(q, cache, cache, cache_seqlens=torch.tensor([3]))
+            print(out.unique().item())
+    """
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"1.0"] * 3
 
 
 def test_export():

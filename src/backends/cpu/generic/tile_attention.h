@@ -69,7 +69,8 @@ class TileAttention {
 
   /// Whether so many rows of each head can take a caller's tokens in place.
   [[nodiscard]] bool takes_in_place(Index rows) const {
-    return rows <= Index{2} * kMaxRows && keys_.routines.engine(rows).times_keys_in_place != nullptr &&
+    return rows <= Index{2} * kMaxRows &&
+           keys_.routines.engine(rows).times_keys_in_place != nullptr &&
            values_.routines.engine(rows).times_values_in_place != nullptr;
   }
 
