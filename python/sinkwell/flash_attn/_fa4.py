@@ -39,7 +39,7 @@ def _attend(function: Callable[..., Any], q: Any, k: Any, v: Any, options: dict[
     to its window, and leaving off the queries that see no key moves the others forward to theirs.
     """
     window = options.get("window_size")
-    if not (isinstance(window, tuple | list) and len(window) == 2 and all(map(_is_side, window))):
+    if not (isinstance(window, (tuple, list)) and len(window) == 2 and all(map(_is_side, window))):
         return function(q, k, v, **options)
     left, right = window[0], 0 if options.get("causal") else window[1]
     if left is not None and right is not None and left + right < 0:
@@ -58,7 +58,7 @@ def _attend(function: Callable[..., Any], q: Any, k: Any, v: Any, options: dict[
 
 
 def _is_side(side: Any) -> bool:
-    return side is None or isinstance(side, Integral | torch.SymInt)
+    return side is None or isinstance(side, (Integral, torch.SymInt))
 
 
 def _shortened(name: str, tokens: Any, change: int, options: dict[str, Any]) -> Any:

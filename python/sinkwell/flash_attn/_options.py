@@ -1,4 +1,7 @@
-"""Brings the hosts' spellings of an option to one. torch.compile traces all of this."""
+"""Brings the hosts' spellings of an option to one. torch.compile traces all of this.
+
+That of PyTorch 2.6 cannot trace a union of types, so `isinstance` is given tuples.
+"""
 
 import operator
 from collections.abc import Mapping
@@ -91,7 +94,7 @@ def either(
 
 def as_tensor(function: str, name: str, value: Any) -> Any:
     """A plain number becomes a tensor with no axes, which stands for every sequence."""
-    if isinstance(value, Integral | torch.SymInt):
+    if isinstance(value, (Integral, torch.SymInt)):
         return torch.full((), _clamped(value), dtype=torch.int64, device="cpu")
     if isinstance(value, Real):
         return torch.full((), float(value), dtype=torch.float32, device="cpu")
@@ -102,11 +105,11 @@ def as_window(function: str, name: str, window_size: Any) -> Tensor | None:
     """As a tensor, since it may come as one, and reading that here would break a graph."""
     if window_size is None or isinstance(window_size, Tensor):
         return window_size
-    if isinstance(window_size, tuple | list) and len(window_size) == 2:
+    if isinstance(window_size, (tuple, list)) and len(window_size) == 2:
         sides = [-1 if side is None else _clamped(side) for side in window_size]
         if all(isinstance(side, int) and side < 0 for side in sides):
             return None
-        if all(isinstance(side, Integral | Tensor | torch.SymInt) for side in sides):
+        if all(isinstance(side, (Integral, Tensor, torch.SymInt)) for side in sides):
             return torch.tensor(sides, device="cpu")
     raise ArgumentError(
         f"{function}: {name} is {shown(window_size)}, but must be two integers, (left, right)."
@@ -117,7 +120,7 @@ def as_float(function: str, name: str, value: Any) -> float | None:
     if value is None:
         return None
     single = isinstance(value, Tensor) and value.numel() == 1
-    if not (single or isinstance(value, Real | torch.SymFloat)):
+    if not (single or isinstance(value, (Real, torch.SymFloat))):
         raise ArgumentError(f"{function}: {name} is {value!r}, but must be a number.")
     return float(value)
 
@@ -125,7 +128,7 @@ def as_float(function: str, name: str, value: Any) -> float | None:
 def as_integer(function: str, name: str, value: Any) -> int | None:
     if value is None:
         return None
-    if not isinstance(value, Integral | torch.SymInt):
+    if not isinstance(value, (Integral, torch.SymInt)):
         raise ArgumentError(f"{function}: {name} is {value!r}, but must be an integer.")
     return operator.index(_clamped(value))
 
