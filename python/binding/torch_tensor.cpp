@@ -33,7 +33,8 @@ TorchTensor::TorchTensor(const char* name, nb::handle tensor)
       address <= nb::cast<std::uintptr_t>(tensor.attr("storage_offset")()) * bits / 8) {
     refuse_unreadable(name, tensor);
   }
-  if (tensor.attr(Torch::get().names.is_neg)().is(Py_True)) {
+  // PyTorch negates lazily only the imaginary part of a complex tensor, which is no integer.
+  if (!is_integer && tensor.attr(Torch::get().names.is_neg)().is(Py_True)) {
     refuse("{} is lazily negated. Pass its resolve_neg().", name);
   }
 }

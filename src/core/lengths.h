@@ -152,7 +152,9 @@ class ExtentReader {
   SINKWELL_ON_ANY_DEVICE bool rows(const Integers<1>& offsets, Index total, Flaw flaw,
                                    Range& own) const {
     if (offsets.data == nullptr) {
-      const Index each = total / given_.sequences;
+      // A decode has one row for each or none, and is spared the division.
+      const Index each =
+          total == given_.sequences ? 1 : (total == 0 ? 0 : total / given_.sequences);
       own = {index_ * each, (index_ + 1) * each};
       return true;
     }

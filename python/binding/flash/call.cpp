@@ -1,5 +1,6 @@
 #include "flash/call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "arguments.h"
@@ -63,8 +64,7 @@ static_assert(kFields.size() == static_cast<std::size_t>(Field::return_lse) + 1)
 
 bool is_plain_tensor(nb::handle value) {
   const Torch& torch = Torch::get();
-  return (value.type().is(torch.tensor_type) || value.type().is(torch.parameter_type)) &&
-         value.attr(torch.names.requires_grad).is(Py_False);
+  return value.type().is(torch.tensor_type) || value.type().is(torch.parameter_type);
 }
 
 bool is_plain_integer(nb::handle value) {
@@ -141,6 +141,13 @@ Call::Call(nb::tuple fields) : fields_(std::move(fields)) {
       refuse_object(name, value, "a PyTorch tensor");
     }
   }
+}
+
+bool Call::requires_grad() const {
+  return std::ranges::any_of(tensors_, [](const std::optional<TorchTensor>& tensor) {
+    return tensor && !tensor->is_integer &&
+           tensor->object().attr(Torch::get().names.requires_grad).is(Py_True);
+  });
 }
 
 }  // namespace sinkwell::python::flash

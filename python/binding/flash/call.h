@@ -50,12 +50,14 @@ const char* name_of(Field field);
 /// A `Call`, with its tensors held.
 class Call {
  public:
-  /// Whether it holds only Python's own numbers, and tensors of no subclass that need no gradient.
+  /// Whether it holds only Python's own numbers, and tensors of no subclass.
   /// Any other call is brought to that form by PyTorch's operator.
   static bool is_plain(const nb::tuple& fields);
 
   /// Refuses a tensor that cannot be read, or is on another device than q.
   explicit Call(nb::tuple fields);
+
+  [[nodiscard]] bool requires_grad() const;
 
   [[nodiscard]] nb::handle operator[](Field field) const {
     return NB_TUPLE_GET_ITEM(fields_.ptr(), static_cast<Py_ssize_t>(field));

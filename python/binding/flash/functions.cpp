@@ -55,7 +55,7 @@ nb::object attend_if_plain(const nb::tuple& fields, nb::handle stream) {
     if (!error.matches(PyExc_Exception)) throw;
     return nb::none();
   }
-  if (!call->q().is_on_host && stream.is_none()) return nb::none();
+  if (call->requires_grad() || (!call->q().is_on_host && stream.is_none())) return nb::none();
   return run(*call, stream);
 }
 

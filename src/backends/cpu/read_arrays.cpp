@@ -93,12 +93,14 @@ void ReadArrays::make_views() {
 
 void ReadArrays::copy_page_table() {
   const Index last = std::min<Index>(lengths_.pages - 1, std::numeric_limits<std::int32_t>::max());
+  std::vector<Range> held;  // Finding them takes two divisions, so it is done once.
+  held.reserve(extents_.size());
   Index size = 0;
-  for (const Extent& own : extents_) size += own.columns(lengths_.page_size).end;
+  for (const Extent& own : extents_) size += held.emplace_back(own.columns(lengths_.page_size)).end;
   table_.resize(static_cast<std::size_t>(size));
   std::int32_t* row = table_.data();
   for (Index i = 0; i < lengths_.sequences; ++i) {
-    const Range columns = extents_[i].columns(lengths_.page_size);
+    const Range columns = held[i];
     for (Index column = columns.begin; column < columns.end; ++column) {
       const Index page = integer_at(lengths_.page_table, extents_[i].row, column);
       if (page < 0 || page > last) {
