@@ -86,6 +86,9 @@ std::string words_for(const Finding& finding, Index most, const Lengths& given,
   if (flaw == Flaw::cu_seqlens_k_new) {
     return offsets_words("cu_seqlens_k_new", "k", given.cu_seqlens_k_new, finding, most);
   }
+  if (flaw == Flaw::seqused_q || flaw == Flaw::cache_batch_idx || flaw == Flaw::cache_leftpad) {
+    return message(words_for(finding), " Here the most is ", most, ".");
+  }
   if (value < 0) return words_for(finding);
   if (flaw == Flaw::cache_seqlens) return room_words(index, value, extent.added, most, given);
   if (flaw == Flaw::no_room)

@@ -121,15 +121,17 @@ class ExtentReader {
   SINKWELL_ON_ANY_DEVICE bool read(Extent& extent) const {
     Range queries;
     Range added;
+    Range span{0, given_.room()};
     if (!rows(given_.cu_seqlens_q, given_.query_rows, Flaw::cu_seqlens_q, queries) ||
-        !rows(given_.cu_seqlens_k_new, given_.new_rows, Flaw::cu_seqlens_k_new, added)) {
+        !rows(given_.cu_seqlens_k_new, given_.new_rows, Flaw::cu_seqlens_k_new, added) ||
+        !key_offsets(span)) {
       return false;
     }
     extent = {queries.begin, queries.size(), added.begin, added.size(), 0, 0, index_, 0};
     if (!number(given_.seqused_q, queries.size(), Flaw::seqused_q, extent.queries)) return false;
     if (is_padding(extent)) {
       extent.added = 0;
-    } else if (!place_keys(extent, extent.rotary_base) ||
+    } else if (!place_keys(span, extent, extent.rotary_base) ||
                (given_.rotary_rows >= 0 && !number(given_.rotary_seqlens, kMaxLength,
                                                    Flaw::rotary_position, extent.rotary_base))) {
       return false;
@@ -182,23 +184,24 @@ class ExtentReader {
     return extent.added == 0 || judge_.follows_an_empty_writer();
   }
 
+  /// Narrows `span` to the sequence's offsets, unless a table and lengths say all without them.
+  SINKWELL_ON_ANY_DEVICE bool key_offsets(Range& span) const {
+    if (given_.cu_seqlens_k.data == nullptr) return true;
+    if (given_.paged && given_.cache_seqlens.data != nullptr) return true;
+    const Index total = given_.paged ? Index{kMaxLength} : given_.room();
+    return rows(given_.cu_seqlens_k, total, Flaw::cu_seqlens_k, span);
+  }
+
   /// Where the sequence's keys lie, and how many it has before the append, left padding included.
-  SINKWELL_ON_ANY_DEVICE bool place_keys(Extent& extent, Index& length) const {
-    const bool has_offsets = given_.cu_seqlens_k.data != nullptr;
-    Range room{0, given_.room()};
-    if (has_offsets && !given_.paged) {
+  SINKWELL_ON_ANY_DEVICE bool place_keys(Range span, Extent& extent, Index& length) const {
+    const Range room = given_.paged ? Range{0, given_.room()} : span;
+    if (given_.cu_seqlens_k.data != nullptr && !given_.paged) {
       extent.row = 0;
-      if (!rows(given_.cu_seqlens_k, room.end, Flaw::cu_seqlens_k, room)) return false;
     } else if (const Index count = given_.paged ? given_.page_table.shape[0] : given_.pages;
                !number(given_.cache_batch_idx, count - 1, Flaw::cache_batch_idx, extent.row)) {
       return false;
     }
-    length = room.size();
-    if (has_offsets && given_.paged && given_.cache_seqlens.data == nullptr) {
-      Range keys;
-      if (!rows(given_.cu_seqlens_k, kMaxLength, Flaw::cu_seqlens_k, keys)) return false;
-      length = keys.size();
-    }
+    length = span.size();
     Index padding = 0;
     if (!number(given_.cache_seqlens, room.size(), Flaw::cache_seqlens, length) ||
         !within(length + extent.added, 0, room.size(), Flaw::no_room) ||

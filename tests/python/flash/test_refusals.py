@@ -161,10 +161,14 @@ def test_another_device():
     ("change", "message"),
     [
         ({"cu_seqlens_k": ints([0, 4, 3])}, "cu_seqlens_k falls from 4 to 3"),
+        (
+            {"cu_seqlens_k": ints([0, 4, 3]), "seqused_k": ints([4, 0])},
+            "cu_seqlens_k falls from 4 to 3 at index 2",
+        ),
         ({"cu_seqlens_k": ints([0, 4, 7])}, "cu_seqlens_k ends at 7, but k has 6"),
         ({"cu_seqlens_k": ints([0, 6])}, r"cu_seqlens_k .* shape \[3\]"),
         ({"seqused_k": ints([3, 3])}, "seqused_k gives sequence 0 3 tokens, but cu_seqlens_k"),
-        ({"seqused_q": ints([3, 3])}, r"seqused_q\[0\] is 3"),
+        ({"seqused_q": ints([3, 3])}, r"seqused_q\[0\] is 3, .* the most is 2"),
         ({"v": torch.ones(6, 1, 8).half()}, "v is torch.float16, but must be .* like k"),
         ({"block_table": ints([[0], [0]])}, "k has shape .* with block_table"),
         ({"dropout_p": 0.1}, "dropout_p is 0.1"),
