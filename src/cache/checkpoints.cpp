@@ -131,7 +131,7 @@ bool Checkpoints::give_way() noexcept {
 
 void Checkpoints::take_back(Page& page, Index from) noexcept {
   std::list<Checkpoint*>& holders = page.checkpoints;
-  const bool is_stub = page.id == PageId::none;
+  const bool is_stub = page.id == kNoPage;
   // Each goes to the end of the list, since it may keep the page, and may remove others.
   for (std::size_t left = holders.size(); left > 0 && !holders.empty(); --left) {
     Checkpoint& checkpoint = *holders.front();

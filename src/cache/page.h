@@ -26,7 +26,7 @@ struct Page {
   }
 
   /// None in the stub of a checkpoint.
-  PageId id = PageId::none;
+  PageId id = kNoPage;
   Index bytes = 0;
   Index sequences = 0;
   /// Whether an open step is appending to it, beyond the tokens that checkpoints need.
@@ -50,7 +50,7 @@ struct Page {
   Page* shortcut = nullptr;
 
   /// A copy of all that checkpoints need of it, to which an open step is appending.
-  PageId heir = PageId::none;
+  PageId heir = kNoPage;
   bool is_state = false;
   bool is_spared = false;
   /// Whether the pool counts it as kept, and where the pool's queue has it.

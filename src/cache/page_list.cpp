@@ -77,13 +77,13 @@ void PageList::reserve(Range positions, Index& spare) {
 
 void PageList::rejoin() noexcept {
   if (extended_ == nullptr) return;
-  if (heir_ == PageId::none) {
+  if (heir_ == kNoPage) {
     extended_->is_written = false;
   } else if (extended_->heir == heir_) {
     pool_->pass_to_heir(*extended_);
   }
   extended_ = nullptr;
-  heir_ = PageId::none;
+  heir_ = kNoPage;
 }
 
 void PageList::grow(Index length) {
@@ -107,7 +107,7 @@ void PageList::close_up(Index length, std::span<const Index> path) noexcept {
 }
 
 void PageList::commit(Index length, Index oldest_key) noexcept {
-  if (replaced_ != PageId::none) release(std::exchange(replaced_, PageId::none));
+  if (replaced_ != kNoPage) release(std::exchange(replaced_, kNoPage));
   roll_back(length);
   const Index stale = pages_before(oldest_key) - recycled_;
   if (stale <= 0) return;
@@ -124,8 +124,8 @@ void PageList::roll_back(Index length) noexcept {
     release(pages_.back());
     pages_.pop_back();
   }
-  if (replaced_ != PageId::none) {
-    release(std::exchange(pages_.back(), std::exchange(replaced_, PageId::none)));
+  if (replaced_ != kNoPage) {
+    release(std::exchange(pages_.back(), std::exchange(replaced_, kNoPage)));
   }
 }
 

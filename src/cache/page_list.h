@@ -82,10 +82,10 @@ class PageList : public PageLayout {
   std::vector<PageId> pages_;
   Index recycled_ = 0;
   /// The shared last page that an open step has replaced with a copy.
-  PageId replaced_ = PageId::none;
+  PageId replaced_ = kNoPage;
   /// The kept page to which an open step appends, and the copy in which it does so, if any.
   Page* extended_ = nullptr;
-  PageId heir_ = PageId::none;
+  PageId heir_ = kNoPage;
 };
 
 }  // namespace sinkwell::detail

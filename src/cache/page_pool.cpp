@@ -29,7 +29,7 @@ PageId PagePool::take(Index bytes) {
 void PagePool::retain(Page& page) noexcept {
   if (page.sequences++ > 0) return;
   bytes_in_use_ += page.bytes;
-  page.heir = PageId::none;  // This sequence may write other tokens into it.
+  page.heir = kNoPage;  // This sequence may write other tokens into it.
   if (page.is_kept()) update(page);
 }
 
@@ -59,8 +59,8 @@ void PagePool::update(Page& page) noexcept {
       next->used = std::max(next->used, gone.used);
     }
     gone.used = gone.kept_end = 0;
-    gone.heir = PageId::none;
-    if (gone.sequences == 0 && gone.id != PageId::none) {
+    gone.heir = kNoPage;
+    if (gone.sequences == 0 && gone.id != kNoPage) {
       bytes_taken_ -= gone.bytes;
       store_->release(gone.id);
     }

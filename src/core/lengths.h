@@ -143,7 +143,8 @@ class ExtentReader {
                   Flaw::rotary_position);
   }
 
-  SINKWELL_ON_ANY_DEVICE bool within(Index value, Index least, Index most, Flaw flaw) const {
+  [[nodiscard]] SINKWELL_ON_ANY_DEVICE bool within(Index value, Index least, Index most,
+                                                   Flaw flaw) const {
     if (least <= value && value <= most) return true;
     judge_.report(flaw, value, most);
     return false;
@@ -173,7 +174,7 @@ class ExtentReader {
   }
 
   /// Whether the sequence only fills the batch, and so stores nothing and sees nothing.
-  SINKWELL_ON_ANY_DEVICE bool is_padding(const Extent& extent) const {
+  [[nodiscard]] SINKWELL_ON_ANY_DEVICE bool is_padding(const Extent& extent) const {
     if (extent.queries == 0 && extent.added == 0) return true;
     if (given_.cache_seqlens.data == nullptr) return false;
     // A host that takes the new tokens from a total of 0 comes to a negative length.

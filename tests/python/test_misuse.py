@@ -280,28 +280,38 @@ def test_items_that_are_not_pairs(cache, pairs):
             call(mapping)
 
 
+def attend_while_changing(cache, entry, out, change):
+    x = np.ones((3, 1, 16), np.float32)
+    call = {"query": x, "out": out, "scale": Number(1, lambda: change(out))}
+    if entry == "cache":
+        step = cache.step({cache.new_sequence(): 3})
+        sw.attention(**call, step=step, layer=0, key=x, value=x)
+    else:
+        borrowed.attention(
+            **call, entries=[borrowed.Entry(3, 3)], key_pages=x[None], value_pages=x[None]
+        )
+
+
 @pytest.mark.parametrize("entry", ["cache", "borrowed"])
 @pytest.mark.parametrize(
     ("make", "change"),
     [
         (lambda x: x, lambda x: x.resize((2**18, 1, 16), refcheck=False)),
         (torch.tensor, lambda x: x.resize_(2**18, 1, 16)),
-        (torch.tensor, lambda x: setattr(x, "data", x.half())),
     ],
-    ids=["array", "tensor", "dtype"],
+    ids=["array", "tensor"],
 )
 def test_a_number_that_moves_a_tensors_memory(cache, entry, make, change):
-    x = np.zeros((3, 1, 16), np.float32)
-    out = make(x.copy())
-    call = {"query": x, "out": out, "scale": Number(1, lambda: change(out))}
-    if entry == "cache":
-        function, step = sw.attention, cache.step({cache.new_sequence(): 3})
-        call |= {"step": step, "layer": 0, "key": x, "value": x}
-    else:
-        function, entries = borrowed.attention, [borrowed.Entry(3, 3)]
-        call |= {"entries": entries, "key_pages": x[None], "value_pages": x[None]}
-    with pytest.raises(sw.ArgumentError, match=r"out has (shape \[262144|changed its dtype)"):
-        function(**call)
+    with pytest.raises(sw.ArgumentError, match=r"out has shape \[262144"):
+        attend_while_changing(cache, entry, make(np.zeros((3, 1, 16), np.float32)), change)
+
+
+@pytest.mark.parametrize("entry", ["cache", "borrowed"])
+def test_a_tensor_whose_dtype_a_number_changes_is_written_in_the_new_one(cache, entry):
+    out = torch.zeros(3, 1, 16)
+    attend_while_changing(cache, entry, out, lambda x: setattr(x, "data", x.half()))
+    assert out.dtype == torch.float16
+    assert out.unique().tolist() == [1]
 
 
 def test_bytes_cannot_be_resized_while_a_call_holds_them(cache):

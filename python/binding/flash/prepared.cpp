@@ -133,9 +133,9 @@ void PreparedCall::read_tensors() {
   args_.rotary_sin = table(Field::rotary_sin);
   args_.rotary_interleaved = call_.flag(Field::rotary_interleaved);
   if (const TorchTensor* given = call_.tensor(Field::sinks)) {
-    const TorchTensor* sinks = &as_floats(*given);
-    if (!sinks->is_dense()) sinks = &keep(sinks->after("contiguous"));
-    args_.sinks = std::span(static_cast<const float*>(sinks->data), sinks->size());
+    TorchTensor sinks = as_floats(*given);
+    if (!sinks.is_dense()) sinks = keep(sinks.after("contiguous"));
+    args_.sinks = std::span(static_cast<const float*>(sinks.data), sinks.size());
   }
 }
 
@@ -177,11 +177,11 @@ const TorchTensor& PreparedCall::keep(TorchTensor tensor) {
   return kept_.emplace_front(std::move(tensor));
 }
 
-const TorchTensor& PreparedCall::widened(const TorchTensor& tensor) {
+TorchTensor PreparedCall::widened(const TorchTensor& tensor) {
   return tensor.is_fp8() ? keep(tensor.after("bfloat16")) : tensor;
 }
 
-const TorchTensor& PreparedCall::as_floats(const TorchTensor& tensor) {
+TorchTensor PreparedCall::as_floats(const TorchTensor& tensor) {
   if (tensor.is(DType::f32)) return tensor;
   if (tensor.is(DType::boolean) || tensor.object().attr("is_complex")().is(Py_True)) {
     refuse("{} is {}, but must be float32.", tensor.name(), tensor.torch_dtype());
@@ -263,7 +263,7 @@ std::optional<cuda::Matrix> PreparedCall::factors(Field field, std::int64_t head
     refuse("{0} has shape {1}, but must have [{2}, {3}] or [{3}].", given->name(),
            given->listed_shape(), args_.batch, heads);
   }
-  const TorchTensor& tensor = as_floats(*given);
+  const TorchTensor tensor = as_floats(*given);
   if (is_one) return {{tensor.data, DType::f32, shape}};
   return {{tensor.data,
            DType::f32,

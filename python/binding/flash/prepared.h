@@ -37,8 +37,8 @@ class PreparedCall {
   void make_results();
 
   const TorchTensor& keep(TorchTensor tensor);
-  const TorchTensor& widened(const TorchTensor& tensor);
-  const TorchTensor& as_floats(const TorchTensor& tensor);
+  TorchTensor widened(const TorchTensor& tensor);
+  TorchTensor as_floats(const TorchTensor& tensor);
   /// [tokens, heads, dim]: a view if the strides allow one, and otherwise a copy.
   Tensor rows_of(const TorchTensor& tensor);
   Tensor rows_of_out(const TorchTensor& out);

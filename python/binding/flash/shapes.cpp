@@ -26,7 +26,7 @@ void check_shape(const TorchTensor& tensor, const Strided& wanted, const char* m
 }
 
 void check_axes(const Call& call, const TorchTensor& tensor, Field offsets) {
-  if (tensor.rank == (call.has(offsets) ? 3 : 4)) return;
+  if (tensor.rank == (call.has(offsets) ? 3U : 4U)) return;
   refuse(call.has(offsets) ? "{0} has shape {1}, but with {2} must be [tokens, heads, dim]."
                            : "{0} has shape {1}, but must be [batch, tokens, heads, dim].",
          tensor.name(), tensor.listed_shape(), name_of(offsets));

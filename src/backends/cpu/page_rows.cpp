@@ -122,7 +122,7 @@ class Transposition {
   /// The perfect shuffle of the elements in a word's two halves, or its inverse.
   template <bool Forward, unsigned By = 8>
   static std::uint32_t shuffled(std::uint32_t word) {
-    if constexpr (By < kBits) {
+    if constexpr (Index{By} < kBits) {
       return word;
     } else {
       return Forward ? shuffled<Forward, By / 2>(swap_middles<By>(word))

@@ -26,7 +26,7 @@ constexpr Engine engine_on_tiles() {
 }
 
 template <Storage S>
-constexpr Engine kOnTiles = engine_on_tiles<S>();
+constexpr Engine kOnTiles = engine_on_tiles<S>();  // NOLINT(*-c-style-cast): it takes S for one
 
 /// More rows than a block of registers holds go to the tile unit. Fewer stay on the vector units,
 /// with the same bits: integer sums are exact, and bf16 has ChainedEngine.
