@@ -16,11 +16,12 @@
 // Tables over all the storage types.
 namespace sinkwell {
 
-/// `Entry<S>::kValue` for each `S`, in the order of `Storage`.
+/// `Entry<S>::kValue` for each `S`, in the order of `Storage`. GCC 12 would export it.
 template <template <Storage> class Entry>
-inline constexpr auto kByStorage = []<std::size_t... I>(std::index_sequence<I...>) {
-  return std::array{Entry<static_cast<Storage>(I)>::kValue...};
-}(std::make_index_sequence<kStorageNames.size()>());
+[[gnu::visibility("hidden")]] inline constexpr auto kByStorage =
+    []<std::size_t... I>(std::index_sequence<I...>) {
+      return std::array{Entry<static_cast<Storage>(I)>::kValue...};
+    }(std::make_index_sequence<kStorageNames.size()>());
 
 /// `Entry<S>::kValue` for the `S` that is known only at run time.
 template <template <Storage> class Entry>

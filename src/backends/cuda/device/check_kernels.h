@@ -68,7 +68,8 @@ SINKWELL_KERNEL(kCheckThreads) static void check_batch_kernel(SINKWELL_PARAMETER
   if (!given.paged) return;
   const Range columns = span.columns(problem.page_size);
   for (Index i = columns.begin + thread_index(); i < columns.end; i += kCheckThreads) {
-    reader.within(integer_at(problem.table, span.row, i), 0, given.pages - 1, Flaw::page_table);
+    const Index page = integer_at(problem.table, span.row, i);
+    if (!reader.within(page, 0, given.pages - 1, Flaw::page_table)) return;
   }
   for (Index key = span.keys - span.added + thread_index(); key < span.keys; key += kCheckThreads) {
     const Place place = place_of(problem, span, key);
