@@ -21,7 +21,8 @@ SINKWELL_INLINE Shorts widen_fp8(Shorts codes) {
   for (unsigned moved = 1; moved <= From; ++moved) {
     const Shorts normal =
         (size << (To - From + moved)) + static_cast<std::uint16_t>((kMoreBias - moved) << To);
-    wide = size < static_cast<std::uint16_t>(2U << (From - moved)) ? normal : wide;
+    const auto limit = static_cast<std::uint16_t>(2U << (From - moved));
+    wide = size < limit ? normal : wide;
   }
   return (size == 0 ? size : wide) | (codes & 0x8000U);
 }
