@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from ._errors import ArgumentError, CapacityError
 
-# As in python/binding/arguments.h.
+# As in python/binding/arguments.h and flash/shapes.cpp.
 MOST_ITEMS = 2**24
 MOST_SEQUENCES = 2**20
 # What NumPy and PyTorch raise when they cannot allocate, among other things.

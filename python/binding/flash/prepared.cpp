@@ -6,14 +6,12 @@
 
 #include "arguments.h"
 #include "flash/shapes.h"
+#include "sinkwell/layer.h"
 
 namespace sinkwell::python::flash {
 namespace {
 
 using namespace nb::literals;
-
-/// No position reaches this.
-constexpr std::int64_t kUnbounded = std::int64_t{1} << 40;
 
 /// [tokens, heads, dim], unless the batch and token axes cannot be joined.
 std::optional<Tensor> joined(const TorchTensor& tensor) {
@@ -30,11 +28,8 @@ std::optional<Tensor> joined(const TorchTensor& tensor) {
 /// One page for all, if they are [tokens, kv_heads, dim].
 borrowed::Pages pages_of(const TorchTensor& tensor) {
   if (tensor.rank == 4) return tensor.values<4>();
-  const auto& [shape, strides] = std::pair(tensor.shape, tensor.strides);
-  return {tensor.data,
-          tensor.own_dtype(),
-          {1, shape[0], shape[1], shape[2]},
-          {0, strides[0], strides[1], strides[2]}};
+  const auto [data, dtype, shape, strides] = tensor.values<3>();
+  return {data, dtype, {1, shape[0], shape[1], shape[2]}, {0, strides[0], strides[1], strides[2]}};
 }
 
 /// Its first address, and the one after its last.
@@ -93,8 +88,8 @@ PreparedCall::PreparedCall(const Call& call, nb::handle stream)
 void PreparedCall::read_rule() {
   auto [left, right] = window_of(call_);
   if (call_.flag(Field::causal)) right = 0;
-  if (left >= 0) args_.window = std::min(left, kUnbounded - 1) + 1;
-  args_.ahead = right >= 0 ? std::optional(std::min(right, kUnbounded)) : std::nullopt;
+  if (left >= 0) args_.window = std::min(left, kMaxLength - 1) + 1;
+  args_.ahead = right >= 0 ? std::optional(std::min(right, kMaxLength)) : std::nullopt;
   const auto chunk = unless_none(to_integer, "attention_chunk", call_[Field::attention_chunk]);
   if (chunk > 0) args_.chunk = chunk;
   const auto softcap = unless_none(to_number, "softcap", call_[Field::softcap]);

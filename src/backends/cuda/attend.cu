@@ -130,7 +130,7 @@ void attention_kernel(SINKWELL_PARAMETER(Problem) problem) {
 template <int Dim>
 void attend_with(const Problem& problem, Index parts, Stream stream) {
   const bool f16 = problem.stored == DType::f16 ||
-                   (bytes_of(problem.stored) == 1 && problem.keys.scales_offset == 0 &&
+                   (value_bytes(problem.stored) == 1 && problem.keys.scales_offset == 0 &&
                     problem.query.dtype == DType::f16);
   launch(f16 ? attention_kernel<Dim, DType::f16> : attention_kernel<Dim, DType::bf16>,
          {problem.blocks() * problem.kv_heads, parts, kAttentionThreads, sizeof(SharedBlock<Dim>)},

@@ -57,7 +57,7 @@ void check_batch_memory(const Checks& checks, int device) {
 }
 
 Panels checked_panels(std::string_view name, const Pages& pages) {
-  const Index size = bytes_of(pages.dtype);
+  const Index size = value_bytes(pages.dtype);
   if (std::ranges::count(pages.shape, 0) > 0) return {};
   bool in_chunks = pages.strides[3] == 1;
   for (std::size_t axis = 0; axis < 3; ++axis) {

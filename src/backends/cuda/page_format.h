@@ -14,7 +14,7 @@ struct PageFormat {
   DType dtype = DType::bf16;
 
   [[nodiscard]] constexpr Index panels() const { return Index{2} * kv_heads; }
-  [[nodiscard]] constexpr Index token_bytes() const { return Index{dim} * bytes_of(dtype); }
+  [[nodiscard]] constexpr Index token_bytes() const { return Index{dim} * value_bytes(dtype); }
   /// 0 if there are none.
   [[nodiscard]] constexpr Index scales_offset() const {
     return dtype == DType::fp8_e4m3 ? kPageTokens * token_bytes() : 0;

@@ -20,7 +20,7 @@ constexpr Index kFewRows = 16;
 template <class Tensor>
 void check_tensor_memory(std::string_view name, const Tensor& tensor, int device) {
   if (std::ranges::count(tensor.shape, 0) > 0) return;
-  check_memory(name, tensor.data, bytes_of(tensor.dtype), device);
+  check_memory(name, tensor.data, value_bytes(tensor.dtype), device);
 }
 
 void check_tensors(const Problem& problem, int device) {

@@ -4,16 +4,12 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/elements.h"
 #include "core/grid.h"
 #include "core/lengths.h"
 
 // What the kernels are given. It is all plain data, whose pointers are to device memory.
 namespace sinkwell::cuda {
-
-constexpr int bytes_of(DType dtype) {
-  if (dtype == DType::f32) return 4;
-  return dtype == DType::f16 || dtype == DType::bf16 ? 2 : 1;
-}
 
 constexpr bool is_head_size(Index dim) { return dim == 64 || dim == 128 || dim == 256; }
 inline constexpr int kLargestHead = 256;

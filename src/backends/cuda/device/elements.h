@@ -90,13 +90,13 @@ SINKWELL_DEVICE void store_as(DType dtype, void* data, Index index, float value)
 
 /// The same two for keys and values, which may also be fp8.
 SINKWELL_DEVICE float load_element(DType dtype, const void* data, Index index) {
-  if (bytes_of(dtype) > 1) return load_as(dtype, data, index);
+  if (value_bytes(dtype) > 1) return load_as(dtype, data, index);
   return widen_f16(
       widen_fp8_pair<DType::f16>(dtype, static_cast<const std::uint8_t*>(data)[index]));
 }
 
 SINKWELL_DEVICE void store_element(DType dtype, void* data, Index index, float value) {
-  if (bytes_of(dtype) > 1) return store_as(dtype, data, index, value);
+  if (value_bytes(dtype) > 1) return store_as(dtype, data, index, value);
   static_cast<std::uint8_t*>(data)[index] = dtype == DType::fp8_e4m3
                                                 ? round_to_fp8<3>(value, kLargestE4m3)
                                                 : round_to_fp8<2>(value, kLargestE5m2);

@@ -62,7 +62,7 @@ class RowWriter {
                        block.head_of(problem, row))),
         divisor_(weights.sum == 0 ? 1 : weights.sum),
         scale_(factor_at(problem.v_descale, block.sequence, block.kv_head)),
-        in_words_(bytes_of(out_.dtype) == 2 && out_.strides[2] == 1 &&
+        in_words_(value_bytes(out_.dtype) == 2 && out_.strides[2] == 1 &&
                   (reinterpret_cast<Index>(out_.data) + 2 * first_) % 4 == 0) {}
 
   /// `channel` is even.
