@@ -1,9 +1,12 @@
 #include "instructions.h"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
+#include <cstring>
+
+#include "rounding.h"
+#include "shared_memory.h"
+#include "tensor_core.h"
 
 namespace emulation {
 namespace {
@@ -12,98 +15,10 @@ namespace {
 const auto kF16Values = []() noexcept {
   std::array<float, 1U << 16U> values{};
   for (unsigned bits = 0; bits < values.size(); ++bits) {
-    const auto exponent = static_cast<int>(bits >> 10U & 31U);
-    const auto fraction = static_cast<float>(bits & 1023U);
-    float size = std::ldexp(exponent == 0 ? fraction : 1024 + fraction, std::max(exponent, 1) - 25);
-    if (exponent == 31) size = fraction == 0 ? HUGE_VALF : std::numeric_limits<float>::quiet_NaN();
-    values[bits] = bits >> 15U == 0 ? size : -size;
+    values[bits] = static_cast<float>(value_of_half(true, static_cast<std::uint16_t>(bits)));
   }
   return values;
 }();
-
-template <bool F16>
-float value_of(std::uint32_t bits) {
-  return F16 ? kF16Values[bits & 0xffffU] : std::bit_cast<float>(bits << 16U);
-}
-
-template <class Operand>
-Operand& of(const Operands& lanes, int lane) {
-  return *static_cast<Operand*>(lanes[lane]);
-}
-
-// "ldmatrix": threads 8i to 8i + 7 give the addresses of the rows of matrix i. Each group of four
-// threads receives one row, in order, and with .trans one column.
-template <bool Transposed>
-void load(const Operands& lanes) {
-  for (int matrix = 0; matrix < 4; ++matrix) {
-    std::array<const std::uint16_t*, 8> rows{};
-    for (int row = 0; row < 8; ++row) {
-      rows[row] = static_cast<const std::uint16_t*>(of<MatrixLoad>(lanes, 8 * matrix + row).row);
-      check_shared(rows[row], 16);
-    }
-    const auto element = [&](int row, int column) -> std::uint32_t {
-      return Transposed ? rows[column][row] : rows[row][column];
-    };
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int column = lane % 4 * 2;
-      of<MatrixLoad>(lanes, lane).words[matrix] =
-          element(lane / 4, column) | element(lane / 4, column + 1) << 16U;
-    }
-  }
-}
-
-template <std::size_t Columns>
-using Matrix = std::array<std::array<float, Columns>, 16>;
-
-void add_product(const Matrix<16>& a, const Matrix<8>& b, Matrix<8>& c) {
-  using Four [[gnu::vector_size(16)]] = float;
-  const auto right = std::bit_cast<std::array<std::array<Four, 2>, 16>>(b);
-  for (int row = 0; row < 16; ++row) {
-    auto sums = std::bit_cast<std::array<Four, 2>>(c[row]);
-    for (int k = 0; k < 16; ++k) {
-      sums[0] += a[row][k] * right[k][0];
-      sums[1] += a[row][k] * right[k][1];
-    }
-    c[row] = std::bit_cast<std::array<float, 8>>(sums);
-  }
-}
-
-// "Matrix Fragments for mma.m16n8k16 with floating point type". Element i of a fragment of halves
-// is in register i / 2, the even ones in its low half. The manual leaves the order and the rounding
-// of the sum open: here it is in order of k, so a key in another slot changes the bits.
-template <bool F16>
-void multiply(const Operands& lanes) {
-  Matrix<16> a;
-  Matrix<8> b;
-  Matrix<8> c;
-  const auto half = [](const std::uint32_t* words, int i) {
-    return value_of<F16>(words[i / 2] >> (i % 2 * 16));
-  };
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const Product& own = of<Product>(lanes, lane);
-    const int group = lane / 4;
-    const int in_group = lane % 4;
-    for (int i = 0; i < 8; ++i) {
-      const int row = i < 2 || (4 <= i && i < 6) ? group : group + 8;
-      a[row][in_group * 2 + i % 2 + (i < 4 ? 0 : 8)] = half(own.a, i);
-    }
-    for (int i = 0; i < 4; ++i) {
-      b[in_group * 2 + i % 2 + (i < 2 ? 0 : 8)][group] = half(own.b.data(), i);
-      c[i < 2 ? group : group + 8][in_group * 2 + i % 2] = own.c[i];
-    }
-  }
-  add_product(a, b, c);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    float* sums = of<Product>(lanes, lane).c;
-    for (int i = 0; i < 4; ++i) sums[i] = c[lane / 4 + (i < 2 ? 0 : 8)][lane % 4 * 2 + i % 2];
-  }
-}
-
-}  // namespace
-
-float widen(bool f16, std::uint32_t bits) {
-  return f16 ? value_of<true>(bits) : value_of<false>(bits);
-}
 
 std::uint32_t narrow(bool f16, float value) {
   if (std::isnan(value)) return 0x7fff;
@@ -117,22 +32,131 @@ std::uint32_t narrow(bool f16, float value) {
   return sign | (rebased + 0xfffU + (rebased >> 13U & 1U)) >> 13U;
 }
 
-void vote_any(const Operands& lanes) {
+void vote(const Meeting& meeting) {
   bool any = false;
-  for (int lane = 0; lane < kLanes; ++lane) any |= of<bool>(lanes, lane);
-  for (int lane = 0; lane < kLanes; ++lane) of<bool>(lanes, lane) = any;
+  for (int lane = 0; lane < kLanes; ++lane) any |= meeting.of<bool>(lane);
+  for (int lane = 0; lane < kLanes; ++lane) meeting.of<bool>(lane) = any;
 }
 
-void shuffle_butterfly(const Operands& lanes) {
+struct Shuffle {
+  std::uint64_t value;
+  int lane;
+  std::uint64_t result;
+};
+
+void exchange(const Meeting& meeting) {
   for (int lane = 0; lane < kLanes; ++lane) {
-    auto& own = of<Shuffle>(lanes, lane);
-    own.result = of<Shuffle>(lanes, (lane ^ own.bits) % kLanes).value;
+    auto& own = meeting.of<Shuffle>(lane);
+    own.result = meeting.of<Shuffle>(own.lane & (kLanes - 1)).value;
   }
 }
 
-void load_matrices(const Operands& lanes) { load<false>(lanes); }
-void load_matrices_transposed(const Operands& lanes) { load<true>(lanes); }
-void multiply_f16(const Operands& lanes) { multiply<true>(lanes); }
-void multiply_bf16(const Operands& lanes) { multiply<false>(lanes); }
+struct MatrixLoad {
+  std::uint32_t* words;
+  const void* row;
+};
+
+// "ldmatrix": threads 8i to 8i + 7 give the addresses of the rows of matrix i. Each group of four
+// threads receives one row, in order, and with .trans one column.
+template <bool Transposed>
+void load(const Meeting& meeting) {
+  std::array<std::array<std::uint16_t, 8>, kLanes> rows;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    std::memcpy(rows[lane].data(), meeting.of<MatrixLoad>(lane).row, 16);
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    std::uint32_t* words = meeting.of<MatrixLoad>(lane).words;
+    for (int matrix = 0; matrix < 4; ++matrix) {
+      const auto element = [&](int row, int column) -> std::uint32_t {
+        return Transposed ? rows[8 * matrix + column][row] : rows[8 * matrix + row][column];
+      };
+      words[matrix] = element(lane / 4, lane % 4 * 2) | element(lane / 4, lane % 4 * 2 + 1) << 16U;
+    }
+  }
+}
+
+struct Product {
+  float* c;
+  const std::uint32_t* a;
+  std::uint64_t b;
+};
+
+template <bool F16>
+void multiply(const Meeting& meeting) {
+  LeftMatrix a;
+  std::array<std::uint32_t, 64> b;
+  std::array<float, 128> c;
+  const auto index = [](Place place) { return place.row * 8 + place.column; };
+#pragma GCC unroll 32
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto& own = meeting.of<Product>(lane);
+    for (int i = 0; i < 4; ++i) {
+      a[place_in_left(lane, i).row][place_in_left(lane, i).column] = own.a[i];
+      c[index(place_in_sums(lane, i))] = own.c[i];
+    }
+    for (int i = 0; i < 2; ++i) {
+      b[index(place_in_right(lane, i))] = static_cast<std::uint32_t>(own.b >> (32 * i));
+    }
+  }
+  add_product(F16, a, b.data(), c.data(), 8);
+#pragma GCC unroll 32
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* sums = meeting.of<Product>(lane).c;
+    for (int i = 0; i < 4; ++i) sums[i] = c[index(place_in_sums(lane, i))];
+  }
+}
+
+}  // namespace
+
+float widen(bool f16, std::uint32_t bits) {
+  return f16 ? kF16Values[bits & 0xffffU] : std::bit_cast<float>(bits << 16U);
+}
+
+std::uint32_t pack(bool f16, float low, float high) {
+  return narrow(f16, low) | narrow(f16, high) << 16U;
+}
+
+std::uint32_t multiply_pairs(bool f16, std::uint32_t a, std::uint32_t b) {
+  return pack(f16, widen(f16, a) * widen(f16, b), widen(f16, a >> 16U) * widen(f16, b >> 16U));
+}
+
+// float32 has more than twice the bits, so rounding twice gives what rounding once would.
+std::uint32_t add_bf16_pairs(std::uint32_t a, std::uint32_t b) {
+  return pack(false, widen(false, a) + widen(false, b),
+              widen(false, a >> 16U) + widen(false, b >> 16U));
+}
+
+void sync_warp(Site site) {
+  static constexpr Instruction kSync{"sync_warp", [](const Meeting&) {}, false};
+  with_warp(kSync, nullptr, site);
+}
+
+bool vote_any(bool flag, Site site) {
+  static constexpr Instruction kVote{"a vote", vote};
+  with_warp(kVote, &flag, site);
+  return flag;
+}
+
+std::uint64_t shuffle(std::uint64_t value, int lane, Site site) {
+  static constexpr Instruction kShuffle{"a shuffle", exchange};
+  Shuffle operands{value, lane, 0};
+  with_warp(kShuffle, &operands, site);
+  return operands.result;
+}
+
+void load_matrices(bool transposed, std::uint32_t* words, const void* row, Site site) {
+  static constexpr Instruction kPlain{"ldmatrix", load<false>};
+  static constexpr Instruction kTurned{"ldmatrix.trans", load<true>};
+  offset_in_shared(row, 16, 16, site);
+  MatrixLoad operands{words, row};
+  with_warp(transposed ? kTurned : kPlain, &operands, site);
+}
+
+void multiply_add(bool f16, float* c, const std::uint32_t* a, std::uint64_t b, Site site) {
+  static constexpr Instruction kF16{"mma.sync in f16", multiply<true>};
+  static constexpr Instruction kBf16{"mma.sync in bf16", multiply<false>};
+  Product operands{c, a, b};
+  with_warp(f16 ? kF16 : kBf16, &operands, site);
+}
 
 }  // namespace emulation
