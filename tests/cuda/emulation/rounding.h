@@ -16,6 +16,10 @@ using Terms = std::array<std::uint16_t, 16>;
 
 inline constexpr std::uint32_t kNanResult = 0x7fffffff;
 
+inline double two_to_the(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52U);
+}
+
 /// A denormal has the exponent of the least normal number.
 inline int exponent_of_half(bool f16, std::uint16_t bits) {
   return std::max((bits & 0x7fff) >> (f16 ? 10 : 7), 1) - (f16 ? 15 : 127);
@@ -25,18 +29,18 @@ inline double value_of_half(bool f16, std::uint16_t bits) {
   if (!f16) return std::bit_cast<float>(std::uint32_t{bits} << 16U);
   const int field = bits >> 10 & 31;
   const int fraction = bits & 1023;
-  double size = std::ldexp(field == 0 ? fraction : 1024 + fraction, std::max(field, 1) - 25);
+  double size = (field == 0 ? fraction : 1024 + fraction) * two_to_the(std::max(field, 1) - 25);
   if (field == 31) size = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
   return bits >> 15 == 0 ? size : -size;
 }
 
 /// c + a . b. Products are exact and not normalised. All 17 terms are cut, toward zero, 25 bits
-/// below the largest exponent, and added exactly. The sum is cut toward zero to float32.
+/// below the largest exponent or 2^-133, and added exactly. The sum is cut toward zero to float32,
+/// or overflows to infinity.
 inline float tensor_core_sum(bool f16, const Terms& a, const Terms& b, float c) {
-  constexpr int kNone = -1000;
   std::array<double, 16> products{};
   double plain = c;
-  int top = c == 0 ? kNone : std::max(std::ilogb(c), -126);
+  int top = c == 0 ? -133 : std::max(std::ilogb(c), -126);
   for (std::size_t k = 0; k < products.size(); ++k) {
     products[k] = value_of_half(f16, a[k]) * value_of_half(f16, b[k]);
     plain += products[k];
@@ -46,11 +50,10 @@ inline float tensor_core_sum(bool f16, const Terms& a, const Terms& b, float c) 
   }
   if (std::isnan(plain)) return std::bit_cast<float>(kNanResult);
   if (std::isinf(plain)) return static_cast<float>(plain);
-  if (top == kNone) return 0;
-  const double unit = std::ldexp(1.0, top - 25);
-  double sum = std::trunc(c / unit);
-  for (const double product : products) sum += std::trunc(product / unit);
-  sum *= unit;
+  const double scale = two_to_the(25 - top);
+  auto units = static_cast<std::int64_t>(c * scale);
+  for (const double product : products) units += static_cast<std::int64_t>(product * scale);
+  const double sum = static_cast<double>(units) / scale;
   if (std::abs(sum) >= 0x1p128) return sum < 0 ? -HUGE_VALF : HUGE_VALF;
   const auto nearest = static_cast<float>(sum);
   return std::abs(nearest) > std::abs(sum) ? std::nextafter(nearest, 0.0F) : nearest;

@@ -134,8 +134,9 @@ SINKWELL_INLINE Unusual add_finite(const Left& a, int row, const Right<Columns>&
   return {(flags & 1) != 0, (flags & 2) != 0};
 }
 
-[[gnu::noinline]] void add_extreme(bool f16, const std::array<std::uint32_t, 8>& a,
-                                   const std::uint32_t* b, const float* c, int* sums, int columns) {
+[[gnu::noinline, gnu::flatten]] void add_extreme(bool f16, const std::array<std::uint32_t, 8>& a,
+                                                 const std::uint32_t* b, const float* c, int* sums,
+                                                 int columns) {
   for (int n = 0; n < columns; ++n) {
     if (size_of(sums[n]) <= kInfinity) continue;
     std::array<std::uint32_t, 8> column{};

@@ -1,14 +1,12 @@
 #include "threads.h"
 
-#include <sys/mman.h>
-#include <ucontext.h>
-
 #include <bit>
 #include <cstring>
 #include <utility>
 #include <vector>
 
 #include "barriers.h"
+#include "fibers.h"
 #include "machine.h"
 #include "shared_memory.h"
 #include "warpgroups.h"
@@ -19,13 +17,7 @@ Here here;
 
 namespace {
 
-constexpr std::size_t kStackBytes = std::size_t{256} << 10U;
 constexpr std::uint32_t kAllLanes = ~0U;
-
-/// swapcontext makes a system call, so it only starts a fiber. After that, fibers jump.
-using Jump = std::array<void*, 5>;
-
-[[gnu::noinline]] void jump_to(Jump& jump) { __builtin_longjmp(jump.data(), 1); }
 
 struct Fiber {
   Wait wait;
@@ -72,10 +64,6 @@ Jump& take_next_lane(Warp& warp) {
   return block.jumps[here.thread];
 }
 
-[[gnu::noinline]] void switch_to(Jump& to, Jump& from) {
-  if (__builtin_setjmp(from.data()) == 0) jump_to(to);
-}
-
 /// Puts the running lane in a set, and goes to the next lane, or from the last to the scheduler.
 void stop_in(std::uint32_t& set) {
   Warp& warp = *block.running;
@@ -85,26 +73,10 @@ void stop_in(std::uint32_t& set) {
 }
 
 void fiber_main() {
-  switch_to(block.scheduler, block.jumps[block.started]);
   while (true) {
     (*block.body)();
     stop_in(block.running->exited);
   }
-}
-
-[[gnu::noinline]] void start_fiber() {
-  static ucontext_t context;
-  getcontext(&context);
-  void* stack =
-      mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (stack == MAP_FAILED) fail("there is no memory for a thread's stack");
-  // Stacks that all began at a page's end would compete for a few lines of the cache.
-  const std::size_t bytes = kStackBytes - static_cast<std::size_t>(block.started % kLanes) * 128;
-  context.uc_stack.ss_sp = stack;
-  context.uc_stack.ss_size = bytes;
-  block.fibers[block.started].stack_end = static_cast<std::byte*>(stack) + bytes;
-  makecontext(&context, fiber_main, 0);
-  if (__builtin_setjmp(block.scheduler.data()) == 0) setcontext(&context);
 }
 
 bool is_over(const Wait& wait) { return wait.is_over(wait.object, wait.value); }
@@ -229,7 +201,9 @@ void run_grid(dim3 grid, int threads, std::size_t shared_bytes, const std::funct
   static std::uint32_t dice = 1;
   dice = dice * 1664525U + 1013904223U;
   if (threads % kLanes != 0) fail("a block is not whole warps");
-  for (; block.started < threads; ++block.started) start_fiber();
+  for (; block.started < threads; ++block.started) {
+    block.fibers[block.started].stack_end = make_fiber(block.jumps[block.started], fiber_main);
+  }
   std::vector<std::byte> shared(shared_bytes);
   block.body = &body;
   block.backwards = dice >> 31U != 0;
