@@ -49,6 +49,10 @@ void enter() {
 
 }  // namespace
 
+// Without noipa, GCC lets callers keep values in the registers that this does not seem to touch.
+#if __has_cpp_attribute(gnu::noipa)
+[[gnu::noipa]]
+#endif
 [[gnu::noinline]] void switch_to(Jump& to, Jump& from) {
   if (__builtin_setjmp(from.data()) == 0) jump_to(to);
 }

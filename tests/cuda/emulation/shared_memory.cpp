@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "machine.h"
@@ -23,8 +24,9 @@ struct Copies {
 };
 
 std::array<Copies, kMostThreads> copies;
-/// Empty until a block needs it.
 std::vector<std::byte> published;
+/// Only a block that needs `published` pays for filling it.
+bool is_published_filled = false;
 
 /// In words, since a call of memcpy is slow under a sanitizer.
 void copy_words(void* to, const void* from, std::size_t bytes) {
@@ -74,28 +76,32 @@ void commit_copies() { ++copies[here.thread].groups; }
 
 void finish_copies(int latest) {
   Copies& own = copies[here.thread];
-  auto copy = own.in_flight.begin();
-  for (; copy != own.in_flight.end() && copy->group < own.groups - latest; ++copy) {
-    copy_words(copy->to, copy->from, copy->bytes);
-  }
-  own.in_flight.erase(own.in_flight.begin(), copy);
+  std::erase_if(own.in_flight, [&](const Copy& copy) {
+    const bool lands = copy.group < own.groups - latest;
+    if (lands) copy_words(copy.to, copy.from, copy.bytes);
+    return lands;
+  });
 }
 
 std::byte* published_memory() {
-  if (published.empty()) {
-    published.resize(here.shared.size());
-    std::memset(published.data(), 0xff, published.size());
+  if (!std::exchange(is_published_filled, true)) {
+    if (published.size() < here.shared.size()) published.resize(here.shared.size());
+    std::memset(published.data(), 0xff, here.shared.size());
   }
   return published.data();
 }
 
 void publish_writes() {
-  with_any_lanes([] { published.assign(here.shared.begin(), here.shared.end()); });
+  with_any_lanes([] {
+    // Not by assign, whose memmove goes a byte at a time under a sanitizer.
+    if (!here.shared.empty())
+      std::memcpy(published_memory(), here.shared.data(), here.shared.size());
+  });
 }
 
 void reset_shared_memory() {
   std::ranges::fill(here.shared, std::byte{0xff});
-  published.clear();
+  is_published_filled = false;
   for (int thread = 0; thread < here.threads; ++thread) copies[thread].groups = 0;
 }
 

@@ -60,6 +60,10 @@ SINKWELL_INLINE float kind_of(int bits) {
   return as_float(choose(finite_or_zero(size_of(bits)) != 0, one, bits));
 }
 
+SINKWELL_INLINE void find_kinds(const int* bits, float* kinds, int count) {
+  for (int i = 0; i < count; ++i) kinds[i] = kind_of(bits[i]);
+}
+
 /// In `values` and `exponents`, infinities and NaN count as zero.
 template <int Count>
 struct Numbers {
@@ -89,6 +93,12 @@ SINKWELL_INLINE bool all_zero(const std::array<std::uint32_t, 8>& words) {
   std::uint32_t any = 0;
   for (const std::uint32_t word : words) any |= word;
   return (any & 0x7fff7fffU) == 0;
+}
+
+SINKWELL_INLINE bool all_zero(const LeftMatrix& rows) {
+  bool zero = true;
+  for (const auto& row : rows) zero = zero && all_zero(row);
+  return zero;
 }
 
 template <int Columns>
@@ -151,7 +161,7 @@ template <int Columns>
 SINKWELL_INLINE void add_special(const Left& a, int row, const float* kinds, const float* c,
                                  std::array<int, Columns>& sums) {
   std::array<float, kDepth> left;
-  for (int k = 0; k < kDepth; ++k) left[k] = kind_of(a.bits[row * kDepth + k]);
+  find_kinds(&a.bits[std::size_t{kDepth} * row], left.data(), kDepth);
 #pragma GCC unroll 1
   for (int n = 0; n < Columns; ++n) {
     float sum = kind_of(as_bits(c[n]));
@@ -185,29 +195,25 @@ SINKWELL_INLINE void widen(const LeftMatrix& a, const std::uint32_t* b, Left& le
 template <bool F16, int Columns>
 SINKWELL_INLINE void add_rows(const LeftMatrix& a, const std::uint32_t* b, float* c) {
   const bool finite = all_finite<F16>(b, 8 * Columns);
+  if (finite && all_zero(a)) return add_zeros(c, 16 * Columns);
   Left left;
   Right<Columns> right;
-  std::array<float, kDepth * Columns> kinds;
-  bool has_numbers = false;
+  widen<F16, Columns>(a, b, left, right);
+  std::array<float, std::size_t{kDepth} * Columns> kinds;
   bool has_kinds = false;
   for (int row = 0; row < 16; ++row, c += Columns) {
-    const bool zero = all_zero(a[row]);
-    if (zero) add_zeros(c, Columns);
-    if (zero && finite) continue;
-    if (!has_numbers) widen<F16, Columns>(a, b, left, right);
-    has_numbers = true;
     std::array<int, Columns> sums;
     Unusual unusual{};
-    if (zero) {
+    if (all_zero(a[row])) {
+      add_zeros(c, Columns);
+      if (finite) continue;
       for (int n = 0; n < Columns; ++n) sums[n] = as_bits(c[n]);
     } else {
       unusual = add_finite<Columns>(left, row, right, c, sums);
     }
     if (unusual.extreme) add_extreme(F16, a[row], b, c, sums.data(), Columns);
     if (unusual.special || !finite || !all_finite<F16>(a[row].data(), 8)) {
-      if (!has_kinds) {
-        for (int i = 0; i < kDepth * Columns; ++i) kinds[i] = kind_of(right.bits[i]);
-      }
+      if (!has_kinds) find_kinds(right.bits.data(), kinds.data(), kDepth * Columns);
       has_kinds = true;
       add_special<Columns>(left, row, kinds.data(), c, sums);
     }

@@ -59,7 +59,7 @@ struct Pool {
     used.splice(used.end(), spare, spare.begin());
     return std::prev(used.end());
   }
-  void remove(std::list<Item>::iterator item) { spare.splice(spare.begin(), used, item); }
+  void remove(auto item) { spare.splice(spare.begin(), used, item); }
 };
 
 struct Warp {
