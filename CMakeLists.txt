@@ -79,6 +79,7 @@ add_library(sinkwell
   src/core/parallel.cpp
   src/core/process.cpp
   src/core/rotation.cpp
+  src/core/slots.cpp
   src/core/thread_count.cpp
   src/core/thread_team.cpp
   src/core/tree.cpp
@@ -91,6 +92,7 @@ add_library(sinkwell
   src/frontend/flash.cpp
   src/frontend/info.cpp
   src/frontend/mask_plan.cpp
+  src/frontend/replay.cpp
   src/frontend/ring.cpp
   src/frontend/tensor_checks.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)

@@ -1,8 +1,10 @@
 # The CUDA back end, or the file that refuses in its place.
-set(SINKWELL_CUDA_SOURCES
-  attend.cu backend.cpp caller_pages.cpp device_allocator.cpp device_store.cpp driver.cpp
-  page_queue.cpp plan.cpp runtime.cpp small_kernels.cu step.cpp)
-list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cuda/)
+include(${CMAKE_CURRENT_LIST_DIR}/gpu.cmake)
+set(SINKWELL_CUDA_FOLDER ${PROJECT_SOURCE_DIR}/src/backends/cuda)
+set(SINKWELL_CUDA_SOURCES backend.cpp driver.cpp mma.cu runtime.cpp small_kernels.cu)
+list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${SINKWELL_CUDA_FOLDER}/)
+list(APPEND SINKWELL_CUDA_SOURCES ${SINKWELL_GPU_SOURCES})
+set(SINKWELL_HOPPER_SOURCES ${SINKWELL_CUDA_FOLDER}/hopper.cu)
 
 if(NOT SINKWELL_CUDA)
   target_sources(sinkwell PRIVATE src/backends/cuda/absent.cpp)
@@ -19,19 +21,24 @@ set(CMAKE_CUDA_EXTENSIONS OFF)
 enable_language(CUDA)
 find_package(CUDAToolkit 12.1 REQUIRED)  # for kernel parameters beyond 4 KiB
 
-add_library(sinkwell_cuda OBJECT ${SINKWELL_CUDA_SOURCES})
-target_compile_features(sinkwell_cuda PRIVATE cxx_std_20 cuda_std_20)
-target_include_directories(sinkwell_cuda PRIVATE include src)
-target_link_libraries(sinkwell_cuda PRIVATE CUDA::cudart_static)
-set_target_properties(sinkwell_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON
-  CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 # The rule is constexpr, which lets kernels call it, and the library's assertions are host code.
 # Equal bits need every rounding to be where the source puts it.
 set(nvcc_options --expt-relaxed-constexpr -U_GLIBCXX_ASSERTIONS --fmad=false)
 if(SINKWELL_DEVELOP)
   list(APPEND nvcc_options --Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
 endif()
-target_compile_options(sinkwell_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
-target_sources(sinkwell PRIVATE $<TARGET_OBJECTS:sinkwell_cuda>)
+add_library(sinkwell_cuda OBJECT ${SINKWELL_CUDA_SOURCES})
+# Its instructions exist on that one architecture.
+add_library(sinkwell_hopper OBJECT ${SINKWELL_HOPPER_SOURCES})
+set_target_properties(sinkwell_hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
+foreach(part sinkwell_cuda sinkwell_hopper)
+  target_compile_features(${part} PRIVATE cxx_std_20 cuda_std_20)
+  target_include_directories(${part} PRIVATE include src ${SINKWELL_CUDA_FOLDER})
+  target_link_libraries(${part} PRIVATE CUDA::cudart_static)
+  set_target_properties(${part} PROPERTIES POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_options(${part} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+  target_sources(sinkwell PRIVATE $<TARGET_OBJECTS:${part}>)
+endforeach()
 target_link_libraries(sinkwell PRIVATE CUDA::cudart_static)

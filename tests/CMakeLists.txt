@@ -17,6 +17,7 @@ target_precompile_headers(sinkwell_driver PRIVATE
 
 # The cases that every back end goes through.
 add_library(sinkwell_cases OBJECT
+  cpp/frontend/borrowed_blocks_test.cpp cpp/frontend/borrowed_property_test.cpp
   cpp/frontend/cases_test.cpp cpp/frontend/drafts_test.cpp cpp/frontend/property_test.cpp)
 target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
 
@@ -32,8 +33,6 @@ target_link_libraries(sinkwell_fuzzer PRIVATE sinkwell_fuzz_targets)
 target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 
 add_library(sinkwell_cpu_cases OBJECT
-  cpp/frontend/borrowed_blocks_test.cpp
-  cpp/frontend/borrowed_property_test.cpp
   cpp/frontend/borrowed_test.cpp
   cpp/frontend/checks_test.cpp
   cpp/backends/plan_test.cpp

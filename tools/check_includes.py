@@ -24,6 +24,8 @@ ALLOWED = {
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 BACKEND = re.compile(r"(?:src/)?backends/(\w+)/")
+# The back ends that build on backends/gpu.
+VENDORS = {"cuda"}
 CHOICE = Path("src/backends/choice.cpp")
 PUBLIC_CALL = re.compile(r"\b(?:\w+Args|borrowed::(?:Entry|NewTokens))\b")
 
@@ -33,13 +35,18 @@ def backend_of(path: str) -> str | None:
     return found[1] if found else None
 
 
+def reachable_from(path: Path) -> tuple[str | None, ...]:
+    own = backend_of(path.as_posix())
+    return (None, own, "gpu") if own in VENDORS else (None, own)
+
+
 def violations(path: Path, text: str) -> Iterator[str]:
     folder = "/".join(path.parent.parts[:2])
     for target in INCLUDE.findall(text):
         part = target.split("/")[0]
         if ".." in target or (part in PARTS and part not in ALLOWED.get(folder, ())):
             yield f"{path}: {folder} may not include {target}"
-        elif backend_of(target) not in (None, backend_of(path.as_posix())) and path != CHOICE:
+        elif backend_of(target) not in reachable_from(path) and path != CHOICE:
             yield f"{path}: only {CHOICE} may include {target} from outside its back end"
     if folder in ("src/backends", "src/cache", "src/core"):
         for name in sorted(set(PUBLIC_CALL.findall(text))):

@@ -28,6 +28,16 @@ using ConstPages = BasicTensor<const void, 4>;
 /// One factor for all KV heads, or one for each: real = stored * scale.
 using Scales = std::optional<std::span<const float>>;
 
+/// Has a call run on CUDA, which is experimental. Its tensors, masks, `lse` and `sinks` are then in
+/// one device's memory. Page tables, slots, scales and slopes stay in the host's, and are read at
+/// once. The call queues its work and never waits.
+struct OnCuda {
+  /// Gives so many bytes of device memory, aligned to 16, for the work. It is called at most once.
+  std::function<void*(std::int64_t bytes)> workspace = nullptr;
+  /// A cudaStream_t.
+  void* stream = nullptr;
+};
+
 /// Keys and values to write into pages. They are converted, and fp8 saturates.
 struct NewTokens {
   /// [tokens, kv_heads, dim], of any float type.
@@ -45,6 +55,8 @@ struct StoreArgs {
   Pages value_pages = {};
   std::span<const NewTokens> tokens = {};
   Threads threads = {};
+  /// A store that comes with attention runs where that does.
+  std::optional<OnCuda> on_cuda = std::nullopt;
 };
 
 SINKWELL_API void store(const StoreArgs& args);
@@ -88,7 +100,7 @@ struct Entry {
   Scales value_scales = std::nullopt;
   /// One slope per query head; slope * |distance| is subtracted from each score.
   std::optional<std::span<const float>> alibi_slopes = std::nullopt;
-  /// In place of `mask`, with the same bits and less work.
+  /// In place of `mask`, with the same bits and less work. Not on CUDA.
   const MaskPlan* mask_plan = nullptr;
   /// One positive factor per query head on the floats of the mask.
   std::optional<std::span<const float>> mask_scales = std::nullopt;
@@ -123,6 +135,7 @@ struct AttentionArgs {
   std::function<void()> poll = nullptr;
   /// For the store too, unless that has its own.
   Threads threads = {};
+  std::optional<OnCuda> on_cuda = std::nullopt;
 };
 
 SINKWELL_API void attention(const AttentionArgs& args);
@@ -141,6 +154,7 @@ struct MergeArgs {
   Tensor out = {};
   std::optional<std::span<float>> lse = std::nullopt;
   Threads threads = {};
+  std::optional<OnCuda> on_cuda = std::nullopt;
 };
 
 /// Joins attention over separate sets of keys into attention over them all.

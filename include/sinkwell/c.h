@@ -100,6 +100,7 @@ typedef struct sinkwell_layer {
 typedef struct sinkwell_cache sinkwell_cache;
 typedef struct sinkwell_sequence sinkwell_sequence;
 typedef struct sinkwell_step sinkwell_step;
+typedef struct sinkwell_recording sinkwell_recording;
 /* The caller's own notes in a saved sequence: a map from UTF-8 text to UTF-8 text. */
 typedef struct sinkwell_metadata sinkwell_metadata;
 
@@ -109,6 +110,7 @@ SINKWELL_API void sinkwell_cache_free(sinkwell_cache* cache);
 SINKWELL_API void sinkwell_sequence_free(sinkwell_sequence* sequence);
 /* Aborts the step if it is open. */
 SINKWELL_API void sinkwell_step_free(sinkwell_step* step);
+SINKWELL_API void sinkwell_recording_free(sinkwell_recording* recording);
 SINKWELL_API void sinkwell_metadata_free(sinkwell_metadata* metadata);
 
 /* ---- The cache ---- */
@@ -134,6 +136,9 @@ typedef struct sinkwell_cache_options {
   void* (*allocate)(void* context, int64_t bytes, int64_t alignment);
   void (*deallocate)(void* context, void* memory, int64_t bytes);
   void* allocator_context;
+  /* May be null. For an allocator on CUDA that keeps the order of streams: the cudaStream_t of the
+   * next `allocate`, on which its memory is ready, and to which it comes back without a wait. */
+  void* (*allocator_stream)(void* context);
 } sinkwell_cache_options;
 
 /* One sequence's part in a step. */
@@ -215,6 +220,17 @@ SINKWELL_API sinkwell_status sinkwell_step_accept_path(sinkwell_step* step,
 SINKWELL_API sinkwell_status sinkwell_step_commit(sinkwell_step* step);
 SINKWELL_API sinkwell_status sinkwell_step_abort(sinkwell_step* step);
 
+/* Comes before a CUDA stream is captured. Until a replay or the step's end, sinkwell_attention then
+ * only adds its layer to the graph. Keep the recording for as long as the graph. */
+SINKWELL_API sinkwell_status sinkwell_step_record(sinkwell_step* step,
+                                                  sinkwell_recording** recording);
+/* Attends the recording's layers, at any lengths, for up to as many sequences and tokens as it had.
+ * `launch` launches the graph on `stream`. Any result but 0 cancels the call. */
+SINKWELL_API sinkwell_status sinkwell_step_replay(sinkwell_step* step,
+                                                  const sinkwell_recording* recording,
+                                                  int32_t (*launch)(void* context), void* context,
+                                                  void* stream);
+
 /* ---- Attention ---- */
 
 enum { SINKWELL_DTYPE_F32 = 1, SINKWELL_DTYPE_F16 = 2, SINKWELL_DTYPE_BF16 = 3 };
@@ -294,6 +310,8 @@ typedef struct sinkwell_info {
   int64_t threads;
   /* "openmp" or "threads". */
   const char* threading;
+  /* The attention kernel for CUDA. Empty in a build without CUDA. */
+  const char* cuda_kernel;
 } sinkwell_info;
 
 /* Fills every field but `size`, which the caller sets. */

@@ -21,6 +21,7 @@ namespace sinkwell {
 namespace detail {
 struct Access;
 struct CacheState;
+struct RecordingState;
 class SequenceState;
 class StepState;
 }  // namespace detail
@@ -35,6 +36,11 @@ struct PageAllocator {
   std::function<void*(std::int64_t bytes, std::int64_t alignment)> allocate;
   /// Takes back the whole of one result of `allocate`, which no work uses any more.
   std::function<void(void* memory, std::int64_t bytes)> deallocate;
+  /// For an allocator on CUDA that keeps the order of streams, as PyTorch's does: the cudaStream_t
+  /// of the next `allocate`. The memory need then be ready only for that stream's later work, and
+  /// it comes back in the same way, without a wait. The cache takes large slabs and its scratch
+  /// there.
+  std::function<void*()> stream = nullptr;
 };
 
 struct CacheOptions {
@@ -91,6 +97,20 @@ struct StepEntry {
   std::variant<std::int64_t, Tree> tokens = std::int64_t{0};
 };
 
+/// What a CUDA graph of a step's attention reads on the device, from `Step::record`. Keep it for as
+/// long as the graph. A copy stands for the same recording.
+class SINKWELL_API Recording {
+ public:
+  /// Of the CUDA device on which the graph runs.
+  [[nodiscard]] std::int64_t device_index() const;
+
+ private:
+  friend detail::Access;
+  Recording() = default;
+
+  std::shared_ptr<detail::RecordingState> state_;
+};
+
 /// One forward pass: begun by `Cache::step`, attended layer by layer, then committed.
 /// Destroying an open step aborts it.
 class SINKWELL_API Step {
@@ -118,6 +138,15 @@ class SINKWELL_API Step {
   void commit();
   /// Leaves every sequence as it was before the step.
   void abort();
+
+  /// Comes before a stream is captured. Until `replay` or the step's end, `attention` then only
+  /// adds its layer to the graph. It waits for the cache's work in flight.
+  [[nodiscard]] Recording record();
+  /// Attends the recording's layers: this step's lengths and pages go to the device, and `launch`
+  /// launches the graph on `stream`. The step may have any lengths, and up to as many sequences and
+  /// tokens as the one that was recorded.
+  void replay(const Recording& recording, const std::function<void()>& launch,
+              void* stream = nullptr);
 
  private:
   friend detail::Access;

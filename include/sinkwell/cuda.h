@@ -42,7 +42,7 @@ struct AttentionArgs {
   /// [tokens, query_heads, head_dim]. Without `cu_seqlens_q`, each sequence has as many tokens.
   ConstTensor query = {};
   /// Without `page_table`, a page for each sequence, or with `cu_seqlens_k` one page for all.
-  /// Each head of each token is contiguous, and aligned to 16 bytes.
+  /// They are read fastest if each head of each token is contiguous, and aligned to 16 bytes.
   borrowed::Pages key_pages = {};
   borrowed::Pages value_pages = {};
   Tensor out = {};
@@ -77,6 +77,7 @@ struct AttentionArgs {
   std::optional<std::span<const float>> sinks = std::nullopt;
   Workspace workspace = nullptr;
   void* stream = nullptr;
+  std::optional<ConstTensor> value_query = std::nullopt;
 };
 
 SINKWELL_API void attention(const AttentionArgs& args);

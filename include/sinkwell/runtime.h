@@ -24,6 +24,10 @@ struct Info {
   std::int64_t threads = 0;
   /// "openmp", or "threads" in a forked child and in a build without OpenMP.
   std::string threading;
+  /// The attention kernel for CUDA, "mma" unless SINKWELL_CUDA_KERNEL names another, and all that
+  /// this build has. Both are empty in a build without CUDA.
+  std::string cuda_kernel = {};
+  std::vector<std::string> cuda_kernels = {};
 };
 
 [[nodiscard]] SINKWELL_API Info info();

@@ -13,8 +13,8 @@ const Backend& backend_of(Device device) {
 
 const HostBackend& host_backend() { return cpu::backend(); }
 
-std::unique_ptr<PageStore> open_page_store(const CacheOptions& options) {
-  return backend_of(options.device).open_store(options);
+std::unique_ptr<PageStore> open_page_store(const CacheOptions& options, ModelLayers layers) {
+  return backend_of(options.device).open_store(options, layers);
 }
 
 }  // namespace sinkwell

@@ -32,7 +32,7 @@ void make_room(std::vector<PageId>& pages, std::size_t count) {
 
 }  // namespace
 
-SlabStore::SlabStore(std::unique_ptr<SlabAllocator> allocator, const SlabOptions& options)
+SlabStore::SlabStore(std::shared_ptr<SlabAllocator> allocator, const SlabOptions& options)
     : allocator_(std::move(allocator)), options_(options), next_slab_(options.first_slab) {}
 
 SlabStore::~SlabStore() {
@@ -95,13 +95,17 @@ void SlabStore::cut(Index bytes, Spares& spares) {
 void SlabStore::add_slab(Index least_bytes) {
   Slabs added(1);
   std::span<std::byte>& memory = added.front().memory;
-  for (Index bytes = next_slab_; memory.empty(); bytes /= 2) {
-    memory = allocator_->allocate(std::max(bytes, least_bytes));
+  const bool is_capped = options_.all_slabs != SlabOptions{}.all_slabs;
+  for (Index bytes = std::min(next_slab_, options_.all_slabs - slab_bytes_); memory.empty();
+       bytes /= 2) {
+    memory = allocator_->allocate(
+        std::max(is_capped ? round_down(bytes, least_bytes) : bytes, least_bytes));
     if (memory.empty() && bytes <= least_bytes) throw std::bad_alloc();
   }
   if (options_.poisons) poison(memory);
   next_slab_ = std::min(2 * std::ssize(memory), options_.largest_slab);
   uncut_ = memory;
+  slab_bytes_ += std::ssize(memory);
   slabs_.splice(slabs_.end(), added);
 }
 
@@ -112,6 +116,7 @@ void SlabStore::free_slab(Slabs::iterator slab) noexcept {
   }
   if (std::next(slab) == slabs_.end()) uncut_ = {};
   if (options_.poisons) unpoison(slab->memory);
+  slab_bytes_ -= std::ssize(slab->memory);
   allocator_->deallocate(slab->memory);
   slabs_.erase(slab);
 }

@@ -21,6 +21,8 @@ struct SlabOptions {
   Index largest_slab = 0;
   /// Spare pages give up their memory before all pages together would take more.
   Index budget = std::numeric_limits<Index>::max();
+  /// What all slabs together may take, if all pages have one size.
+  Index all_slabs = std::numeric_limits<Index>::max();
   /// Whether, under ASan, touching a page that nobody holds is an error. Not for a device's memory.
   bool poisons = false;
 };
@@ -28,7 +30,7 @@ struct SlabOptions {
 /// What the stores of all devices share: pages are cut from slabs, and are used again once free.
 class SlabStore : public PageStore {
  public:
-  SlabStore(std::unique_ptr<SlabAllocator> allocator, const SlabOptions& options);
+  SlabStore(std::shared_ptr<SlabAllocator> allocator, const SlabOptions& options);
   SlabStore(const SlabStore&) = delete;
   SlabStore& operator=(const SlabStore&) = delete;
   SlabStore(SlabStore&&) = delete;
@@ -37,7 +39,7 @@ class SlabStore : public PageStore {
 
   [[nodiscard]] PageId allocate(Index bytes) final;
   void release(PageId page) noexcept final;
-  void trim() noexcept final;
+  void trim() noexcept override;
   [[nodiscard]] std::byte* const* addresses() const final { return addresses_.data(); }
   [[nodiscard]] std::byte* address_of(PageId page) const { return addresses()[index_of(page)]; }
 
@@ -74,9 +76,10 @@ class SlabStore : public PageStore {
   void discard_free_runs(const Slab& slab) noexcept;
   void give_up_spares_beyond(Index budget) noexcept;
 
-  std::unique_ptr<SlabAllocator> allocator_;
+  std::shared_ptr<SlabAllocator> allocator_;
   SlabOptions options_;
   Slabs slabs_;
+  Index slab_bytes_ = 0;
   /// The size to try for the next slab, and what is left of the last.
   Index next_slab_;
   std::span<std::byte> uncut_;

@@ -48,7 +48,7 @@ std::size_t shared_list(const std::vector<std::optional<CacheLayer>>& earlier,
 }  // namespace
 
 CacheState::CacheState(const std::vector<std::optional<Layer>>& model, const CacheOptions& given)
-    : options(checked(given)), pool(open_page_store(given)) {
+    : options(checked(given)), pool(open_page_store(given, model)) {
   if (model.empty()) refuse("Cache: there are no layers. Give one for each layer of the model.");
   for (const auto& spec : model) {
     if (!spec) {

@@ -1,6 +1,7 @@
 #include "cache/page_list.h"
 
 #include <algorithm>
+#include <atomic>
 #include <iterator>
 #include <utility>
 
@@ -8,6 +9,11 @@ namespace sinkwell::detail {
 
 PageList::~PageList() {
   for (const PageId page : pages_) release(page);
+}
+
+std::uint64_t PageList::new_stamp() noexcept {
+  static std::atomic<std::uint64_t> stamps = 0;
+  return stamps.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
@@ -52,6 +58,7 @@ Index PageList::pages_needed(Range positions) const {
 PageId PageList::copy_last(Index length) {
   const PageId copy = pool_->take(page_bytes_);
   pool_->store().copy_tokens(layer_->spec, pages_.back(), copy, grid_.slot_of(length));
+  stamp_ = new_stamp();
   return std::exchange(pages_.back(), copy);
 }
 
@@ -89,6 +96,7 @@ void PageList::rejoin() noexcept {
 void PageList::grow(Index length) {
   const Index end = cells_to(length);
   while (end_page() < end) {
+    stamp_ = new_stamp();
     // Room first, so that no page is ever taken without a place in the list.
     if (pages_.size() == pages_.capacity()) pages_.reserve(2 * pages_.size() + 1);
     pages_.push_back(pool_->take(page_bytes_));
@@ -115,6 +123,7 @@ void PageList::commit(Index length, Index oldest_key) noexcept {
   std::for_each(first, first + stale, [this](PageId page) { release(page); });
   pages_.erase(first, first + stale);
   recycled_ += stale;
+  stamp_ = new_stamp();
 }
 
 void PageList::roll_back(Index length) noexcept {
@@ -123,9 +132,11 @@ void PageList::roll_back(Index length) noexcept {
   while (end_page() > end) {
     release(pages_.back());
     pages_.pop_back();
+    stamp_ = new_stamp();
   }
   if (replaced_ != kNoPage) {
     release(std::exchange(pages_.back(), std::exchange(replaced_, kNoPage)));
+    stamp_ = new_stamp();
   }
 }
 

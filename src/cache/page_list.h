@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <iterator>
 #include <span>
 #include <vector>
@@ -35,7 +36,7 @@ class PageList : public PageLayout {
   ~PageList();
 
   [[nodiscard]] PageView view() const {
-    return {pages_, pool_->store().addresses(), grid_.sink_cells(), recycled_};
+    return {pages_, pool_->store().addresses(), grid_.sink_cells(), recycled_, stamp_};
   }
   [[nodiscard]] Page* page(Index cell) const { return &pool_->page(id_of(cell)); }
 
@@ -78,9 +79,12 @@ class PageList : public PageLayout {
   /// Replaces the last page with a copy of its tokens before `length`. Returns the original.
   [[nodiscard]] PageId copy_last(Index length);
   void grow(Index length);
+  /// Each change of `pages_` or `recycled_` takes one, which no list has had before.
+  [[nodiscard]] static std::uint64_t new_stamp() noexcept;
 
   std::vector<PageId> pages_;
   Index recycled_ = 0;
+  std::uint64_t stamp_ = new_stamp();
   /// The shared last page that an open step has replaced with a copy.
   PageId replaced_ = kNoPage;
   /// The kept page to which an open step appends, and the copy in which it does so, if any.

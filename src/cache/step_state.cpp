@@ -107,23 +107,87 @@ std::vector<Index> StepState::positions() const {
   return positions;
 }
 
-void StepState::attend_layer(Index index, Attend attend) {
-  const Turn turn(*this, "attention");
+void StepState::check_turn(std::string_view call, Index index, bool is_recorded) const {
   const CacheLayer& layer = cache_->layer(index);
-  if (layer.spec.shares && !stored_[layer.list]) {
-    refuse<StateError>("attention: layer ", index, " reads the keys of layer ", *layer.spec.shares,
+  const bool is_stored = stored_[layer.list] || is_recorded;
+  if (layer.spec.shares && !is_stored) {
+    refuse<StateError>(call, ": layer ", index, " reads the keys of layer ", *layer.spec.shares,
                        ", which has not been attended in this step. Attend that layer first.");
   }
-  if (!layer.spec.shares && stored_[layer.list]) {
-    refuse<StateError>("attention: layer ", index, " has been attended in this step already. ",
+  if (!layer.spec.shares && is_stored) {
+    refuse<StateError>(call, ": layer ", index, " has been attended in this step already. ",
                        "A layer that stores is attended once per step.");
   }
-  // No lock: nothing changes the page lists of a sequence that is in an open step.
+}
+
+// No lock: nothing changes the page lists of a sequence that is in an open step.
+void StepState::turn_to(const CacheLayer& layer) {
   for (std::size_t i = 0; i < parts_.size(); ++i) {
     views_[i].pages = parts_[i].sequence().lists()[layer.list].view();
   }
-  attend(layer, views_);
-  stored_[layer.list] = true;
+}
+
+void StepState::attend_layer(Index index, Attend attend) {
+  const Turn turn(*this, "attention");
+  const CacheLayer& layer = cache_->layer(index);
+  check_turn("attention", index, recording_ && recording_->stores[layer.list]);
+  turn_to(layer);
+  if (!recording_) {
+    attend(layer, views_, nullptr);
+    stored_[layer.list] = true;
+    return;
+  }
+  recording_->layers.reserve(recording_->layers.size() + 1);
+  attend(layer, views_, recording_->replayer.get());
+  recording_->layers.push_back(index);
+  if (!layer.spec.shares) recording_->stores[layer.list] = true;
+}
+
+std::shared_ptr<RecordingState> StepState::record(FunctionRef<void(RecordingState&)> open) {
+  const Turn turn(*this, "record");
+  auto recording = std::make_shared<RecordingState>();
+  recording->cache = cache_;
+  recording->sequences = std::ssize(parts_);
+  recording->tokens = tokens_;
+  recording->stores.resize(stored_.size());
+  open(*recording);
+  stop_recording();
+  return recording_ = recording;
+}
+
+void StepState::stop_recording() noexcept {
+  if (recording_) std::exchange(recording_, nullptr)->is_whole = true;
+}
+
+void StepState::check_fit(const RecordingState& recording) const {
+  if (recording.cache != cache_) {
+    refuse("replay: the recording is of another cache. Record a step of this one.");
+  }
+  if (!recording.is_whole && recording_.get() != &recording) {
+    refuse<StateError>("replay: another step is still recording this. End that step first.");
+  }
+  if (recording.layers.empty()) {
+    refuse<StateError>("replay: the recording has no layers. Capture the calls of attention ",
+                       "after record, and before replay.");
+  }
+  if (std::ssize(parts_) > recording.sequences || tokens_ > recording.tokens) {
+    refuse("replay: the step has ", parts_.size(), " sequences and ", tokens_,
+           " tokens, but the recording has room for ", recording.sequences, " and ",
+           recording.tokens, ". Record a step of this size.");
+  }
+  for (const Index index : recording.layers) {
+    const CacheLayer& layer = cache_->layer(index);
+    check_turn("replay", index, layer.spec.shares && recording.stores[layer.list]);
+  }
+}
+
+void StepState::replay(RecordingState& recording, FunctionRef<void()> launch, void* stream) {
+  const Turn turn(*this, "replay");
+  check_fit(recording);
+  const auto turn_to_layer = [this](Index index) { turn_to(cache_->layer(index)); };
+  recording.replayer->replay({number_, views_, recording.layers, turn_to_layer, launch, stream});
+  for (const Index index : recording.layers) stored_[cache_->layer(index).list] = true;
+  stop_recording();
 }
 
 void StepState::decide(const SequenceState& sequence, FunctionRef<void(StepPart&)> accept) {
@@ -166,6 +230,7 @@ void StepState::end(void (*finish)(const StepPart&)) noexcept {
   }
   // Outside the lock, which a sequence takes when its last owner lets go.
   for (StepPart& part : parts_) part.let_go();
+  stop_recording();
 }
 
 }  // namespace sinkwell::detail

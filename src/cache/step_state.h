@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "cache/cache_state.h"
+#include "cache/recording_state.h"
 #include "cache/step_part.h"
 #include "core/batch.h"
 #include "core/function_ref.h"
@@ -22,8 +24,9 @@ using StepHandle = std::unique_ptr<StepState, EndStep>;
 /// and the cache keeps it for a later step.
 class StepState {
  public:
-  /// What attends a layer, given the pages and positions of each sequence.
-  using Attend = FunctionRef<void(const CheckedLayer&, std::span<const SequenceView>)>;
+  /// What attends a layer, given the pages and positions of each sequence. While the step is
+  /// recording it is also given a replayer, and captures the layer for that instead.
+  using Attend = FunctionRef<void(const CheckedLayer&, std::span<const SequenceView>, Replayer*)>;
 
   /// Checks the entries and reserves their pages, or throws with nothing changed.
   static StepHandle begin(const std::shared_ptr<CacheState>& cache,
@@ -38,6 +41,11 @@ class StepState {
 
   /// Checks that it is the layer's turn and calls `attend`. If that returns, the layer is attended.
   void attend_layer(Index index, Attend attend);
+  /// From now until a replay or the step's end, layers are only captured. `open` gives the
+  /// recording its replayer.
+  [[nodiscard]] std::shared_ptr<RecordingState> record(FunctionRef<void(RecordingState&)> open);
+  /// If it returns, the recording's layers are attended.
+  void replay(RecordingState& recording, FunctionRef<void()> launch, void* stream);
   /// Hands the part of `sequence` to `accept`.
   void decide(const SequenceState& sequence, FunctionRef<void(StepPart&)> accept);
   void commit();
@@ -50,6 +58,11 @@ class StepState {
 
   void open(std::span<const StepEntry> entries);
   void reserve(Index bytes, Index spare);
+  /// `is_recorded` says whether a graph will have stored into the layer's list by then.
+  void check_turn(std::string_view call, Index index, bool is_recorded) const;
+  void check_fit(const RecordingState& recording) const;
+  void turn_to(const CacheLayer& layer);
+  void stop_recording() noexcept;
   void end(void (*finish)(const StepPart&)) noexcept;
 
   std::shared_ptr<CacheState> cache_;
@@ -57,6 +70,7 @@ class StepState {
   std::vector<SequenceView> views_;
   /// For each page list, whether its layer has stored this step's tokens.
   std::vector<bool> stored_;
+  std::shared_ptr<RecordingState> recording_;
   std::uint64_t number_ = 0;
   Index tokens_ = 0;
   std::atomic<Status> status_ = Status::ended;

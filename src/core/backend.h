@@ -7,6 +7,7 @@
 
 #include "core/batch.h"
 #include "core/page_store.h"
+#include "core/replayer.h"
 #include "sinkwell/runtime.h"
 #include "sinkwell/threads.h"
 
@@ -38,12 +39,21 @@ class Backend {
   Backend& operator=(Backend&&) = delete;
 
   /// The memory of one cache, which also copies and exports its pages.
-  [[nodiscard]] virtual std::unique_ptr<PageStore> open_store(
-      const CacheOptions& options) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<PageStore> open_store(const CacheOptions& options,
+                                                              ModelLayers layers) const = 0;
+  /// For steps of up to so many sequences and tokens. Null on a device that has no graphs.
+  [[nodiscard]] virtual std::unique_ptr<Replayer> open_replayer(const PageStore& /*pool*/,
+                                                                Index /*sequences*/,
+                                                                Index /*tokens*/) const {
+    return nullptr;
+  }
 
   /// Stores the batch's new tokens, if it has any, and attends.
   virtual void attend(const Batch& batch, const Launch& launch) const = 0;
   virtual void store(const SlotStore& store, const Launch& launch) const = 0;
+  virtual void merge(const Merge& merge, const Launch& launch) const = 0;
+  /// Fills in its kernels.
+  virtual void describe(Info& info) const = 0;
 
   /// What a device that checks numbers after a call has returned has found since it was last asked.
   [[nodiscard]] virtual Finding take_finding() const { return {}; }
@@ -64,10 +74,7 @@ class HostBackend : public Backend {
   virtual void reserve(const Batch& batch, Index tokens, Index pages,
                        const Threads& threads) const = 0;
 
-  virtual void merge(const Merge& merge, const Threads& threads) const = 0;
   [[nodiscard]] virtual detail::MaskTiles::Scan mask_scan() const = 0;
-  /// Fills in the instruction sets.
-  virtual void describe(Info& info) const = 0;
 
  protected:
   ~HostBackend() = default;

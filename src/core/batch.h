@@ -76,6 +76,7 @@ struct SlotStore {
   Pages key_pages = {};
   Pages value_pages = {};
   std::span<const SlotTokens> tokens = {};
+  bool has_slots_on_device = false;
 };
 
 /// Keys and values that the caller owns.
@@ -135,6 +136,8 @@ struct Batch {
   /// Batches with the same number, other than 0, are layers of one step. They have the same
   /// `sequences` at the same places, so a plan for one serves all layers of its kind.
   std::uint64_t step = 0;
+  /// Among the cache's layers.
+  Index layer_index = 0;
 };
 
 /// Attention over separate sets of keys, to be joined.

@@ -70,6 +70,8 @@ std::string words_for(const Finding& finding) {
                       ". Copy a shared page before appending to it.");
     case Flaw::slot:
       return item("slots", "the pages have no such slot");
+    case Flaw::bare_graph:
+      return "a step's graph was launched by itself. Launch it through the step's replay.";
     default:
       return item("slots", "so is another, and only one slot may repeat, as that of padding");
   }

@@ -98,6 +98,7 @@ enum class Flaw : std::uint8_t {
   shared_slot,
   slot,
   repeated_slot,
+  bare_graph,
 };
 
 /// A flaw, the sequence or token that has it, and the number that is wrong.

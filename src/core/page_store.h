@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "core/page_id.h"
 #include "core/range.h"
@@ -55,7 +57,10 @@ class PageStore {
                              Range slots) const = 0;
 };
 
+/// A cache's, which are yet to be checked.
+using ModelLayers = std::span<const std::optional<Layer>>;
+
 /// The store of the options' device. Defined beside the devices, in src/backends.
-std::unique_ptr<PageStore> open_page_store(const CacheOptions& options);
+std::unique_ptr<PageStore> open_page_store(const CacheOptions& options, ModelLayers layers);
 
 }  // namespace sinkwell

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "core/page_id.h"
@@ -16,6 +17,8 @@ struct PageView {
   std::byte* const* addresses = nullptr;
   Index sink_pages = 0;
   Index recycled = 0;
+  /// Views of a cache's lists that have the same one have the same pages. It is 0 for no list.
+  std::uint64_t stamp = 0;
 
   [[nodiscard]] PageId id(Index page) const {
     return ids[static_cast<std::size_t>(page < sink_pages ? page : page - recycled)];

@@ -15,14 +15,16 @@ void attention(const AttentionArgs& args) {
     refuse<DeviceError>("attention: the call is on a CUDA stream, but the cache is on the cpu. ",
                         "Move the tensors, or make the cache on cuda.");
   }
-  step.attend_layer(args.layer, [&](const CheckedLayer& layer,
-                                    std::span<const SequenceView> views) {
+  step.attend_layer(args.layer, [&](const CheckedLayer& layer, std::span<const SequenceView> views,
+                                    Replayer* replayer) {
     Batch batch = checked_layer_call(
         {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device},
         {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
     batch.sequences = views;
     batch.pool = &step.cache().pool.store();
     batch.step = step.number();
+    batch.layer_index = args.layer;
+    if (replayer != nullptr) return replayer->capture(batch, args.stream.value_or(nullptr));
     backend_of(device).attend(
         batch,
         {.threads = &args.threads, .poll = &args.poll, .stream = args.stream.value_or(nullptr)});

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iterator>
 #include <limits>
 #include <optional>
@@ -9,6 +10,7 @@
 #include "core/grid.h"
 #include "core/refusal.h"
 #include "frontend/caller_checks.h"
+#include "frontend/placement.h"
 #include "sinkwell/borrowed.h"
 
 namespace sinkwell::borrowed {
@@ -138,15 +140,22 @@ std::vector<SequenceView> checked_views(std::span<const Entry> entries, const Ba
 
 void attention(const AttentionArgs& args) {
   const StandardFloatMode mode;
+  auto [device, launch] = Placement(args.on_cuda, args.threads);
+  launch.poll = &args.poll;
+  if (args.on_cuda && std::ranges::any_of(args.entries, &Entry::mask_plan)) {
+    refuse("attention: mask_plan is for the cpu. On cuda, give the mask itself.");
+  }
+  if (args.store && args.store->on_cuda && !args.on_cuda) {
+    refuse("attention: on_cuda is given for the store alone. Give it for the whole call.");
+  }
   CallerKeys keys{args.key_pages, args.value_pages, args.value_query};
   const CheckedLayer layer =
       checked_layer(keys, {args.window, args.sink_tokens, args.chunk, args.ahead},
                     Elements::floats_fp8_or_blocks);
   Batch batch = checked_caller_call(
-      {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks}, layer, keys);
+      {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device}, layer, keys);
   const std::vector<SequenceView> views = checked_views(args.entries, batch);
   batch.sequences = views;
-  Launch launch{.threads = &args.threads, .poll = &args.poll};
   std::vector<SlotTokens> tokens;
   SlotStore store;
   if (args.store) {
@@ -157,13 +166,14 @@ void attention(const AttentionArgs& args) {
     const Threads& own = args.store->threads;
     if (own.count || own.pool) launch.store_threads = &own;
   }
-  host_backend().attend(batch, launch);
+  backend_of(device).attend(batch, launch);
 }
 
 void store(const StoreArgs& args) {
   const StandardFloatMode mode;
   const std::vector<SlotTokens> tokens = checked_tokens(args);
-  host_backend().store({args.key_pages, args.value_pages, tokens}, {.threads = &args.threads});
+  const auto [device, launch] = Placement(args.on_cuda, args.threads);
+  backend_of(device).store({args.key_pages, args.value_pages, tokens}, launch);
 }
 
 }  // namespace sinkwell::borrowed

@@ -3,6 +3,7 @@
 #include "core/backend.h"
 #include "core/refusal.h"
 #include "frontend/call_checks.h"
+#include "frontend/placement.h"
 #include "frontend/tensor_checks.h"
 #include "sinkwell/borrowed.h"
 
@@ -24,7 +25,8 @@ void merge(const MergeArgs& args) {
     check_apart_or_same("merge: out", args.out, "a part's output", part.out);
     parts.push_back({part.out, part.lse.data()});
   }
-  host_backend().merge({parts, args.out, lse}, args.threads);
+  const auto [device, launch] = Placement(args.on_cuda, args.threads);
+  backend_of(device).merge({parts, args.out, lse}, launch);
 }
 
 }  // namespace sinkwell::borrowed

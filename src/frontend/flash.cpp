@@ -134,13 +134,12 @@ SequenceArrays checked_arrays(const Args& args) {
   return arrays;
 }
 
-void attend(Device device, const Args& args, const std::optional<ConstTensor>& value_query,
-            const Launch& launch) {
+void attend(Device device, const Args& args, const Launch& launch) {
   const StandardFloatMode mode;
   if (args.key.has_value() != args.value.has_value()) {
     refuse("attention: only one of k and v is given. Pass both to append, or neither.");
   }
-  const CallerKeys keys{args.key_pages, args.value_pages, value_query};
+  const CallerKeys keys{args.key_pages, args.value_pages, args.value_query};
   const CheckedLayer layer =
       checked_layer(keys, {args.window, 0, args.chunk, args.ahead}, Elements::floats_or_fp8);
   Batch batch = checked_caller_call(
@@ -159,11 +158,9 @@ void attend(Device device, const Args& args, const std::optional<ConstTensor>& v
 
 }  // namespace
 
-void detail::flash_attention_on_host(const Args& args,
-                                     const std::optional<ConstTensor>& value_query,
-                                     const std::function<void()>& poll) {
+void detail::flash_attention_on_host(const Args& args, const std::function<void()>& poll) {
   const Threads threads;
-  attend(Device::cpu, args, value_query, {.threads = &threads, .poll = &poll});
+  attend(Device::cpu, args, {.threads = &threads, .poll = &poll});
 }
 
 void cuda::check() {
@@ -174,7 +171,7 @@ void cuda::check() {
 
 void cuda::attention(const AttentionArgs& args) {
   check();
-  attend(Device::cuda, args, std::nullopt, {.stream = args.stream, .workspace = &args.workspace});
+  attend(Device::cuda, args, {.stream = args.stream, .workspace = &args.workspace});
 }
 
 void cuda::store(const StoreArgs& args) {
@@ -193,7 +190,7 @@ void cuda::store(const StoreArgs& args) {
                           {&key_scale},
                           {&value_scale}};
   backend_of(Device::cuda)
-      .store({args.key_pages, args.value_pages, {&tokens, 1}},
+      .store({args.key_pages, args.value_pages, {&tokens, 1}, true},
              {.stream = args.stream, .workspace = &args.workspace});
 }
 

@@ -12,6 +12,7 @@ Info info() {
               .threads = thread_count(),
               .threading = std::string(threading_name())};
   host_backend().describe(result);
+  backend_of(Device::cuda).describe(result);
   return result;
 }
 

@@ -38,6 +38,7 @@ static_assert(count_from(0, Device::cpu, Device::cuda));
 
 static_assert(kMoveOnly<Cache, Sequence, Step, PrefixIndex>);
 static_assert(std::copyable<Tree> && std::copyable<Ring> && std::copyable<borrowed::MaskPlan>);
+static_assert(std::copyable<Recording>);
 static_assert(kComparable<StoragePair, Rope, Layer, LayerRange, RingOptions>);
 static_assert(std::convertible_to<Storage, StoragePair> &&
               std::convertible_to<Tensor, ConstTensor>);
@@ -63,7 +64,7 @@ FIELDS(Layer, F(kv_heads, Int), F(head_dim, Int), F(value_dim, MaybeInt), F(valu
 FIELDS(CacheOptions, F(max_forward, MaybeInt), F(rewind, Int), F(max_bytes, MaybeInt),
        F(device, Device), F(device_index, MaybeInt), F(allocator, const PageAllocator*));
 FIELDS(PageAllocator, F(allocate, function<void*(Int, Int)>),
-       F(deallocate, function<void(void*, Int)>));
+       F(deallocate, function<void(void*, Int)>), F(stream, function<void*()>));
 FIELDS(StepEntry, F(sequence, Sequence&), F(tokens, std::variant<Int, Tree>));
 FIELDS(Threads, F(count, MaybeInt), F(pool, function<void(int, const function<void(int)>&)>));
 FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(key, MaybeTensor),
@@ -72,7 +73,7 @@ FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(ke
        F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>));
 FIELDS(SavedInfo, F(layers, Layers), F(length, Int), F(rewindable, Int), F(metadata, Metadata));
 FIELDS(Info, F(version, string), F(isa, string), F(isas, vector<string>), F(threads, Int),
-       F(threading, string));
+       F(threading, string), F(cuda_kernel, string), F(cuda_kernels, vector<string>));
 FIELDS(Usage, F(context, Int), F(sequences, Int), F(rewind, Int), F(device, Device));
 FIELDS(LayerRange, F(begin, Int), F(end, Int));
 FIELDS(PrefixOptions, F(interval, MaybeInt), F(max_bytes, MaybeInt), F(stateful, bool));
@@ -84,10 +85,12 @@ FIELDS(Ring::AttentionArgs, F(memory, span<std::byte>), F(position, Int), F(quer
        F(scale, MaybeReal), F(softcap, MaybeReal), F(sinks, MaybeFloats),
        F(alibi_slopes, MaybeFloats), F(threads, Threads));
 
+using MaybeOnCuda = optional<borrowed::OnCuda>;
+FIELDS(borrowed::OnCuda, F(workspace, cuda::Workspace), F(stream, void*));
 FIELDS(borrowed::NewTokens, F(key, ConstTensor), F(value, ConstTensor), F(slots, Ints),
        F(key_scales, MaybeFloats), F(value_scales, MaybeFloats));
 FIELDS(borrowed::StoreArgs, F(key_pages, borrowed::Pages), F(value_pages, borrowed::Pages),
-       F(tokens, span<const borrowed::NewTokens>), F(threads, Threads));
+       F(tokens, span<const borrowed::NewTokens>), F(threads, Threads), F(on_cuda, MaybeOnCuda));
 FIELDS(borrowed::Entry, F(queries, Int), F(keys, Int), F(first_query, MaybeInt), F(first_key, Int),
        F(page_table, optional<span<const std::int32_t>>), F(slots, optional<Ints>),
        F(query_offset, MaybeInt), F(mask, MaybeTensor), F(key_scales, MaybeFloats),
@@ -98,10 +101,10 @@ FIELDS(borrowed::AttentionArgs, F(entries, span<const borrowed::Entry>), F(query
        F(lse, MaybeLse), F(store, optional<borrowed::StoreArgs>), F(window, MaybeInt),
        F(sink_tokens, Int), F(chunk, MaybeInt), F(ahead, MaybeInt), F(value_query, MaybeTensor),
        F(scale, MaybeReal), F(softcap, MaybeReal), F(sinks, MaybeFloats), F(poll, function<void()>),
-       F(threads, Threads));
+       F(threads, Threads), F(on_cuda, MaybeOnCuda));
 FIELDS(borrowed::Part, F(out, ConstTensor), F(lse, span<const float>));
 FIELDS(borrowed::MergeArgs, F(parts, span<const borrowed::Part>), F(out, Tensor), F(lse, MaybeLse),
-       F(threads, Threads));
+       F(threads, Threads), F(on_cuda, MaybeOnCuda));
 
 using MaybeList = optional<cuda::Integers<1>>;
 using MaybeMatrix = optional<cuda::Matrix>;
@@ -117,7 +120,7 @@ FIELDS(cuda::AttentionArgs, F(batch, Int), F(query, ConstTensor), F(key_pages, b
        F(k_descale, MaybeMatrix), F(v_descale, MaybeMatrix), F(alibi_slopes, MaybeMatrix),
        F(window, MaybeInt), F(chunk, MaybeInt), F(ahead, MaybeInt), F(scale, MaybeReal),
        F(softcap, MaybeReal), F(sinks, MaybeFloats), F(workspace, cuda::Workspace),
-       F(stream, void*));
+       F(stream, void*), F(value_query, MaybeTensor));
 FIELDS(cuda::StoreArgs, F(key_pages, borrowed::Pages), F(value_pages, borrowed::Pages),
        F(key, ConstTensor), F(value, ConstTensor), F(slots, cuda::Integers<1>),
        F(key_scale, double), F(value_scale, double), F(workspace, cuda::Workspace),
@@ -174,6 +177,9 @@ void functions() {
   has<void(const Sequence&, std::initializer_list<Int>)>(&Step::accept);
   has<void()>(&Step::commit);
   has<void()>(&Step::abort);
+  has<Recording()>(&Step::record);
+  has<void(const Recording&, const function<void()>&, void*)>(&Step::replay);
+  has<Int() const>(&Recording::device_index);
 
   has<PrefixIndex&(PrefixIndex&&) noexcept>(&PrefixIndex::operator=);
   has<Sequence(Ints, std::string_view, vector<std::byte>*)>(&PrefixIndex::lookup);
@@ -191,6 +197,7 @@ void functions() {
 }
 
 void constructors_and_default_arguments(Step& step, Bytes bytes) {
+  step.replay(step.record(), [] {});
   const Step moved(std::move(step));
   const Tree tree(vector<Int>{});
   const Ring ring(Layer{}, RingOptions{});
@@ -255,7 +262,7 @@ FIELDS(sinkwell_layer, F(size, Size), F(kv_heads, Int), F(head_dim, Int), F(valu
 FIELDS(sinkwell_cache_options, F(size, Size), F(max_forward, Int), F(rewind, Int),
        F(max_bytes, const Int*), F(device, Int), F(device_index, const Int*),
        F(allocate, void* (*)(void*, Int, Int)), F(deallocate, void (*)(void*, void*, Int)),
-       F(allocator_context, void*));
+       F(allocator_context, void*), F(allocator_stream, void* (*)(void*)));
 FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer, Int),
        F(query, sinkwell_const_tensor), F(key, sinkwell_const_tensor),
        F(value, sinkwell_const_tensor), F(out, sinkwell_tensor), F(lse, float*), F(lse_count, Int),
@@ -265,7 +272,7 @@ FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer,
        F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
        F(pool_context, void*), F(stream, void*));
 FIELDS(sinkwell_info, F(size, Size), F(version, Text), F(isa, Text), F(isas, const Text*),
-       F(isas_count, Int), F(threads, Int), F(threading, Text));
+       F(isas_count, Int), F(threads, Int), F(threading, Text), F(cuda_kernel, Text));
 
 void c_functions() {
   using Entries = const sinkwell_step_entry*;
@@ -303,6 +310,10 @@ void c_functions() {
   has<Status(sinkwell_step*)>(sinkwell_step_commit);
   has<Status(sinkwell_step*)>(sinkwell_step_abort);
   has<void(sinkwell_step*)>(sinkwell_step_free);
+  has<Status(sinkwell_step*, sinkwell_recording**)>(sinkwell_step_record);
+  has<Status(sinkwell_step*, const sinkwell_recording*, std::int32_t (*)(void*), void*, void*)>(
+      sinkwell_step_replay);
+  has<void(sinkwell_recording*)>(sinkwell_recording_free);
 
   has<Status(const sinkwell_attention_args*)>(sinkwell_attention);
   has<Status(sinkwell_info*)>(sinkwell_get_info);

@@ -346,14 +346,6 @@ TEST_F(SmallBatch, PaddingStoresNothingAndSeesNothing) {
 }
 
 TEST_F(SmallBatch, WhatTheHostCanSeeIsRefusedAtOnce) {
-  EXPECT_TRUE(is_refused("64, 128 or 256", [](Args& call) {
-    call.value_pages.shape[3] = call.value->shape[2] = call.out.shape[2] = 32;
-  }));
-  EXPECT_TRUE(is_refused("one dtype", [](Args& call) { call.key_pages.dtype = DType::bf16; }));
-  EXPECT_TRUE(is_refused("multiples of 16", [](Args& call) {
-    call.key = call.value = std::nullopt;
-    call.key_pages.strides[1] = 65;
-  }));
   EXPECT_TRUE(is_refused("needs 2", [&](Args& call) { call.cache_seqlens = list({3}); }));
   EXPECT_TRUE(is_refused("without cache_seqlens", [](Args& call) { call.cache_seqlens.reset(); }));
   EXPECT_TRUE(is_refused("has 1 rows", [](Args& call) { call.page_table->shape[0] = 1; }));

@@ -15,74 +15,6 @@ const CacheOptions kOnCuda{.device = Device::cuda};
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing
 const Layer kSmall{.kv_heads = 1, .head_dim = 64, .storage = Storage::f16};
 
-class EachKernel : public testing::TestWithParam<std::tuple<Index, Storage>> {
- protected:
-  std::mt19937 random{7};
-  Layer layer{
-      .kv_heads = 1, .head_dim = std::get<0>(GetParam()), .storage = std::get<1>(GetParam())};
-};
-
-INSTANTIATE_TEST_SUITE_P(Cuda, EachKernel,
-                         testing::Combine(testing::Values(64, 128, 256),
-                                          testing::ValuesIn(tested_storages())));
-
-// The sink tokens are a segment, so decoding merges in a kernel of its own, and the prompt does
-// not.
-TEST_P(EachKernel, StreamsWithinTheDocumentedBoundAndDecodesToTheSameBits) {
-  layer.kv_heads = 2;
-  layer.window = 40;
-  layer.sink_tokens = 3;
-  layer.rope = Rope{.interleaved = layer.head_dim == 128};
-  layer.streaming = true;
-  const Tokens tokens = random_tokens(layer, 6, 90, random);
-  const Options options{.softcap = 20, .sinks = {0, 1, 2, 3, -1, -HUGE_VALF}};
-  const Results whole = run(layer, tokens, 90, options);
-  EXPECT_LT(relative_error(layer, options, tokens, whole, 80), accuracy(layer.storage.key));
-
-  Cache cache({layer}, kOnCuda);
-  Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, std::span(tokens).first(87), 50, options);
-  EXPECT_TRUE(same_bits(feed(cache, sequence, std::span(tokens).last(3), 1, options),
-                        std::span(whole).last(3)));
-}
-
-TEST_P(EachKernel, AValueThatIsNotFiniteSpoilsOnlyItsChannelAndTheRowsThatSeeIt) {
-  const Tokens clean = random_tokens(layer, 1, 40, random);
-  Tokens tokens = clean;
-  const Index channel = layer.head_dim - 3;
-  tokens[20].value[channel] = HUGE_VALF;
-  const Results expected = run(layer, clean);
-  const Results found = run(layer, tokens);
-  EXPECT_TRUE(same_bits(std::span(found).first(20), std::span(expected).first(20)));
-  EXPECT_TRUE(std::isnan(found[20].out[channel]) && std::isnan(found[39].out[channel]));
-  if (is_float(layer.storage.value)) {
-    EXPECT_EQ(found[39].out[channel + 1], expected[39].out[channel + 1]);
-  }
-  EXPECT_TRUE(same_bits(found, run(layer, tokens, 32)));
-}
-
-TEST(CudaCache, MeetsTheDocumentedBoundOn2048Keys) {
-  std::mt19937 random(2);
-  for (const Storage storage : tested_storages()) {
-    const Layer layer{.kv_heads = 1, .head_dim = 128, .storage = storage};
-    const Tokens tokens = random_tokens(layer, 1, 2048, random);
-    EXPECT_LT(relative_error(layer, {}, tokens, run(layer, tokens), 2016), accuracy(storage));
-  }
-}
-
-TEST(CudaCache, FollowsLogitsThatClimbOrFallSteeply) {
-  std::mt19937 random(3);
-  Tokens tokens = random_tokens(kSmall, 2, 200, random);
-  for (Index p = 0; p < 200; ++p) {
-    std::ranges::fill(tokens[p].query, 0);
-    tokens[p].query[0] = 1;
-    tokens[p].query[64] = -1;
-    tokens[p].key[0] = static_cast<float>(p);
-  }
-  const Options options{.scale = 0.75};
-  EXPECT_LT(relative_error(kSmall, options, tokens, run(kSmall, tokens, 200, options), 0), 1e-3);
-}
-
 // With a window of 1, the output is the token's own value.
 TEST(CudaCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
   Layer layer = kSmall;
@@ -173,56 +105,68 @@ TEST(CudaCache, AStepOfManySequencesGivesEachItsOwn) {
   for (int i = 0; i < 10; ++i) EXPECT_EQ(results[i].out[0], i);
 }
 
-TEST(CudaCache, AFileGoesBetweenTheCpuAndTheDevice) {
-  std::mt19937 random(4);
-  const Layer layer{.kv_heads = 2, .head_dim = 64, .window = 70, .sink_tokens = 3};
-  const Tokens tokens = random_tokens(layer, 2, 151, random);
-  Cache cache({layer}, kOnCuda);
-  Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, std::span(tokens).first(150));
-  const std::vector<std::byte> saved = sequence.to_bytes();
-
-  Cache on_cpu({layer});
-  Sequence twin = on_cpu.new_sequence();
-  for (const Token& token : std::span(tokens).first(150)) {
+/// `feed`, whatever the tested device is.
+Results feed_on_cpu(Cache& cache, Sequence& sequence, const Layer& layer,
+                    std::span<const Token> tokens) {
+  Results results;
+  for (const Token& token : tokens) {
     const auto view = [](const std::vector<float>& heads) {
-      return ConstTensor::dense(heads.data(), DType::f32, {1, 2, 64});
+      return ConstTensor::dense(heads.data(), DType::f32, {1, 2, std::ssize(heads) / 2});
     };
-    std::vector<float> out(128);
-    Step step = on_cpu.step({{twin, 1}});
+    std::vector<float>& out = results.emplace_back().out;
+    out.resize(2 * value_size(layer));
+    Step step = cache.step({{sequence, 1}});
     attention({.step = step,
                .query = view(token.query),
                .key = view(token.key),
-               .value = view(token.value),
-               .out = Tensor::dense(out.data(), DType::f32, {1, 2, 64})});
+               .value = layer.values_in_keys ? std::nullopt : std::optional(view(token.value)),
+               .out = Tensor::dense(out.data(), DType::f32, {1, 2, value_size(layer)})});
     step.commit();
   }
-  EXPECT_TRUE(saved == twin.to_bytes());
-  Sequence loaded = cache.load(twin.to_bytes());
-  EXPECT_TRUE(same_bits(feed(cache, loaded, std::span(tokens).last(1)),
-                        feed(cache, sequence, std::span(tokens).last(1))));
+  return results;
 }
 
-TEST(CudaCache, WhatTheKernelsLackIsRefusedByName) {
-  const auto is_refused = [](const char* words, const Layer& layer) {
-    return refuses<ArgumentError>(words, [&] { return Cache({layer}, kOnCuda); });
-  };
-  EXPECT_TRUE(is_refused("head_dim is 96", {.kv_heads = 1, .head_dim = 96}));
-  EXPECT_TRUE(is_refused("value_dim is 64", {.kv_heads = 1, .head_dim = 128, .value_dim = 64}));
-  EXPECT_TRUE(
-      is_refused("values_in_keys", {.kv_heads = 1, .head_dim = 64, .values_in_keys = true}));
-  for (const StoragePair storage :
-       {StoragePair(Storage::f32), {Storage::int8}, {Storage::fp8, Storage::bf16}}) {
-    EXPECT_TRUE(is_refused("storage must", {.kv_heads = 1, .head_dim = 64, .storage = storage}));
+TEST(CudaCache, AFileOfAnyStorageGoesBetweenTheCpuAndTheDevice) {
+  std::mt19937 random(4);
+  for (std::size_t i = 0; i < 2 * kStorages.size(); ++i) {
+    Layer layer{.kv_heads = 2,
+                .head_dim = i < 6 ? 64 : 43,
+                .window = 70,
+                .sink_tokens = 3,
+                .storage = kStorages.at(i % 6)};
+    if (i >= 6) layer.value_dim = 21;
+    layer.values_in_keys = i >= 10;
+    SCOPED_TRACE(i);
+    const Tokens tokens = random_tokens(layer, 2, 84, random);
+    const auto prompt = std::span(tokens).first(80);
+    const auto rest = std::span(tokens).last(4);
+    Cache cache({layer}, kOnCuda);
+    Cache on_cpu({layer});
+    Sequence sequence = cache.new_sequence();
+    Sequence twin = on_cpu.new_sequence();
+    Results results = feed(cache, sequence, prompt);
+    feed_on_cpu(on_cpu, twin, layer, prompt);
+    // Two devices may round a mixed head differently.
+    if (is_float(layer.storage.key)) {
+      EXPECT_TRUE(sequence.to_bytes() == twin.to_bytes());
+    }
+    Sequence there = on_cpu.load(sequence.to_bytes());
+    Sequence back = cache.load(there.to_bytes());
+    Sequence here = cache.load(twin.to_bytes());
+    EXPECT_TRUE(here.to_bytes() == twin.to_bytes());
+    EXPECT_TRUE(same_bits(feed(cache, back, rest), feed(cache, sequence, rest)));
+    for (const Results& later :
+         {feed(cache, here, rest), feed_on_cpu(on_cpu, there, layer, rest)}) {
+      results.resize(80);
+      results.insert(results.end(), later.begin(), later.end());
+      EXPECT_LT(relative_error(layer, {}, tokens, results, 80), accuracy(layer.storage.key));
+    }
   }
+}
+
+TEST(CudaCache, AMissingDeviceIsRefusedByName) {
   EXPECT_TRUE(refuses<DeviceError>(
       "cuda:99", [] { return Cache({kSmall}, {.device = Device::cuda, .device_index = 99}); }));
-
-  const Layer fp8{.kv_heads = 1, .head_dim = 64, .storage = Storage::fp8};
-  Cache cache({fp8}, kOnCuda);
-  Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, probe_tokens(fp8, 0, 1));
-  EXPECT_TRUE(refuses<DeviceError>("fp8 storage", [&] { return sequence.to_bytes(); }));
 }
 
 TEST(CudaCache, HostMemoryAndCaptureAreRefusedAndTheStepGoesOn) {

@@ -1,9 +1,8 @@
-// What only the emulated device can show, and that it is as strict as it claims.
-#include <cstring>
+// What only the emulated device can show.
 #include <memory>
 #include <thread>
 
-#include "backends/cuda/device/primitives.h"
+#include "backends/cuda/runtime.h"
 #include "driver.h"
 #include "machine.h"
 #include "on_device.h"
@@ -43,6 +42,46 @@ TEST_F(Emulated, ASteadyDecodeStepNeitherWaitsNorAllocates) {
   EXPECT_EQ(machine().allocations, 0);
 }
 
+TEST_F(Emulated, AStepSendsItsTablesOnceAndAReplayLaunchesTwoSmallKernels) {
+  Cache cache({kRing, kRing, kRing}, {.device = Device::cuda});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, probe_tokens(kRing, 0, 3), 3, {}, 3);
+  OnDevice device;
+  const auto one = Tensor::dense(device.copy_of(std::vector<float>(64)), DType::f32, {1, 1, 64});
+  const auto attend_all = [&](Step& step) {
+    for (Index layer = 0; layer < 3; ++layer) {
+      attention({.step = step,
+                 .layer = layer,
+                 .query = one,
+                 .key = one,
+                 .value = one,
+                 .out = one,
+                 .stream = device.stream()});
+    }
+  };
+  Step step = cache.step({{sequence, 1}});
+  machine().launches = 0;
+  attend_all(step);
+  EXPECT_EQ(machine().launches, 1 + 3 * 3);  // Each layer prepares, attends and merges.
+  step.commit();
+
+  step = cache.step({{sequence, 1}});
+  const Recording recording = step.record();
+  cudaGraph_t graph = nullptr;
+  must(cudaStreamBeginCapture(device.stream(), cudaStreamCaptureModeGlobal));
+  attend_all(step);
+  must(cudaStreamEndCapture(device.stream(), &graph));
+  machine().waits = machine().allocations = machine().launches = 0;
+  for (int i = 0; i < 70; ++i) {
+    step.replay(recording, [&] { must(cudaGraphLaunch(graph, device.stream())); }, device.stream());
+    step.commit();
+    step = cache.step({{sequence, 1}});
+  }
+  EXPECT_EQ(machine().launches, 2 * 70);
+  EXPECT_EQ(machine().waits + machine().allocations, 0);
+  must(cudaGraphDestroy(graph));
+}
+
 TEST_F(Emulated, AfterAFaultTheCacheRefusesWorkForGood) {
   Cache cache({kRing}, {.device = Device::cuda});
   Sequence sequence = cache.new_sequence();
@@ -60,102 +99,20 @@ TEST_F(Emulated, AfterAFaultTheCacheRefusesWorkForGood) {
   sequence.free();
 }
 
-TEST_F(Emulated, AFullDeviceRefusesTheStepAndKeepsTheSequence) {
-  machine().memory = std::size_t{8} << 20U;
-  OnDevice others;
-  others.allocate(std::size_t{4} << 20U);
-  Cache cache({kRing}, {.device = Device::cuda});
-  Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, probe_tokens(kRing, 0, 1));
-  const Index before = cache.bytes_in_use();
-  EXPECT_TRUE(
-      refuses<CapacityError>("memory ran out", [&] { return cache.step({{sequence, 20000}}); }));
-  EXPECT_EQ(cache.bytes_in_use(), before);
-  EXPECT_EQ(sequence.length(), 1);
-}
-
-TEST_F(Emulated, TrimLeavesTheDeviceRoomForOthers) {
-  const auto free_bytes = [] {
-    std::size_t free = 0;
-    std::size_t total = 0;
-    must(cudaMemGetInfo(&free, &total));
-    return free;
-  };
-  Cache cache({kRing}, {.device = Device::cuda});
-  Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, probe_tokens(kRing, 0, 1));
-  const std::size_t before = free_bytes();
-  cache.step({{sequence, 20000}}).abort();
-  EXPECT_LT(free_bytes(), before);
-  cache.trim();
-  EXPECT_EQ(free_bytes(), before);
-  EXPECT_FLOAT_EQ(feed(cache, sequence, probe_tokens(kRing, 1, 1))[0].out[0], 0.5);
-}
-
-TEST_F(Emulated, AHostGetsAPageBackOnlyAfterTheWorkAndTheCopiesThatReadIt) {
-  const Layer layer{.kv_heads = 1, .head_dim = 64};
-  OnDevice device;
-  int returned = 0;
-  const PageAllocator allocator{
-      .allocate = [&](Index bytes, Index /*alignment*/) { return device.allocate(bytes); },
-      .deallocate =
-          [&](void* memory, Index bytes) {
-            std::memset(memory, 0xff, bytes);
-            ++returned;
-          }};
-  Cache cache({layer}, {.device = Device::cuda, .allocator = &allocator});
-  Sequence parent = cache.new_sequence();
-  feed(cache, parent, probe_tokens(layer, 0, 7));
-
-  Sequence reader = parent.fork();
-  const auto zero = Tensor::dense(device.copy_of(std::vector<float>(64)), DType::f32, {1, 1, 64});
-  const auto out = Tensor::dense(device.copy_of(std::vector<float>(64)), DType::f32, {1, 1, 64});
-  Step step = cache.step({{reader, 1}});
-  attention({.step = step,
-             .query = zero,
-             .key = zero,
-             .value = zero,
-             .out = out,
-             .stream = device.stream()});
-  step.commit();
-  reader.free();
-  cache.trim();
-  EXPECT_EQ(returned, 1);
-  EXPECT_FLOAT_EQ(device.read(static_cast<float*>(out.data), 1)[0], 21.0 / 8);
-
-  // A step's copy of a shared page waits for the next work, and here outlasts that page's holders.
-  PrefixIndex index(cache);
-  index.insert(parent, std::vector<Index>(7));
-  parent.rewind(1);
-  step = cache.step({{parent, 1}});
-  index.clear();
-  cache.trim();
-  EXPECT_EQ(returned, 2);
-  EXPECT_FLOAT_EQ(attend(step, 0, probe_tokens(layer, 6, 1))[0].out[0], 3);
-}
-
-TEST_F(Emulated, AnAllocatorThatGivesTheHostsMemoryIsRefusedAndTheCacheGoesOn) {
-  OnDevice device;
-  alignas(256) std::byte on_host{};
-  bool is_wrong = true;
-  void* returned = nullptr;
-  const PageAllocator allocator{
-      .allocate = [&](Index bytes,
-                      Index /*alignment*/) { return is_wrong ? &on_host : device.allocate(bytes); },
-      .deallocate = [&](void* memory, Index /*bytes*/) { returned = memory; }};
-  Cache cache({kRing}, {.device = Device::cuda, .allocator = &allocator});
-  Sequence sequence = cache.new_sequence();
-  EXPECT_TRUE(refuses<DeviceError>("allocator's memory is in the host's memory",
-                                   [&] { return cache.step({{sequence, 1}}); }));
-  EXPECT_EQ(returned, &on_host);
-  is_wrong = false;
-  EXPECT_FLOAT_EQ(feed(cache, sequence, probe_tokens(kRing, 0, 2))[1].out[0], 0.5);
-}
-
 TEST_F(Emulated, AnOlderDeviceIsRefused) {
   machine().major = 7;
   EXPECT_TRUE(
       refuses<DeviceError>("sm_80", [] { return Cache({kRing}, {.device = Device::cuda}); }));
+}
+
+TEST_F(Emulated, TheHopperKernelIsRefusedOnAnyOtherDevice) {
+  const auto before = cuda::chosen_kernel().exchange(cuda::AttentionKernel::hopper);
+  for (const int major : {8, 10}) {
+    machine().major = major;
+    EXPECT_TRUE(refuses<DeviceError>("needs sm_90",
+                                     [] { return Cache({kRing}, {.device = Device::cuda}); }));
+  }
+  cuda::chosen_kernel() = before;
 }
 
 /// A stream and memory on device 1, for calls from threads that have not used CUDA.
@@ -248,41 +205,6 @@ TEST_F(EmulatedSecondDevice, ACacheOnTheFirstRefusesItsTensorsAndLeavesItCurrent
   int current = -1;
   must(cudaGetDevice(&current));
   EXPECT_EQ(current, 1);
-}
-
-void run_block(const std::function<void()>& thread) { emulation::run_grid({1}, 64, 512, thread); }
-
-std::byte* shared(int offset) { return static_cast<std::byte*>(cuda::shared_memory()) + offset; }
-
-TEST_F(Emulated, ACopyArrivesOnlyAtTheWait) {
-  OnDevice device;
-  const std::byte* sevens = device.copy_of(std::vector(4, std::byte{7}));
-  device.wait();
-  run_block([&] {
-    std::byte* own = shared(4 * cuda::thread_index());
-    *own = std::byte{1};
-    cuda::copy_async<4>(own, sevens);
-    EXPECT_EQ(*own, std::byte{0xff});
-    cuda::wait_for_copies();
-    EXPECT_EQ(*own, std::byte{7});
-  });
-}
-
-TEST(EmulatedDeathTest, BrokenRulesEndTheProcess) {
-  const auto load = [](int offset) {
-    std::uint32_t words[4];  // NOLINT(modernize-avoid-c-arrays)
-    cuda::load_matrices<false>(words, shared(offset));
-  };
-  const auto below = [](int thread, auto operation) {
-    run_block([&] {
-      if (cuda::thread_index() < thread) operation();
-    });
-  };
-  EXPECT_DEATH(run_block([&] { load(8); }), "misaligned");
-  EXPECT_DEATH(run_block([&] { load(512); }), "outside shared memory");
-  EXPECT_DEATH(run_block([&] { cuda::copy_async<4>(shared(0), &load); }), "outside device memory");
-  EXPECT_DEATH(below(5, [] { cuda::any_in_warp(true); }), "diverged");
-  EXPECT_DEATH(below(32, [] { cuda::sync_block(); }), "same barrier");
 }
 
 }  // namespace

@@ -3,16 +3,22 @@
 #include <iostream>
 #include <stdexcept>
 
-#include "backend.h"
+#include "driver.h"
 #include "on_device.h"
 
 namespace sinkwell::test {
 namespace {
 
-std::span<const float> floats_of(const ConstTensor& tensor) {
-  return {static_cast<const float*>(tensor.data),
-          static_cast<std::size_t>(tensor.shape[0] * tensor.shape[1] * tensor.shape[2])};
+template <class Args>
+void attend_on_copies(const Args& args) {
+  OnDevice device;
+  const Args moved = device.moved(args);
+  attention(moved);
+  device.read(moved.out, args.out);
+  if (args.lse && moved.lse) device.read(moved.lse->data(), std::as_writable_bytes(*args.lse));
 }
+
+bool tests_hopper() { return info().cuda_kernel == "hopper"; }
 
 }  // namespace
 
@@ -51,10 +57,10 @@ void OnDevice::read(const void* from, std::span<std::byte> bytes) const {
 
 AttentionArgs OnDevice::moved(const AttentionArgs& args) {
   AttentionArgs moved = args;
-  moved.query.data = copy_of(floats_of(args.query));
-  moved.out.data = copy_of(floats_of(args.out));
+  moved.query = copy_of(args.query);
+  moved.out = copy_of(args.out);
   for (auto* tensor : {&moved.key, &moved.value}) {
-    if (*tensor) (*tensor)->data = copy_of(floats_of(**tensor));
+    if (*tensor) *tensor = copy_of(**tensor);
   }
   for (auto* numbers : {&moved.sinks, &moved.alibi_slopes}) {
     if (*numbers) *numbers = std::span(copy_of(**numbers), (*numbers)->size());
@@ -64,31 +70,56 @@ AttentionArgs OnDevice::moved(const AttentionArgs& args) {
   return moved;
 }
 
+borrowed::AttentionArgs OnDevice::moved(const borrowed::AttentionArgs& args) {
+  borrowed::AttentionArgs moved = args;
+  entries_.assign(args.entries.begin(), args.entries.end());
+  for (borrowed::Entry& entry : entries_) {
+    if (entry.mask) entry.mask = copy_of(*entry.mask);
+  }
+  moved.entries = entries_;
+  moved.query = copy_of(args.query);
+  moved.key_pages = copy_of(args.key_pages);
+  moved.value_pages = copy_of(args.value_pages);
+  moved.out = copy_of(args.out);
+  if (args.value_query) moved.value_query = copy_of(*args.value_query);
+  if (args.sinks) moved.sinks = std::span(copy_of(*args.sinks), args.sinks->size());
+  if (args.lse) moved.lse = std::span(copy_of<float>(*args.lse), args.lse->size());
+  moved.on_cuda = on_cuda();
+  return moved;
+}
+
+borrowed::OnCuda OnDevice::on_cuda() {
+  return {[this](Index bytes) { return allocate(bytes); }, stream_};
+}
+
 Device tested_device() { return Device::cuda; }
-std::vector<Storage> tested_storages() { return {Storage::f16, Storage::bf16, Storage::fp8}; }
-bool rounds_weights(Storage /*values*/) { return true; }
+
+std::vector<Storage> tested_storages() {
+  if (tests_hopper()) return {Storage::f16, Storage::bf16};
+  return {kStorages.begin(), kStorages.end()};
+}
 
 Layer fitted(Layer layer) {
-  if (layer.head_dim % 64 != 0) {
-    layer.head_dim = layer.head_dim <= 8 ? 64 : (layer.head_dim <= 24 ? 128 : 256);
-  }
+  if (!tests_hopper()) return layer;
+  layer.head_dim = layer.head_dim <= 16 || layer.head_dim == 64 ? 64 : 128;
   layer.value_dim.reset();
   layer.values_in_keys = false;
-  const std::array nearest{Storage::f16, Storage::f16,  Storage::bf16,
-                           Storage::fp8, Storage::bf16, Storage::fp8};
-  layer.storage = nearest.at(static_cast<std::size_t>(layer.storage.key));
+  layer.storage = layer.storage.key <= Storage::f16 ? Storage::f16 : Storage::bf16;
   return layer;
 }
 
-// Each call has a stream of its own, so every case also tests the order between streams.
-void attend_from_host(const AttentionArgs& args) {
-  OnDevice device;
-  const AttentionArgs moved = device.moved(args);
-  attention(moved);
-  device.read(moved.out.data,
-              {static_cast<std::byte*>(args.out.data), floats_of(args.out).size_bytes()});
-  if (args.lse && moved.lse) device.read(moved.lse->data(), std::as_writable_bytes(*args.lse));
+bool rounds_weights(StoragePair storage) {
+  return storage.key != Storage::f32 && storage.value != Storage::f32;
 }
+
+double bound_for_borrowed(DType pages) {
+  if (pages == DType::f32) return 2e-4;
+  return pages == DType::f16 ? 4e-3 : 2e-2;
+}
+
+// Each call has a stream of its own, so every case also tests the order between streams.
+void attend_from_host(const AttentionArgs& args) { attend_on_copies(args); }
+void attend_borrowed_from_host(const borrowed::AttentionArgs& args) { attend_on_copies(args); }
 
 }  // namespace sinkwell::test
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/elements.h"
 #include "token.h"
 
 // Streams and memory for tests, on a real device or the emulated one.
@@ -51,12 +52,38 @@ class OnDevice {
     return items;
   }
 
-  /// The same call on this stream, with copies of its dense float32 tensors.
+  /// The same view of a copy of the memory that it spans. Its strides are not negative.
+  template <class Void, std::size_t Rank>
+  BasicTensor<Void, Rank> copy_of(BasicTensor<Void, Rank> tensor) {
+    tensor.data = copy_of(std::span<const std::byte>(bytes_of(tensor)));
+    return tensor;
+  }
+  /// Fills `to` from its copy.
+  template <std::size_t Rank>
+  void read(const BasicTensor<void, Rank>& from, const BasicTensor<void, Rank>& to) const {
+    read(from.data, bytes_of(to));
+  }
+
+  /// The same call on this stream, with copies of its tensors.
   AttentionArgs moved(const AttentionArgs& args);
+  borrowed::AttentionArgs moved(const borrowed::AttentionArgs& args);
+  borrowed::OnCuda on_cuda();
 
  private:
+  template <class Void, std::size_t Rank>
+  static std::span<std::byte> bytes_of(const BasicTensor<Void, Rank>& tensor) {
+    Index last = 0;
+    for (std::size_t axis = 0; axis < Rank; ++axis) {
+      if (tensor.shape[axis] == 0) return {};
+      last += (tensor.shape[axis] - 1) * tensor.strides[axis];
+    }
+    return {static_cast<std::byte*>(const_cast<void*>(tensor.data)),
+            static_cast<std::size_t>((last + 1) * element_bytes(tensor.dtype))};
+  }
+
   cudaStream_t stream_ = nullptr;
   std::vector<void*> memory_;
+  std::vector<borrowed::Entry> entries_;
 };
 
 }  // namespace sinkwell::test

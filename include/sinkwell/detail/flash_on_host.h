@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 
 #include "sinkwell/cuda.h"
 
@@ -9,9 +8,7 @@
 namespace sinkwell::detail {
 
 /// `cuda::attention`, with every pointer to the host's memory. A bad number is refused at once.
-/// `value_query` and `poll` are as in `borrowed::AttentionArgs`.
-void flash_attention_on_host(const cuda::AttentionArgs& args,
-                             const std::optional<ConstTensor>& value_query,
-                             const std::function<void()>& poll);
+/// `poll` is as in `borrowed::AttentionArgs`.
+void flash_attention_on_host(const cuda::AttentionArgs& args, const std::function<void()>& poll);
 
 }  // namespace sinkwell::detail

@@ -54,7 +54,8 @@ void attend_views(const Batch& batch, const Launch& launch) {
 
 class CpuBackend final : public HostBackend {
  public:
-  [[nodiscard]] std::unique_ptr<PageStore> open_store(const CacheOptions& options) const override {
+  [[nodiscard]] std::unique_ptr<PageStore> open_store(const CacheOptions& options,
+                                                      ModelLayers /*layers*/) const override {
     if (options.device_index) refuse("Cache: device_index is given, but is only for cuda.");
     return std::make_unique<HostStore>(options);
   }
@@ -84,7 +85,8 @@ class CpuBackend final : public HostBackend {
     Run::reserve({batch, format_of(batch)}, tokens, pages, threads);
   }
 
-  void merge(const Merge& merge, const Threads& threads) const override {
+  void merge(const Merge& merge, const Launch& launch) const override {
+    const Threads& threads = *launch.threads;
     const Kernel& kernel = *chosen_isa().kernel;
     const auto [tokens, heads, dim] = merge.out.shape;
     const double elements =

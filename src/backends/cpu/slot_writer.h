@@ -22,7 +22,7 @@ class SlotWriter {
   };
 
   /// Leaves padding out, so that no slot has two writers.
-  void make_tasks(Index padding_slot);
+  void make_tasks();
 
   const SlotStore& store_;
   const Threads& threads_;

@@ -12,14 +12,16 @@ namespace {
 
 class Absent final : public Backend {
  public:
-  [[nodiscard]] std::unique_ptr<PageStore> open_store(
-      const CacheOptions& /*options*/) const override {
+  [[nodiscard]] std::unique_ptr<PageStore> open_store(const CacheOptions& /*options*/,
+                                                      ModelLayers /*layers*/) const override {
     refuse_device();
   }
   void attend(const Batch& /*batch*/, const Launch& /*launch*/) const override { refuse_device(); }
   void store(const SlotStore& /*store*/, const Launch& /*launch*/) const override {
     refuse_device();
   }
+  void merge(const Merge& /*merge*/, const Launch& /*launch*/) const override { refuse_device(); }
+  void describe(Info& /*info*/) const override {}
 };
 
 }  // namespace

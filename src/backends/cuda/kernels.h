@@ -1,25 +1,21 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
+#include <optional>
 
-#include "backends/cuda/checks.h"
-#include "backends/cuda/copies.h"
-#include "backends/cuda/problem.h"
-#include "backends/cuda/runtime.h"
+#include "backends/gpu/runtime.h"
 
-// Each of these queues a kernel on the current device. They throw DeviceError.
+// What the files that nvcc compiles give to the rest. They work on the current device, and are as
+// the functions of `gpu::Runtime`.
 namespace sinkwell::cuda {
 
-/// Fills in the spans of a batch, or checks the slots of a store.
-void check_on_device(const Checks& checks, Stream stream);
-void store_tokens(const Problem& problem, Stream stream);
-/// With `problem.states`, each block's segments go to so many `parts`, and are yet to be merged.
-void attend_segments(const Problem& problem, Index parts, Stream stream);
-void merge_segments(const Problem& problem, Stream stream);
-void copy_pages(const Copies& copies, Stream stream);
-/// The words have been read when it returns, and it never waits for the stream. A memcpy would
-/// need pinned memory for that, which could not be used again until the device had caught up.
-void upload(std::span<const std::uint64_t> words, void* to, Stream stream);
+gpu::Tiling tiling_for_mma(const gpu::Problem& problem, Index most_rows);
+void attend_with_mma(const gpu::Problem& problem, Index parts, gpu::Stream stream);
+
+/// Nothing for a problem that the kernel does not have. That never depends on the tokens.
+std::optional<gpu::Tiling> tiling_for_hopper(const gpu::Problem& problem);
+void attend_on_hopper(const gpu::Problem& problem, Index parts, gpu::Stream stream);
+
+void launch_small(gpu::Kernel kernel, const gpu::LaunchShape& shape, gpu::Stream stream,
+                  const void* parameter);
 
 }  // namespace sinkwell::cuda

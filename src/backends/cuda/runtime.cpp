@@ -1,16 +1,195 @@
 #include "backends/cuda/runtime.h"
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <string_view>
+
 #include "backends/cuda/driver.h"
+#include "backends/cuda/kernels.h"
+#include "backends/cuda/launch.h"
 #include "core/refusal.h"
 
 namespace sinkwell::cuda {
 namespace {
+
+/// In the order of `AttentionKernel`.
+constexpr auto kKernelNames = std::to_array<std::string_view>({"mma", "hopper"});
+
+AttentionKernel named_kernel() {
+  const char* name = std::getenv("SINKWELL_CUDA_KERNEL");
+  if (name == nullptr || *name == 0) return AttentionKernel::mma;
+  const auto* found = std::ranges::find(kKernelNames, name);
+  if (found == kKernelNames.end()) {
+    refuse("SINKWELL_CUDA_KERNEL is '", name, "', but must be mma or hopper.");
+  }
+  return static_cast<AttentionKernel>(found - kKernelNames.begin());
+}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
   require(cudaDeviceGetAttribute(&value, which, device), "describing the device");
   return value;
 }
+
+int current_device() {
+  int device = 0;
+  require(cudaGetDevice(&device), "finding the current device");
+  return device;
+}
+
+cudaStream_t own(gpu::Stream stream) { return static_cast<cudaStream_t>(stream); }
+cudaEvent_t own(gpu::Event event) { return reinterpret_cast<cudaEvent_t>(event); }
+
+class CudaRuntime final : public gpu::Runtime {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "cuda"; }
+
+  void describe(Info& info) const override {
+    info.cuda_kernel = kKernelNames.at(static_cast<std::size_t>(chosen_kernel().load()));
+    info.cuda_kernels.assign(kKernelNames.begin(), kKernelNames.end());
+  }
+
+  [[nodiscard]] int checked_device(std::optional<Index> index) const override {
+    int count = 0;
+    require(cudaGetDeviceCount(&count), "looking for a 'cuda' device");
+    if (index && (*index < 0 || *index >= count)) {
+      refuse<DeviceError>("The device is cuda:", *index, ", but there are ", count,
+                          ", counted from 0.");
+    }
+    const int device = index ? static_cast<int>(*index) : current_device();
+    const int model = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
+                      attribute(cudaDevAttrComputeCapabilityMinor, device);
+    if (model < 80) {
+      refuse<DeviceError>("cuda:", device, " is of sm_", model,
+                          ", but sinkwell needs sm_80 or later.");
+    }
+    if (model != 90 && chosen_kernel() == AttentionKernel::hopper) {
+      refuse<DeviceError>("cuda:", device, " is of sm_", model,
+                          ", but SINKWELL_CUDA_KERNEL=hopper needs sm_90. Unset it.");
+    }
+    return device;
+  }
+
+  [[nodiscard]] std::optional<int> owner_of(const void* data) const override {
+    return cuda::owner_of(data);
+  }
+
+  // The relaxed mode lets this thread allocate, and ask after events, while some stream is being
+  // captured: none of that belongs in the graph.
+  [[nodiscard]] int enter(int device) const override {
+    push_context(device);
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+  }
+
+  void leave(int saved) const noexcept override {
+    auto mode = static_cast<cudaStreamCaptureMode>(saved);
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    pop_context();
+  }
+
+  [[nodiscard]] Index multiprocessors() const override {
+    return attribute(cudaDevAttrMultiProcessorCount, current_device());
+  }
+
+  [[nodiscard]] Index memory_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    require(cudaMemGetInfo(&free, &total), "describing the device");
+    return static_cast<Index>(total);
+  }
+
+  [[nodiscard]] gpu::Stream make_stream() const override {
+    cudaStream_t stream = nullptr;
+    require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+    return stream;
+  }
+  void destroy(gpu::Stream stream) const noexcept override { cudaStreamDestroy(own(stream)); }
+
+  [[nodiscard]] bool is_captured(gpu::Stream stream) const override {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    require(cudaStreamIsCapturing(own(stream), &status), "asking after the stream");
+    return status != cudaStreamCaptureStatusNone;
+  }
+
+  [[nodiscard]] gpu::Event make_event() const override {
+    cudaEvent_t event = nullptr;
+    require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+    return reinterpret_cast<gpu::Event>(event);
+  }
+  void destroy(gpu::Event event) const noexcept override { cudaEventDestroy(own(event)); }
+
+  void mark(gpu::Event event, gpu::Stream stream) const override {
+    require(cudaEventRecord(own(event), own(stream)), "ordering streams");
+  }
+  void follow(gpu::Event event, gpu::Stream stream) const override {
+    require(cudaStreamWaitEvent(own(stream), own(event), 0), "ordering streams");
+  }
+  void wait_for(gpu::Event event) const override {
+    require(cudaEventSynchronize(own(event)), "running earlier work");
+  }
+  void ask_after(gpu::Event event) const override {
+    const cudaError_t status = cudaEventQuery(own(event));
+    if (status == cudaErrorNotReady) {
+      cudaGetLastError();
+    } else {
+      require(status, "running earlier work");
+    }
+  }
+
+  [[nodiscard]] void* allocate(Index bytes, gpu::Stream stream) const override {
+    void* memory = nullptr;
+    const cudaError_t status =
+        cudaMallocAsync(&memory, static_cast<std::size_t>(bytes), own(stream));
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    require(status, "allocating");
+    return memory;
+  }
+  void free(void* memory, gpu::Stream stream) const override {
+    require(cudaFreeAsync(memory, own(stream)), "freeing");
+  }
+  void clear(void* memory, Index bytes, gpu::Stream stream) const override {
+    require(cudaMemsetAsync(memory, 0, static_cast<std::size_t>(bytes), own(stream)),
+            "clearing memory");
+  }
+  void copy(void* to, const void* from, Index bytes, gpu::Way way,
+            gpu::Stream stream) const override {
+    const auto kind = way == gpu::Way::to_host ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
+    require(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), kind, own(stream)),
+            "copying a page");
+  }
+  [[nodiscard]] void* allocate_on_host(Index bytes) const override {
+    void* memory = nullptr;
+    require(cudaHostAlloc(&memory, static_cast<std::size_t>(bytes),
+                          cudaHostAllocPortable | cudaHostAllocMapped),
+            "allocating pinned memory");
+    return memory;
+  }
+
+  void launch(gpu::Kernel kernel, const gpu::LaunchShape& shape, gpu::Stream stream,
+              const void* parameter) const override {
+    launch_small(kernel, shape, stream, parameter);
+  }
+
+  [[nodiscard]] gpu::Tiling tiling(const gpu::Problem& problem, Index most_rows) const override {
+    if (chosen_kernel() == AttentionKernel::hopper) {
+      if (const auto own_tiling = tiling_for_hopper(problem)) {
+        return {own_tiling->rows, own_tiling->width, static_cast<int>(AttentionKernel::hopper)};
+      }
+    }
+    return tiling_for_mma(problem, most_rows);
+  }
+
+  void attend(const gpu::Problem& problem, Index parts, gpu::Stream stream) const override {
+    const bool on_hopper = problem.tiling.kernel == static_cast<int>(AttentionKernel::hopper);
+    (on_hopper ? attend_on_hopper : attend_with_mma)(problem, parts, stream);
+  }
+};
 
 }  // namespace
 
@@ -20,63 +199,18 @@ void require(cudaError_t status, std::string_view doing) {
   refuse<DeviceError>("CUDA failed while ", doing, ": ", cudaGetErrorString(status), ".");
 }
 
-int checked_device(std::optional<Index> index) {
-  int count = 0;
-  require(cudaGetDeviceCount(&count), "looking for a 'cuda' device");
-  if (index && (*index < 0 || *index >= count)) {
-    refuse<DeviceError>("The device is cuda:", *index, ", but there are ", count,
-                        ", counted from 0.");
-  }
-  int device = static_cast<int>(index.value_or(0));
-  if (!index) require(cudaGetDevice(&device), "finding the current device");
-  if (const int major = attribute(cudaDevAttrComputeCapabilityMajor, device); major < 8) {
-    refuse<DeviceError>("cuda:", device, " is of sm_", major,
-                        attribute(cudaDevAttrComputeCapabilityMinor, device),
-                        ", but sinkwell needs sm_80 or later.");
-  }
-  return device;
+int most_shared_bytes() {
+  return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, current_device());
 }
 
-Index multiprocessors(int device) { return attribute(cudaDevAttrMultiProcessorCount, device); }
-
-int device_of(std::string_view name, const void* data) {
-  const std::optional<int> device = owner_of(data);
-  if (!device) {
-    refuse<DeviceError>(name, " is in the host's memory, but this call runs on cuda. Move it.");
-  }
-  return *device;
+std::atomic<AttentionKernel>& chosen_kernel() {
+  static std::atomic<AttentionKernel> chosen = named_kernel();
+  return chosen;
 }
 
-void check_memory(std::string_view name, const void* data, Index alignment, int device) {
-  if (data == nullptr) return;
-  if (const int found = device_of(name, data); found != device) {
-    refuse<DeviceError>(name, " is on cuda:", found, ", but this call runs on cuda:", device,
-                        ". Move it.");
-  }
-  if (reinterpret_cast<Index>(data) % alignment != 0) {
-    refuse(name, " is not aligned to ", alignment, " bytes. Pass a plain copy of it.");
-  }
-}
-
-OnDevice::OnDevice(int device) {
-  push_context(device);
-  cudaThreadExchangeStreamCaptureMode(&mode_);
-}
-
-OnDevice::~OnDevice() {
-  cudaThreadExchangeStreamCaptureMode(&mode_);
-  pop_context();
-}
-
-DeviceMemory try_to_allocate(Index bytes) {
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, static_cast<std::size_t>(bytes));
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  require(status, "allocating");
-  return DeviceMemory(static_cast<std::byte*>(memory));
+const gpu::Runtime& runtime() {
+  static constexpr CudaRuntime kRuntime;
+  return kRuntime;
 }
 
 }  // namespace sinkwell::cuda

@@ -44,6 +44,7 @@ int32_t sinkwell_error_errno() { return last_failure.error_number; }
 void sinkwell_cache_free(sinkwell_cache* cache) { delete cache; }
 void sinkwell_sequence_free(sinkwell_sequence* sequence) { delete sequence; }
 void sinkwell_step_free(sinkwell_step* step) { delete step; }
+void sinkwell_recording_free(sinkwell_recording* recording) { delete recording; }
 void sinkwell_metadata_free(sinkwell_metadata* metadata) { delete metadata; }
 
 sinkwell_status sinkwell_cache_new(const sinkwell_layer* const* layers, int64_t layer_count,
@@ -189,6 +190,22 @@ sinkwell_status sinkwell_step_abort(sinkwell_step* step) {
   return status_of([&] { required("step", step)->abort(); });
 }
 
+sinkwell_status sinkwell_step_record(sinkwell_step* step, sinkwell_recording** recording) {
+  return give("recording", recording,
+              [&] { return new sinkwell_recording{required("step", step)->record()}; });
+}
+
+sinkwell_status sinkwell_step_replay(sinkwell_step* step, const sinkwell_recording* recording,
+                                     int32_t (*launch)(void* context), void* context,
+                                     void* stream) {
+  return status_of([&] {
+    const auto run = [&, given = required("launch", launch)] {
+      if (given(context) != 0) throw Cancelled();
+    };
+    required("step", step)->replay(*required("recording", recording), run, stream);
+  });
+}
+
 sinkwell_status sinkwell_attention(const sinkwell_attention_args* args) {
   return status_of([&] {
     const sinkwell_attention_args given = whole("args", args);
@@ -208,7 +225,8 @@ sinkwell_status sinkwell_get_info(sinkwell_info* info) {
           .isas = kLasting->isas.data(),
           .isas_count = std::ssize(kLasting->isas),
           .threads = now.threads,
-          .threading = now.threading == "openmp" ? "openmp" : "threads"});
+          .threading = now.threading == "openmp" ? "openmp" : "threads",
+          .cuda_kernel = kLasting->first.cuda_kernel.c_str()});
   });
 }
 

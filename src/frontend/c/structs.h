@@ -18,6 +18,7 @@
 struct sinkwell_cache : sinkwell::Cache {};
 struct sinkwell_sequence : sinkwell::Sequence {};
 struct sinkwell_step : sinkwell::Step {};
+struct sinkwell_recording : sinkwell::Recording {};
 struct sinkwell_metadata : sinkwell::Metadata {};
 
 namespace sinkwell::c {
@@ -81,14 +82,17 @@ inline PageAllocator to_allocator(const sinkwell_cache_options& given) {
   if (given.deallocate != nullptr) {
     allocator.deallocate = std::bind_front(given.deallocate, given.allocator_context);
   }
+  if (given.allocator_stream != nullptr) {
+    allocator.stream = std::bind_front(given.allocator_stream, given.allocator_context);
+  }
   return allocator;
 }
 
 /// The result refers to `allocator`, if any part of one is given.
 inline CacheOptions to_options(const sinkwell_cache_options& given,
                                const PageAllocator& allocator) {
-  const bool has_allocator =
-      allocator.allocate || allocator.deallocate || given.allocator_context != nullptr;
+  const bool has_allocator = allocator.allocate || allocator.deallocate || allocator.stream ||
+                             given.allocator_context != nullptr;
   return {.max_forward = unless_zero(given.max_forward),
           .rewind = given.rewind,
           .max_bytes = unless_null(given.max_bytes),

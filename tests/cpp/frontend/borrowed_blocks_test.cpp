@@ -90,7 +90,7 @@ class RandomBlocks : public testing::TestWithParam<int> {
       const Index size = heads_ * value_size(layer_);
       std::vector<float> out(count * size);
       const borrowed::Entry entry{.queries = count, .keys = length_, .query_offset = first};
-      borrowed::attention(
+      attend_borrowed_from_host(
           {.entries = {&entry, 1},
            .query = ConstTensor::dense(query.data(), DType::f32, {count, heads_, layer_.head_dim}),
            .key_pages = keys_.pages(),

@@ -150,7 +150,7 @@ class Layout {
         keys_(random_pages(c, c.head_dim, dice)),
         values_(random_pages(c, c.value_dim, dice)),
         kind_(dice.between(0, 2)),
-        planned_(dice.one_in(2)) {
+        planned_(dice.one_in(2) && tested_device() == Device::cpu) {
     std::iota(table_.begin(), table_.end(), 0);
     if (kind_ > 0) std::ranges::shuffle(table_, dice.engine());
     for (Index token = 0; token < first_key_ + c.keys; ++token) {
@@ -182,7 +182,7 @@ class Layout {
     args.scale = c.options.scale;
     args.softcap = c.options.softcap;
     args.sinks = if_any(c.options.sinks);
-    borrowed::attention(args);
+    attend_borrowed_from_host(args);
     return result;
   }
 
@@ -242,8 +242,7 @@ TEST_P(RandomBorrowedCall, MatchesFloat64) {
   Dice dice(GetParam());
   const Case c(dice);
   const Result<float> result = Layout(c, dice).attend(c, c.queries);
-  // The bf16 dot rounds the weights.
-  const double bound = c.dtype == DType::bf16 ? 2e-2 : 2e-4;
+  const double bound = bound_for_borrowed(c.dtype);
   for (Index row = 0; row < c.queries * c.heads; ++row) {
     const Result<double> expected = expected_row(c, row / c.heads, row % c.heads);
     for (Index i = 0; i < c.value_dim; ++i) {

@@ -29,7 +29,7 @@ double tolerance(const Layer& layer) {
     return 6 * std::max(accuracy(layer.storage.key), accuracy(layer.storage.value));
   }
   if (layer.rope && layer.storage.key == Storage::bf16) return 4e-2;
-  if (rounds_weights(layer.storage.value)) {
+  if (rounds_weights(layer.storage)) {
     return layer.storage.value == Storage::bf16 ? 1.5e-2 : 4e-3;
   }
   return layer.rope && layer.storage.key == Storage::f16 ? 4e-3 : 3e-5;

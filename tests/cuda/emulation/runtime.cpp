@@ -39,8 +39,8 @@ namespace {
 
 constexpr std::align_val_t kAlignment{256};
 constexpr int kSharedWithoutAsking = 48 * 1024;
-/// That of sm_86, the least from sm_80 on.
-constexpr int kMostShared = 99 * 1024;
+
+int most_shared() { return (machine().major == 9 ? 227 : 99) * 1024; }
 
 struct Allocation {
   std::size_t bytes;
@@ -135,6 +135,11 @@ const Allocation* allocation_of(const void* first, std::size_t bytes) {
 
 }  // namespace
 
+int starting_major() {
+  const char* kernel = std::getenv("SINKWELL_CUDA_KERNEL");
+  return kernel != nullptr && std::strcmp(kernel, "hopper") == 0 ? 9 : 8;
+}
+
 Machine& machine() { return device().machine; }
 
 void fail(const char* rule) {
@@ -148,15 +153,17 @@ bool is_device_memory(const void* first, std::size_t bytes) {
 
 std::optional<int> device_holding(const void* byte) {
   const std::scoped_lock lock(device().mutex);
-  if (device().uses_host_memory) return 0;
+  if (int current = 0; device().uses_host_memory && cudaGetDevice(&current) == cudaSuccess) {
+    return current;
+  }
   const Allocation* allocation = allocation_of(byte, 1);
   return allocation == nullptr ? std::nullopt : std::optional(allocation->device);
 }
 
 cudaError_t allow_shared(Kernel kernel, int bytes) {
   return call([&] {
-    return bytes > kMostShared ? cudaErrorInvalidValue
-                               : give(&device().shared_limits[kernel], bytes);
+    return bytes > most_shared() ? cudaErrorInvalidValue
+                                 : give(&device().shared_limits[kernel], bytes);
   });
 }
 
@@ -168,6 +175,7 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::size_t shared_byte
         block.x > 1024 || std::cmp_greater(shared_bytes, limit)) {
       return cudaErrorInvalidValue;
     }
+    ++machine().launches;
     return enqueue(stream, [=, body = std::move(thread)] {
       run_grid(grid, static_cast<int>(block.x), shared_bytes, body);
     });
@@ -189,6 +197,7 @@ const char* cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
   if (which == cudaDevAttrMultiProcessorCount) return give(value, machine().multiprocessors);
+  if (which == cudaDevAttrMaxSharedMemoryPerBlockOptin) return give(value, most_shared());
   return give(value, which == cudaDevAttrComputeCapabilityMajor ? machine().major : 0);
 }
 
@@ -219,6 +228,23 @@ cudaError_t cudaFree(void* memory) {
       device().allocations.extract(static_cast<std::byte*>(memory)).mapped().bytes;
   operator delete(memory, kAlignment);
   return cudaSuccess;
+}
+
+// Work that runs before the stream has come to it loses what it has written.
+cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t stream) {
+  const cudaError_t status = cudaMalloc(memory, bytes);
+  return status == cudaSuccess ? cudaMemsetAsync(*memory, 0xff, bytes, stream) : status;
+}
+
+// The room counts as free at once, since the stream's next allocation could have it.
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
+  return unsafe_call([&] {
+    device().allocated -= device().allocations.at(static_cast<std::byte*>(memory)).bytes;
+    return enqueue(stream, [memory] {
+      device().allocations.erase(static_cast<std::byte*>(memory));
+      operator delete(memory, kAlignment);
+    });
+  });
 }
 
 cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) {

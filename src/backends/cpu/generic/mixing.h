@@ -2,7 +2,7 @@
 
 #include "backends/cpu/generic/vector.h"
 
-// The mixing of channels that page_format.h describes. Its sums never outgrow the largest input.
+// The mixing of channels that core/mixing.h describes. Its sums never outgrow the largest input.
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// The stages of a Hadamard transform that stay inside one vector.

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <iterator>
+#include <span>
+#include <vector>
+
+#include "backends/gpu/calls.h"
+#include "backends/gpu/patches.h"
+
+namespace sinkwell::gpu {
+
+/// The arrays of one call that the host has and the kernels need. They go to the caller's
+/// workspace.
+class Parcel {
+ public:
+  /// `send` sets `address`, which must live until then, to where the items are on the device.
+  template <class Item, class Target>
+  void add(const std::vector<Item>& items, const Target*& address) {
+    if (items.empty()) return;
+    const std::size_t first = words_.size();
+    const std::span bytes = std::as_bytes(std::span(items));
+    words_.resize(first + static_cast<std::size_t>(ceil_div(std::ssize(bytes), kWordBytes)));
+    std::memcpy(&words_[first], bytes.data(), bytes.size());
+    pointers_.emplace_back([first, &address](const Word* all) {
+      address = static_cast<const Target*>(static_cast<const void*>(all + first));
+    });
+  }
+
+  /// The same for [rows, columns] of `number(row, column)`.
+  template <class Number>
+  void add(Index rows, Index columns, const Number& number, Matrix& matrix) {
+    std::vector<float> numbers;
+    for (Index i = 0; i < rows * columns; ++i) numbers.push_back(number(i / columns, i % columns));
+    matrix = {nullptr, DType::f32, {rows, columns}, {columns, 1}};
+    add(numbers, matrix.data);
+  }
+
+  /// Takes the workspace, with so many more bytes of scratch, which it returns.
+  std::byte* send(const OnDevice& device, const Launch& launch, Index scratch_bytes) const {
+    const Index bytes = round_up(std::ssize(words_) * kWordBytes, kChunkBytes);
+    std::byte* memory = take_workspace(device, launch, bytes + scratch_bytes);
+    auto* all = reinterpret_cast<Word*>(memory);
+    for (const auto& point : pointers_) point(all);
+    const auto patch = [&](Index i) { return Patch{all + i, words_[i]}; };
+    send_patches(device.runtime(), std::ssize(words_), patch, launch.stream);
+    return memory + bytes;
+  }
+
+ private:
+  std::vector<Word> words_;
+  std::vector<std::function<void(const Word*)>> pointers_;
+};
+
+}  // namespace sinkwell::gpu
