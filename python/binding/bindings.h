@@ -23,6 +23,7 @@ void bind_ring(nb::module_& module);
 void bind_saved(nb::module_& module);
 void bind_sizing(nb::module_& module);
 void bind_with_step(nb::module_& module);
+void bind_replay(nb::module_& module);
 
 /// From a `sinkwell.Layer`.
 Layer to_layer(nb::handle layer);

@@ -39,7 +39,16 @@ class Holdings {
         given.data(), given.data() + given.size());
   }
 
+  /// A call is on CUDA if it has a stream. Its workspace then lies beside `tensor`.
+  std::optional<borrowed::OnCuda> on_cuda(nb::handle stream, const char* name, nb::handle tensor) {
+    if (stream.is_none()) return std::nullopt;
+    return borrowed::OnCuda{workspace_beside(beside_.emplace(name, tensor), workspace_),
+                            to_address(stream)};
+  }
+
  private:
+  std::optional<TorchTensor> beside_;
+  nb::object workspace_;
   std::deque<HeldTensor> tensors_;
   std::tuple<std::deque<std::vector<std::int32_t>>, std::deque<std::vector<std::int64_t>>> indices_;
 };
@@ -76,13 +85,15 @@ std::vector<borrowed::NewTokens> to_new_tokens(const nb::list& items, Holdings& 
   return tokens;
 }
 
-void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tokens) {
+void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tokens,
+           nb::handle stream) {
   Holdings held;
   const std::vector<borrowed::NewTokens> tokens = to_new_tokens(new_tokens, held);
   const borrowed::StoreArgs args{
       .key_pages = held.hold("store: key_pages", key_pages, Use::write, kPageAxes).view<4>(),
       .value_pages = held.hold("store: value_pages", value_pages, Use::write, kPageAxes).view<4>(),
-      .tokens = tokens};
+      .tokens = tokens,
+      .on_cuda = held.on_cuda(stream, "store: key_pages", key_pages)};
   const WithoutGil unlocked;
   borrowed::store(args);
 }
@@ -90,7 +101,7 @@ void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tok
 void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages,
             nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
             nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
-            nb::handle softcap, nb::handle sinks) {
+            nb::handle softcap, nb::handle sinks, nb::handle stream) {
   std::vector<borrowed::Entry> entries;
   for (const nb::handle fields : entry_fields) entries.push_back(numbers_of_entry(fields));
   borrowed::AttentionArgs args{.entries = entries,
@@ -116,11 +127,12 @@ void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages
   if (!tokens.empty()) args.store = borrowed::StoreArgs{keys, values, tokens};
   args.value_query = held.hold("attention: value_query", value_query).view_if_given();
   args.sinks = held.floats("attention: sinks", sinks);
+  args.on_cuda = held.on_cuda(stream, "attention: query", query);
   const WithoutGil unlocked;
   borrowed::attention(args);
 }
 
-void merge(const nb::list& pairs, nb::handle out, nb::handle lse) {
+void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle stream) {
   Holdings held;
   std::vector<borrowed::Part> parts;
   for (const nb::handle pair : pairs) {
@@ -130,7 +142,8 @@ void merge(const nb::list& pairs, nb::handle out, nb::handle lse) {
   }
   const borrowed::MergeArgs args{.parts = parts,
                                  .out = held.hold("merge: out", out, Use::write).view(),
-                                 .lse = held.hold("merge: lse", lse, Use::write).floats_if_given()};
+                                 .lse = held.hold("merge: lse", lse, Use::write).floats_if_given(),
+                                 .on_cuda = held.on_cuda(stream, "merge: out", out)};
   const WithoutGil unlocked;
   borrowed::merge(args);
 }
@@ -139,9 +152,10 @@ void merge(const nb::list& pairs, nb::handle out, nb::handle lse) {
 
 void bind_borrowed(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("attend_borrowed", attend, any, any, any, any, any, any, any, any, any, any, any, any);
-  module.def("store_borrowed", store);
-  module.def("merge_borrowed", merge, any, any, any);
+  module.def("attend_borrowed", attend, any, any, any, any, any, any, any, any, any, any, any, any,
+             any);
+  module.def("store_borrowed", store, any, any, any, any);
+  module.def("merge_borrowed", merge, any, any, any, any);
 }
 
 }  // namespace sinkwell::python

@@ -13,6 +13,7 @@
 #include "classes.h"
 #include "gil.h"
 #include "sinkwell/error.h"
+#include "torch_allocator.h"
 #include "within_memory.h"
 
 namespace sinkwell::python {
@@ -20,13 +21,23 @@ namespace {
 
 void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handle max_forward,
                 nb::handle rewind, nb::handle max_bytes, nb::handle device) {
-  const NamedDevice named = to_device(device);
+  NamedDevice named = to_device(device);
+  std::optional<PageAllocator> allocator;
+  if (named.kind == Device::cuda) {
+    const nb::object memory =
+        nb::module_::import_("sinkwell._cuda").attr("torch_memory")(named.index);
+    if (!memory.is_none()) {
+      allocator = torch_allocator(memory);
+      named.index = nb::cast<std::int64_t>(memory.attr("device_index"));
+    }
+  }
   initialise(self, Cache(to_layers(layers),
                          {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
                           .rewind = to_integer("Cache: rewind", rewind),
                           .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
                           .device = named.kind,
-                          .device_index = named.index}));
+                          .device_index = named.index,
+                          .allocator = allocator ? &*allocator : nullptr}));
 }
 
 /// The items of a mapping from sequences to token counts or trees.

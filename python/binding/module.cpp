@@ -16,6 +16,8 @@ nb::dict describe() {
   result["isas"] = facts.isas;
   result["threads"] = facts.threads;
   result["threading"] = facts.threading;
+  result["cuda_kernel"] = facts.cuda_kernel;
+  result["cuda_kernels"] = facts.cuda_kernels;
   return result;
 }
 
@@ -40,6 +42,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_layer(module);
   bind_cache(module);
   bind_with_step(module);
+  bind_replay(module);
   bind_attention(module);
   bind_borrowed(module);
   bind_flash(module);

@@ -53,4 +53,12 @@ void TorchTensor::refuse_as_integers(std::size_t wanted) const {
          listed_shape(), wanted, wanted == 1 ? "axis" : "axes");
 }
 
+cuda::Workspace workspace_beside(const TorchTensor& tensor, nb::object& kept) {
+  return [&tensor, &kept](std::int64_t bytes) {
+    const nb::gil_scoped_acquire locked;
+    kept = tensor.object().attr("new_empty")(bytes, nb::arg("dtype") = Torch::get().uint8);
+    return to_address(kept.attr("data_ptr")());
+  };
+}
+
 }  // namespace sinkwell::python

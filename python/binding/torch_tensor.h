@@ -59,4 +59,8 @@ class TorchTensor : public Described {
   nb::object object_;
 };
 
+/// Device memory from PyTorch, which knows how to keep it for a graph that is captured. It is held
+/// in `kept` for the call, after which PyTorch hands it out again only in the order of the stream.
+cuda::Workspace workspace_beside(const TorchTensor& tensor, nb::object& kept);
+
 }  // namespace sinkwell::python

@@ -5,6 +5,7 @@ from ._attention import attention
 from ._core import (
     Cache,
     PrefixIndex,
+    Recording,
     Sequence,
     Step,
     Tree,
@@ -30,6 +31,7 @@ __all__ = [
     "FormatError",
     "Layer",
     "PrefixIndex",
+    "Recording",
     "Rope",
     "SavedInfo",
     "Sequence",

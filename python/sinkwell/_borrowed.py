@@ -2,22 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _core
+from . import _core, _cuda, _frameworks
 from ._errors import ArgumentError, shown
-from ._frameworks import (
-    as_array,
-    empty_like,
-    export,
-    export_written,
-    guard_gradients,
-    optional_export,
-    optional_numpy,
-    to_numpy,
-)
+from ._frameworks import as_array, empty_like, guard_gradients, optional_numpy, to_numpy
 from ._limits import ALLOCATION_ERRORS, check_count, reraise
 
 _Item = TypeVar("_Item")
@@ -105,6 +97,10 @@ def attention(
     The query at position p sees the key at j when j <= p + ahead, and j < sink_tokens or j is both
     in the window (p - j < window) and in the chunk (p // chunk == j // chunk).
 
+    With a CUDA query, the pages, masks, new tokens and `sinks` are on its device too, and the work
+    is queued on the current stream. Page tables, slots, scales and slopes are read on the host, so
+    giving those as CUDA tensors waits for the device.
+
     Args:
         entries: The sequences.
         query: [tokens, query_heads, head_dim], in float32, float16 or bfloat16.
@@ -126,9 +122,10 @@ def attention(
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads]. Rows of no entry are 0, with an lse of -inf.
     """
-    queries = export("attention: query", query)
-    tokens = _new_tokens(new)
-    export_pages = export_written if tokens else export
+    device = _device_of(query)
+    queries = device.export("attention: query", query)
+    tokens = _new_tokens(device, new)
+    export_pages = device.export_written if tokens else device.export
     keys = export_pages("attention: key_pages", key_pages)
     values = export_pages("attention: value_pages", value_pages)
     given_out = out is not None
@@ -137,18 +134,19 @@ def attention(
     lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
     entries = _items("attention: entries", entries, Entry)
     _core.attend_borrowed(
-        [_entry_fields(entry) for entry in entries],
+        [_entry_fields(device, entry) for entry in entries],
         queries,
         keys,
         values,
         tokens,
         (window, sink_tokens, chunk, ahead),
-        optional_export("attention: value_query", value_query),
-        export_written("attention: out", out),
-        optional_export("attention: lse", lse),
+        None if value_query is None else device.export("attention: value_query", value_query),
+        device.export_written("attention: out", out),
+        lse,
         scale,
         softcap,
-        optional_numpy("attention: sinks", sinks, np.float32),
+        None if sinks is None else device.export_floats("attention: sinks", sinks),
+        device.stream_of(query),
     )
     for rows in _rows_of_no_entry(entries, len(query)):
         if not given_out:
@@ -164,10 +162,12 @@ def attention(
 
 def store(*, key_pages: Any, value_pages: Any, new: Sequence[NewTokens]) -> None:
     """Write new tokens into their slots: all of them, or after a refusal none."""
+    device = _device_of(key_pages)
     _core.store_borrowed(
-        export_written("store: key_pages", key_pages),
-        export_written("store: value_pages", value_pages),
-        _new_tokens(new),
+        device.export_written("store: key_pages", key_pages),
+        device.export_written("store: value_pages", value_pages),
+        _new_tokens(device, new),
+        device.stream_of(key_pages),
     )
 
 
@@ -186,12 +186,21 @@ def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, An
     if not pairs:
         raise ArgumentError("merge: there are no parts. Give at least one.")
     first = parts[0][0]
+    device = _device_of(first)
+    for output, _ in pairs:
+        device.export("merge: a part's output", output)
     if out is None:
         out = empty_like(first, first.shape)
     lse = empty_like(first, first.shape[:2], float32=True)
-    _core.merge_borrowed(pairs, export_written("merge: out", out), export("merge: lse", lse))
+    _core.merge_borrowed(
+        pairs, device.export_written("merge: out", out), lse, device.stream_of(first)
+    )
     guard_gradients(out, lse, [tensor for part in parts for tensor in part])
     return out, lse
+
+
+def _device_of(tensor: Any) -> ModuleType:
+    return _cuda if _cuda.holds(tensor) else _frameworks
 
 
 def _items(name: str, items: Any, kind: type[_Item]) -> Sequence[_Item]:
@@ -220,7 +229,7 @@ def _scales(name: str, scales: Any) -> object:
     return to_numpy(name, array[None] if array.ndim == 0 else array, np.float32)
 
 
-def _entry_fields(entry: Entry) -> tuple[object, ...]:
+def _entry_fields(device: ModuleType, entry: Entry) -> tuple[object, ...]:
     return (
         entry.queries,
         entry.keys,
@@ -229,18 +238,18 @@ def _entry_fields(entry: Entry) -> tuple[object, ...]:
         optional_numpy("Entry: page_table", entry.page_table, np.int32),
         optional_numpy("Entry: slots", entry.slots, np.int64),
         entry.query_offset,
-        optional_export("Entry: mask", entry.mask),
+        None if entry.mask is None else device.export("Entry: mask", entry.mask),
         _scales("Entry: key_scales", entry.key_scales),
         _scales("Entry: value_scales", entry.value_scales),
         optional_numpy("Entry: alibi_slopes", entry.alibi_slopes, np.float32),
     )
 
 
-def _new_tokens(new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
+def _new_tokens(device: ModuleType, new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
     return [
         (
-            export("store: key", item.key),
-            export("store: value", item.value),
+            device.export("store: key", item.key),
+            device.export("store: value", item.value),
             to_numpy("store: slots", item.slots, np.int64),
             _scales("store: key_scales", item.key_scales),
             _scales("store: value_scales", item.value_scales),
@@ -252,7 +261,8 @@ def _new_tokens(new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
 def _part_fields(part: Any) -> tuple[object, object]:
     if not isinstance(part, list | tuple) or len(part) != 2:
         raise ArgumentError(f"merge: a part is {shown(part)}, but must be (output, lse).")
-    output = export("merge: a part's output", part[0])
+    device = _device_of(part[0])
+    output = device.export("merge: a part's output", part[0])
     lse = part[1] if hasattr(part[1], "shape") else as_array(part[1])
     if tuple(lse.shape) != tuple(part[0].shape[:2]):
         raise ArgumentError(
@@ -261,6 +271,8 @@ def _part_fields(part: Any) -> tuple[object, object]:
         )
     try:
         flat = lse.reshape(-1)
+        if device is _cuda:
+            return output, _cuda.export_floats("merge: a part's lse", flat)
         return output, to_numpy("merge: a part's lse", flat, np.float32, len(flat))
     except ALLOCATION_ERRORS as error:
         reraise(f"an lse of shape {list(lse.shape)}", error)

@@ -4,7 +4,7 @@ Nothing here reads one, since that would wait for the GPU.
 """
 
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import ArgumentError, DeviceError
 from ._frameworks import is_torch, require_plain
@@ -17,6 +17,43 @@ def holds(tensor: Any) -> bool:
 def stream_of(tensor: Any) -> int:
     """PyTorch's current stream on the tensor's device."""
     return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+
+
+def current_stream(index: int) -> int:
+    """The same, on a device by its number. Without PyTorch it is the default stream."""
+    torch = sys.modules.get("torch")
+    return 0 if torch is None else int(torch.cuda.current_stream(index).cuda_stream)
+
+
+class TorchMemory(NamedTuple):
+    """What the binding needs to allocate through PyTorch's stable C interface."""
+
+    device_type: int
+    device_index: int
+    uint8: int
+    # The rest are addresses of functions.
+    empty_strided: int
+    get_data_ptr: int
+    delete_tensor: int
+    get_stream: int
+
+
+def torch_memory(index: int | None) -> TorchMemory | None:
+    """None unless PyTorch has been imported, and has the device."""
+    torch = sys.modules.get("torch")
+    if torch is None or not 0 <= (index or 0) < torch.cuda.device_count():
+        return None
+    current = torch.cuda.current_device()  # This also starts PyTorch's allocator.
+    import ctypes
+
+    library = ctypes.CDLL(torch._C.__file__)
+    names = ("empty_strided", "get_data_ptr", "delete_tensor_object", "get_current_cuda_stream")
+    return TorchMemory(
+        library["aoti_torch_device_type_cuda"](),
+        current if index is None else index,
+        library["aoti_torch_dtype_uint8"](),
+        *(ctypes.cast(library[f"aoti_torch_{name}"], ctypes.c_void_p).value or 0 for name in names),
+    )
 
 
 def export(name: str, tensor: Any) -> Any:

@@ -32,7 +32,7 @@ nb::tuple run(const flash::Call& call, nb::handle stream) {
   {
     const WithoutGil unlocked;
     if (stream.is_none()) {
-      detail::flash_attention_on_host(prepared.args(), prepared.value_query(), SignalPoll());
+      detail::flash_attention_on_host(prepared.args(), SignalPoll());
     } else {
       cuda::attention(prepared.args());
     }
@@ -76,7 +76,7 @@ void store(nb::handle key_pages, nb::handle value_pages, nb::handle key, nb::han
   args.key = new_keys.values<3>();
   args.value = new_values.values<3>();
   args.slots = places.integers<1>();
-  args.workspace = flash::workspace_beside(keys, workspace);
+  args.workspace = workspace_beside(keys, workspace);
   const WithoutGil unlocked;
   cuda::store(args);
 }

@@ -63,19 +63,10 @@ nb::tuple tuple_of(const Strided& model) {
 
 }  // namespace
 
-cuda::Workspace workspace_beside(const TorchTensor& tensor, nb::object& kept) {
-  return [&tensor, &kept](std::int64_t bytes) {
-    const nb::gil_scoped_acquire locked;
-    kept = tensor.object().attr("new_empty")(bytes, "dtype"_a = Torch::get().uint8);
-    return to_address(kept.attr("data_ptr")());
-  };
-}
-
 PreparedCall::PreparedCall(const Call& call, nb::handle stream)
     : call_(call), on_cuda_(!stream.is_none()) {
   args_.batch = check_shapes(call);
   if (on_cuda_) {
-    if (call.has(Field::qv)) refuse("qv is not supported on cuda.");
     args_.stream = to_address(stream);
     args_.workspace = workspace_beside(call.q(), workspace_);
   }
@@ -123,7 +114,7 @@ void PreparedCall::read_tensors() {
   args_.value_pages = pages_of(call_.values());
   if (const TorchTensor* key = call_.tensor(Field::k)) args_.key = rows_of(*key);
   if (const TorchTensor* value = call_.tensor(Field::v)) args_.value = rows_of(*value);
-  if (const TorchTensor* qv = call_.tensor(Field::qv)) value_query_ = rows_of(widened(*qv));
+  if (const TorchTensor* qv = call_.tensor(Field::qv)) args_.value_query = rows_of(widened(*qv));
   args_.rotary_cos = table(Field::rotary_cos);
   args_.rotary_sin = table(Field::rotary_sin);
   args_.rotary_interleaved = call_.flag(Field::rotary_interleaved);

@@ -9,10 +9,6 @@
 
 namespace sinkwell::python::flash {
 
-/// Device memory from PyTorch, which knows how to keep it for a graph that is captured. It is held
-/// in `kept` for the call, after which PyTorch hands it out again only in the order of the stream.
-cuda::Workspace workspace_beside(const TorchTensor& tensor, nb::object& kept);
-
 /// A call as the library takes it, with the results and the copies that it points into.
 class PreparedCall {
  public:
@@ -25,7 +21,6 @@ class PreparedCall {
   ~PreparedCall() = default;
 
   [[nodiscard]] const cuda::AttentionArgs& args() const { return args_; }
-  [[nodiscard]] const std::optional<ConstTensor>& value_query() const { return value_query_; }
 
   /// The output, and the lse as [tokens, heads] or None. Call it once the library has run.
   [[nodiscard]] nb::tuple results() const;
@@ -51,7 +46,6 @@ class PreparedCall {
   const Call& call_;
   bool on_cuda_;
   cuda::AttentionArgs args_;
-  std::optional<ConstTensor> value_query_;
   std::forward_list<TorchTensor> kept_;
   /// What a number on the CPU is read from.
   std::forward_list<std::int64_t> integers_;

@@ -91,10 +91,8 @@ class KVCache:
         if torch.device(device).type not in ("cpu", "cuda"):
             raise DeviceError(f"KVCache: device is {device}, but must be cpu or cuda.")
         if torch.device(device).type == "cuda":
-            # Refuses a device, a size or a dtype that the back end lacks, before any allocation.
-            storage: Literal["f32", "bf16"] = "f32" if dtype == torch.float32 else "bf16"
-            layer = Layer(kv_heads=num_heads, head_dim=head_size, storage=storage)
-            _core.Cache([layer], device=str(device))
+            # Refuses a device or a size that the back end lacks, before any allocation.
+            _core.Cache([Layer(kv_heads=num_heads, head_dim=head_size)], device=str(device))
         if layout not in ("HND", "NHD"):
             raise ArgumentError(f"KVCache: layout is {layout!r}, but must be 'HND' or 'NHD'.")
         self.block_size = block_size
