@@ -171,6 +171,8 @@ class Info(TypedDict):
     isas: list[str]
     threads: int
     threading: str
+    cuda_kernel: str
+    cuda_kernels: list[str]
 
 def info() -> Info:
     """The version, the kernel in use, those available, and the threads."""

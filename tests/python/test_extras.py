@@ -37,7 +37,7 @@ CHILD = """
     driver.attend(*driver.random_qkv())
     with contextlib.redirect_stdout(io.StringIO()):
         assert sinkwell.cli.main(["info"]) == 0
-    import sinkwell.cli.ggml.run
+    import sinkwell.cli.check.run, sinkwell.cli.ggml.run
     loaded = [module for name, module in sys.modules.items() if name not in before]
     found = {"imported": [m.__name__.split(".")[0] for m in loaded if getattr(m, "__file__", None)]}
 
@@ -92,5 +92,5 @@ def test_a_missing_module_is_named_with_an_extra_that_brings_it(found, what):
 def test_every_module_and_command_is_among_those():
     record = Path(__file__).with_name("surface.txt").read_text()
     public = re.findall(r"^(?:sinkwell )?(\S+): (?:module|command)$", record, re.MULTILINE)
-    base = {"sinkwell", "sinkwell.borrowed", "ggml", "info"}
+    base = {"sinkwell", "sinkwell.borrowed", "check", "ggml", "info"}
     assert set(public) == base | {what.split()[0] for what in NEEDS}

@@ -11,7 +11,7 @@ import pytest
 import sinkwell as sw
 
 ROOT = Path(sw.__file__).parent
-PACKAGES = ["bench", "cli", "distributed", "executorch", "mlx", "transformers"]
+PACKAGES = ["_check", "bench", "cli", "distributed", "executorch", "mlx", "transformers"]
 
 
 def imports_in(package):

@@ -37,6 +37,7 @@ COMMANDS = {
         "write a model as a program for ExecuTorch", "executorch", ("executorch", *MODELS)
     ),
     "bench": Command("time attention on this machine, beside others", "bench", ("rich",)),
+    "check": Command("test the accuracy and the same bits on this machine"),
     "ggml": Command("build the back end for llama.cpp, and print its path"),
     "info": Command("show the version, the kernel and the threads"),
 }

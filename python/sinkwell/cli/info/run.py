@@ -4,6 +4,7 @@ import argparse
 from importlib import metadata
 
 from ..._core import info
+from ..._untried import untried
 from ..shared.processor import fast_dtype, processor_name
 
 
@@ -16,10 +17,15 @@ def _version(package: str) -> str:
 
 def run(_: argparse.Namespace) -> None:
     facts = info()
+    built = ", ".join(facts["cuda_kernels"])
+    cuda = f"{facts['cuda_kernel']} (this build has {built})" if built else "none in this build"
+    never_run = untried([*facts["isas"], *facts["cuda_kernels"]])
     rows = {
         "sinkwell": facts["version"],
         "processor": processor_name(),
         "kernel": f"{facts['isa']} (this machine runs {', '.join(facts['isas'])})",
+        "cuda kernel": cuda,
+        "untried": f"never run on their hardware: {never_run}" if never_run else "none of these",
         "threads": f"{facts['threads']} ({facts['threading']})",
         "default dtype": fast_dtype(),
         **{package: _version(package) for package in ("numpy", "torch", "transformers")},

@@ -1,0 +1,11 @@
+"""The arguments of `sinkwell check`."""
+
+import argparse
+
+from ..shared import values
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", type=values.device, default="cpu", help="cpu, cuda or cuda:N (default: cpu)"
+    )
