@@ -1,15 +1,15 @@
 """A report as tables of text, as Markdown and as JSON."""
 
 import json
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from .bandwidth import READ
 from .figures import figure, gigabytes, gigaoperations
-from .results import Report, Result
-from .targets import verdicts
+from .results import Omission, Report, Result
+from .targets import Verdict, verdicts
 
 REASON_LENGTH = 110
 # The bandwidth counts as steady if the two readings around a sample mostly differ by no more.
@@ -56,12 +56,16 @@ def tables(report: Report) -> list[Table]:
 
 
 def to_markdown(report: Report) -> str:
+    return markdown(summary(report), tables(report))
+
+
+def markdown(lines: list[str], shown: list[Table]) -> str:
     def line(cells: list[str]) -> str:
         return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
     def parts() -> Iterator[str]:
-        yield "\n".join(summary(report))
-        for table in tables(report):
+        yield "\n".join(lines)
+        for table in shown:
             yield f"### {table.title}"
             yield "\n".join(map(line, [table.headings, ["---"] * len(table.headings), *table.rows]))
 
@@ -80,9 +84,9 @@ def to_json(report: Report) -> str:
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def _times(result: Result) -> list[str]:
-    low, high = (figure(1e3 * seconds) for seconds in result.quartiles)
-    return [figure(1e3 * result.median), f"{low} to {high}"]
+def times(result: Result, per_second: float = 1e3) -> list[str]:
+    low, high = (figure(per_second * seconds) for seconds in result.quartiles)
+    return [figure(per_second * result.median), f"{low} to {high}"]
 
 
 def _in_order(results: list[Result]) -> list[Result]:
@@ -108,7 +112,7 @@ def _own(report: Report) -> Table:
         speedups = report.speedups(result)
         rows.append(
             [
-                *(result.workload, result.contender, result.setting, *_times(result)),
+                *(result.workload, result.contender, result.setting, *times(result)),
                 *(figure(1e3 * result.limit.seconds), result.limit.bound, f"{result.share:.0%}"),
                 *(gigabytes(result), gigaoperations(result)),
                 *(f"{speedups[p]:.2f}x" if p in speedups else "" for p in report.setup.peers),
@@ -121,7 +125,7 @@ def _own(report: Report) -> Table:
 
 def _peers(report: Report) -> Table:
     rows = [
-        [r.workload, r.contender, r.width, r.setting, *_times(r), f"{r.difference:.1e}"]
+        [r.workload, r.contender, r.width, r.setting, *times(r), f"{r.difference:.1e}"]
         for r in _in_order([result for result in report.results if not result.limit])
     ]
     headings = ["workload", "peer", "bits", "best setting", "ms", "quartiles", "difference"]
@@ -129,11 +133,15 @@ def _peers(report: Report) -> Table:
 
 
 def _omissions(report: Report) -> Table:
+    compared = {result.workload for result in report.results if not result.limit}
+    return omissions_table(report.omissions, compared)
+
+
+def omissions_table(omissions: Iterable[Omission], compared: set[str]) -> Table:
     cases: dict[tuple[str, str, str], dict[str, None]] = {}
-    for omission in report.omissions:
+    for omission in omissions:
         key = omission.contender, omission.width or "all", omission.reason
         cases.setdefault(key, {})[omission.workload or "all"] = None
-    compared = {result.workload for result in report.results if not result.limit}
     rows = []
     for (contender, width, reason), workloads in cases.items():
         names = "all" if len(workloads) > 1 and set(workloads) == compared else ", ".join(workloads)
@@ -153,9 +161,13 @@ def _means(report: Report) -> Table:
 
 
 def _targets(report: Report) -> Table:
+    return targets_table(verdicts(report))
+
+
+def targets_table(found: Iterable[Verdict]) -> Table:
     rows = [
         [v.subject, v.storage, v.target, v.rate, v.measured, "met" if v.met else "missed"]
-        for v in verdicts(report)
+        for v in found
     ]
     headings = ["what", "storage", "target", "rate", "measured", "verdict"]
     return Table("Targets", headings, rows, (0, 1, 2, 5))

@@ -15,7 +15,7 @@ from sinkwell.bench.runner import Runner
 from sinkwell.bench.storage import NAMES
 from sinkwell.bench.workloads import MAIN_WORKLOADS, STUDIES
 from sinkwell.cli import main
-from sinkwell.cli.bench import run as command
+from sinkwell.cli.bench import on_cpu as command
 
 
 def shrunk(work):
@@ -136,6 +136,8 @@ def test_a_wrong_output_is_never_timed(bench, monkeypatch, tmp_path, wrong):
         ("--ggml .", "there is no libggml-base.so in ."),
         ("--ggml damaged", "cannot use the build in damaged"),
         ("--workloads tree --through c++", "runs only decode-window"),
+        ("--workloads replay", "only for a GPU"),
+        ("--device gpu", "cuda:N"),
         ("--repeats 0", "from 1 to 1000"),
         ("--json missing/r.json", "there is no folder missing"),
         ("--markdown .", "it is a folder"),

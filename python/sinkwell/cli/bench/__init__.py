@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Collection
 from pathlib import Path
 
+from ...bench.cuda.workloads import STUDIES as CUDA_STUDIES
 from ...bench.peers import PEERS
 from ...bench.workloads import INTERFACES, STUDIES
 from ..shared import values
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, nargs="+", action="extend", choices=choices, metavar="NAME", help=meaning)
 
     add = parser.add_argument
-    names("--workloads", list(STUDIES), "all")
+    names("--workloads", list(STUDIES | CUDA_STUDIES), "all")
     add(
         "--storage",
         nargs="+",
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=values.storage,
         metavar="TYPE",
         help=f"any of {', '.join(STORAGES)}, or two as KEYS,VALUES (default: each of those, but "
-        "bf16 alone for tree, context, flash_attn and paged)",
+        "bf16 alone for tree, context, flash_attn and paged; on a GPU, bf16, and for decoding also "
+        "fp8 and int8)",
     )
     names("--through", INTERFACES, "all these ways to call sinkwell")
     names("--peers", [*PEERS, NO_PEERS], "those that are installed")
@@ -39,3 +41,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write every sample and verdict")
     add("--markdown", type=Path, metavar="FILE", help="write the tables")
     add("--plot", type=values.image, metavar="IMAGE", help="draw the results")
+    add("--device", type=values.device, default="cpu", help="cpu, cuda or cuda:N (default: cpu)")

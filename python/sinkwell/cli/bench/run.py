@@ -2,104 +2,15 @@
 
 import argparse
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-from ..._core import info
 from ..._errors import ArgumentError
-from ..._output_file import check_writable, replacing
-from ...bench.machine import cold_bytes
-from ...bench.results import Report
-from ...bench.session import Plan, Session
-from ...bench.storage import Storage
-from ...bench.tables import summary, tables, to_json, to_markdown
-from ...bench.workloads import INTERFACES, STUDIES
-from ..shared.processor import processor_name
-from ..shared.table import print_rows
-from ..shared.terminal import one_line
-from . import NO_PEERS
-
-
-def _plan(args: argparse.Namespace) -> Plan:
-    peers = args.peers
-    if peers and NO_PEERS in peers:
-        if len(peers) > 1:
-            raise ArgumentError(f"--peers has '{NO_PEERS}' beside other names. Give one or other.")
-        peers = []
-    studies = {name: STUDIES[name] for name in args.workloads or STUDIES}
-    offered = {"cache", *(name for study in studies.values() for name in study.interfaces)}
-    if name := next((name for name in args.through or () if name not in offered), None):
-        having = [key for key, study in STUDIES.items() if name in study.interfaces]
-        raise ArgumentError(
-            f"--through {name} runs only {', '.join(having)}. Add one to --workloads."
-        )
-    return Plan(
-        studies=studies,
-        storages=args.storage and list(dict.fromkeys(map(Storage.of, args.storage))),
-        interfaces=args.through or INTERFACES,
-        peers=peers,
-        ggml=args.ggml,
-        threads=args.threads or info()["threads"],
-        repeats=args.repeats,
-        cold_bytes=cold_bytes(),
-    )
-
-
-def _measure(session: Session, studies: list[str]) -> None:
-    console = Console(stderr=True)
-    columns = (MofNCompleteColumn(), BarColumn(20), TimeElapsedColumn())
-    # It is drawn only between measurements: a thread of its own would share their cores.
-    with Progress(
-        *columns,
-        TextColumn("{task.description}", markup=False),
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as progress:
-        task = progress.add_task("", total=len(studies))
-        for done, name in enumerate(studies):
-            if not console.is_terminal:
-                console.print(f"{done + 1}/{len(studies)} {name}")
-
-            def say(text: str, name: str = name) -> None:
-                progress.update(task, description=f"{name}: {text}", refresh=True)
-
-            session.run(name, say)
-            progress.advance(task)
-
-
-def _show(report: Report) -> None:
-    print("\n".join(map(one_line, summary(report))))
-    for table in tables(report):
-        print(f"\n{table.title}")
-        print_rows(table.headings, ([*map(one_line, row)] for row in table.rows), table.text)
+from . import NO_PEERS, on_cpu, on_cuda
+from .output import check_files
 
 
 def run(args: argparse.Namespace) -> None:
-    paths = [path for path in (args.json, args.markdown, args.plot) if path]
-    for path in paths:
-        check_writable(path)
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ArgumentError("--json, --markdown and --plot must name different files.")
-    plan = _plan(args)
-    session = Session(plan, processor_name())
-    try:
-        _measure(session, list(plan.studies))
-    except BaseException:
-        # Minutes of results are not lost to Ctrl-C, but a part never replaces a whole in a file.
-        if session.report.results:
-            _show(session.report)
-        raise
-    try:
-        for path, write in ((args.json, to_json), (args.markdown, to_markdown)):
-            if path:
-                with replacing(path) as partial:
-                    partial.write_text(write(session.report), "utf-8", "backslashreplace")
-        if args.plot:
-            from ...bench.plot import draw
-
-            with replacing(args.plot) as partial:
-                draw(session.report, partial)
-    finally:
-        _show(session.report)
+    check_files(args)
+    if args.peers and NO_PEERS in args.peers:
+        if len(args.peers) > 1:
+            raise ArgumentError(f"--peers has '{NO_PEERS}' beside other names. Give one or other.")
+        args.peers = []
+    (on_cpu if args.device == "cpu" else on_cuda).run(args)
