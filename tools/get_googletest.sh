@@ -10,13 +10,4 @@ if ! command -v apt-get >/dev/null; then
   exit 0
 fi
 
-mkdir -p "$1/lists/partial"
-cd "$1"
-apt() {
-  apt-get -qq -o Dir::State::Lists="$PWD/lists" -o Dir::Cache="$PWD" \
-    -o APT::Sandbox::User="$(id -un)" "$@"
-}
-apt update
-apt download libgtest-dev
-dpkg-deb --extract libgtest-dev_*.deb .
-rm -rf lists ./*.deb ./*.bin
+sh "$(dirname "$0")/unpack_deb.sh" libgtest-dev "$1"
