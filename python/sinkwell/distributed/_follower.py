@@ -10,6 +10,7 @@ from .._errors import StateError
 from ..transformers._chunks.views import layer_views
 from ..transformers._context import NAME, OpenChunk, with_attention, within
 from ..transformers._model.families import cache_argument
+from ..transformers._model.transfers import CPU, moved
 from ..transformers._rotary import hook_rotary
 from ._circle import DONE, Circle
 from ._errors import ShardError, to_report
@@ -56,11 +57,12 @@ class Follower:
             raise StateError("its cache is out of step with that of rank 0. Reset the cache.")
         forward = partial(
             self._decoder,
-            inputs_embeds=hidden,
-            position_ids=torch.tensor([positions]),
+            inputs_embeds=moved(hidden, self._stage.device),
+            position_ids=moved(torch.tensor([positions], device=CPU), self._stage.device),
             use_cache=True,
             return_dict=True,
             **self._with_cache,
         )
         run = partial(with_attention, self._decoder.config, NAME, partial(within, chunk, forward))
-        return self._circle.work(run).last_hidden_state
+        # The wait for a GPU is part of the work, so one that hangs counts as silence.
+        return self._circle.work(lambda: run().last_hidden_state.cpu())

@@ -24,14 +24,14 @@ class Message:
     tensor: torch.Tensor | None = None
 
     def encoded(self) -> list[torch.Tensor]:
-        """The length of the JSON, the JSON, and any tensor."""
+        """The length of the JSON, the JSON, and any tensor. Waits for one that is on a GPU."""
         tensor = self.tensor
         form = None if tensor is None else [STORAGE_OF[tensor.dtype], list(tensor.shape)]
         # The default is for NumPy's and PyTorch's numbers, which users pass as counts.
         text = json.dumps([self.fields, form], default=lambda number: number.item())
         data = torch.frombuffer(bytearray(text, "ascii"), dtype=torch.uint8)
         parts = [torch.tensor([len(data)], device="cpu"), data]
-        return parts if tensor is None else [*parts, tensor.contiguous()]
+        return parts if tensor is None else [*parts, tensor.contiguous().cpu()]
 
 
 @dataclass

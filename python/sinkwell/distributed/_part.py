@@ -24,8 +24,8 @@ class _Elsewhere(torch.nn.Module):
 class _AlreadyEmbedded(torch.nn.Module):
     """Stands for embeddings, which rank 0 has added."""
 
-    def forward(self, _: torch.Tensor) -> torch.Tensor:
-        return torch.zeros(())
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        return torch.zeros((), device=ids.device)
 
 
 def layers_of(decoder: Any) -> torch.nn.ModuleList:

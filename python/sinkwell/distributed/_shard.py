@@ -14,7 +14,8 @@ from .._core import info, split_layers
 from .._errors import ArgumentError, StateError, shown
 from ..transformers._model.config import own_layers
 from ..transformers._model.layout import STORAGE_OF
-from ..transformers._text.pool import use_pools
+from ..transformers._model.placement import usable_device
+from ..transformers._text.choice import use_pools
 from ._agreement import model_facts, require_agreement
 from ._circle import DONE, Circle
 from ._errors import in_words
@@ -38,6 +39,8 @@ class Shard:
     Args:
         name: A hub name or a folder, with safetensors weights.
         dtype: The model's type. That of its checkpoint unless given.
+        device: Where this rank's layers and their pages lie. "cuda" is the GPU with the number of
+            the rank on its machine, and "cuda:N" names one.
         weights: Each rank's share of the layers, the same list on all ranks. Equal unless given.
         max_bytes: The most that the pages of one cache may take on this rank.
         max_forward: The longest chunk that this rank takes.
@@ -62,6 +65,7 @@ class Shard:
         name: str | os.PathLike[str],
         *,
         dtype: torch.dtype | None = None,
+        device: str | torch.device = "cpu",
         weights: Iterable[float] | None = None,
         max_bytes: int | None = None,
         max_forward: int | None = None,
@@ -77,9 +81,13 @@ class Shard:
         # From here on the others are waiting, and must hear of any mistake.
         try:
             limits = _limit("max_forward", max_forward), _limit("max_bytes", max_bytes)
+            local_rank = os.environ.get("LOCAL_RANK", "")
+            own = usable_device(
+                "Shard: device", device, int(local_rank) if local_rank.isdecimal() else None
+            )
             require_agreement(circle, {"sinkwell's version": info()["version"], **(settings or {})})
-            self.ranges, self.model = _load(circle, os.fspath(name), dtype, weights)
-            self._stage = Stage(self.ranges[self.rank], *limits)
+            self.ranges, self.model = _load(circle, os.fspath(name), dtype, own, weights)
+            self._stage = Stage(self.ranges[self.rank], own, *limits)
         except BaseException as error:
             self._leave(error)
             raise
@@ -126,7 +134,11 @@ def _limit(name: str, value: object) -> int | None:
 
 
 def _load(
-    circle: Circle, name: str, dtype: torch.dtype | None, weights: Iterable[float] | None
+    circle: Circle,
+    name: str,
+    dtype: torch.dtype | None,
+    device: torch.device,
+    weights: Iterable[float] | None,
 ) -> tuple[list[range], Any]:
     if dtype is not None and dtype not in STORAGE_OF:
         raise ArgumentError(
@@ -145,7 +157,7 @@ def _load(
         )
     choices = {"dtype": str(dtype), "the layers per rank": list(map(len, ranges))}
     require_agreement(circle, model_facts(name, config) | choices)
-    model = load_part(name, config, ranges[circle.rank], dtype)
+    model = load_part(name, config, ranges[circle.rank], dtype).to(device)
     circle.roll_call()
     return ranges, model
 

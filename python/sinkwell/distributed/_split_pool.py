@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 import torch
 
 from .._core import Tree
-from .._errors import ArgumentError, CapacityError
+from .._errors import ArgumentError, CapacityError, DeviceError
 from .._interrupts import Change, at_once, locked
 from .._layer import Layer
 from ..transformers._context import OpenChunk
+from ..transformers._model.transfers import moved
 from ..transformers._text.pool import Pool, Reader
 from ._leader import Handle, Leader
 from ._stage import Tokens
@@ -54,8 +55,19 @@ class SplitStep(Handle):
 
 
 class SplitPool(Pool):
-    def __init__(self, leader: Leader, layers: list[Layer | None], **limits: Any) -> None:
-        super().__init__(layers, **limits)  # for its checks. Its own cache stays empty
+    def __init__(
+        self,
+        leader: Leader,
+        layers: list[Layer | None],
+        devices: tuple[torch.device, ...],
+        **limits: Any,
+    ) -> None:
+        if devices[0] != leader.stage.device:
+            raise DeviceError(
+                f"SinkwellCache: the model has moved to {devices[0]}, but its Shard is on "
+                f"{leader.stage.device}. Give the device to Shard."
+            )
+        super().__init__(layers, devices, **limits)  # for its checks. Its own cache stays empty
         self._leader = leader
         self.lock = leader.lock
         self._handle = Handle(leader)
@@ -165,12 +177,16 @@ class SplitPool(Pool):
     ) -> None:
         step: Any = chunk.step
 
+        def take_back(output: Any, hidden: torch.Tensor) -> None:
+            hidden = moved(hidden, self._leader.stage.device)
+            deliver(type(output)(**{**output, "last_hidden_state": hidden}))
+
         def pass_on(output: Any) -> None:
             if output.hidden_states is not None:
                 raise ArgumentError("output_hidden_states is not handled on a split model.")
             self._leader.pass_on(
                 output.last_hidden_state,
-                lambda hidden: deliver(type(output)(**{**output, "last_hidden_state": hidden})),
+                partial(take_back, output),
                 step=step.number,
                 positions=step.positions.tolist(),
                 rotates=chunk.rotates,

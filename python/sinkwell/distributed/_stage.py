@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from .._core import Step, Tree
 from .._errors import StateError
 from .._layer import Layer, Rope
@@ -21,6 +23,7 @@ Tokens = list[tuple[int, int | list[int]]]
 @dataclass
 class Stage:
     layers: range
+    device: torch.device
     max_forward: int | None
     max_bytes: int | None
     objects: dict[int, Any] = field(default_factory=dict)
@@ -43,6 +46,7 @@ class Stage:
         budgets = [size for size in (max_bytes, self.max_bytes) if size is not None]
         self.objects[new] = Pool(
             [_layer(fields) if i in self.layers else None for i, fields in enumerate(layers)],
+            (self.device,) * len(layers),
             rewind=rewind,
             max_forward=min(max_forward, self.max_forward or max_forward),
             max_bytes=min(budgets, default=None),

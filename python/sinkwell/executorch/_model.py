@@ -12,15 +12,16 @@ from transformers import AttentionInterface, PreTrainedModel
 
 from .._attention_sink import parse_attention_sink
 from .._core import Ring as RingLayout
-from .._errors import ArgumentError
+from .._errors import ArgumentError, DeviceError
 from .._layer import Layer, Storage
 from ..transformers._model.config import text_config
 from ..transformers._model.families import family_of
 from ..transformers._model.function import Function
 from ..transformers._model.layout import check_length, decoder_of, learned_positions, plan_layers
+from ..transformers._model.placement import placement_of
 from ..transformers._model.rope import changing_rope_type, rotary_of, why_not_streaming
 from ..transformers._rotary import no_rotation
-from ..transformers._text.pool import is_split
+from ..transformers._text.choice import is_split
 from ._eager import run_guarded
 from ._op import describe
 
@@ -167,6 +168,8 @@ def _check_model(model: Any) -> None:
         )
     if is_split(decoder_of(model)):
         raise ArgumentError("This is one rank's part of a split model. Load the model whole.")
+    if placement_of(model).has_gpu:
+        raise DeviceError("The model is on a GPU, but a program runs on the CPU. Move it there.")
     if not getattr(config, "is_causal", True):
         raise ArgumentError("A model whose config has is_causal=False has no use for a cache.")
 

@@ -19,14 +19,16 @@ from ._calls.notices import notice_calls, notice_generate
 from ._chunks.inputs import checked_text
 from ._model.families import family_of
 from ._model.layout import decoder_of, plan_layers, unwrapped
+from ._model.placement import placement_of
 from ._model.rope import rope_border
+from ._model.transfers import CPU
 from ._outer_layers import OuterLayers, refuse_tensors
 from ._saving.files import load_row, save_row
 from ._saving.pickles import Traits, pickled, unpickled
 from ._text.align import Text, align
 from ._text.batch import Batch
+from ._text.choice import new_pool
 from ._text.drafts import Drafts
-from ._text.pool import new_pool
 
 DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
@@ -36,8 +38,8 @@ class SinkwellCache(HostCache, BatchGuest):
     """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
-        model: A loaded model on the CPU, with or without PEFT's adapters. With any other cache it
-            behaves as before.
+        model: A loaded model on the CPU or on GPUs, with or without PEFT's adapters. Each layer's
+            pages lie on that layer's device. With any other cache the model behaves as before.
         sink_tokens: How many first tokens stay visible beside `window`. 4 unless given.
         window: How many recent tokens each query sees. None follows the model's own layers.
         storage: A storage type of `Layer`, or a (key, value) pair. The model's dtype unless given.
@@ -46,7 +48,7 @@ class SinkwellCache(HostCache, BatchGuest):
         rewind: How many tokens `crop` can take back once the window has filled, and so the
             most drafts that `generate` may try at a time.
         max_forward: Longer inputs go through the model in chunks of this many tokens.
-        max_bytes: The most that the cache's pages may take. Chunks are shortened to fit it.
+        max_bytes: The most that the cache's pages may take on a device. Chunks are cut to fit it.
     """
 
     def __init__(
@@ -63,13 +65,14 @@ class SinkwellCache(HostCache, BatchGuest):
     ) -> None:
         model = unwrapped(model)
         decoder = decoder_of(model)
+        devices = placement_of(decoder).layers
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
         policy: dict[str, Any] = {"sink_tokens": sink_tokens, "window": window}
         policy |= {"storage": storage, "streaming": streaming}
         layers = plan_layers(decoder, **policy)
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
-        batch = Batch(new_pool(decoder, layers, **limits), family_of(model).packs)
+        batch = Batch(new_pool(decoder, layers, devices, **limits), family_of(model).packs)
         traits = Traits(decoder.config.model_type, rope_border(decoder), policy)
         self._set_up(batch, traits, Binding(model, layers))
 
@@ -82,7 +85,7 @@ class SinkwellCache(HostCache, BatchGuest):
     def _adopt(self, batch: Batch) -> None:
         self._batch = batch
         vars(self).pop("layers", None)
-        super().__init__(layers=OuterLayers(len(batch.pool.layers), lambda: batch.columns))
+        super().__init__(layers=OuterLayers(batch))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "layers" and name in vars(self):
@@ -158,8 +161,10 @@ class SinkwellCache(HostCache, BatchGuest):
                 type. Nothing has changed.
         """
         self._batch.require_no_tree("load")
-        row, function = load_row(self._batch.pool, path, self._bound("load").decoder)
-        self._batch.replace([row] if row.columns else [], function)
+        binding = self._bound("load")
+        pool = binding.pool_for(self._batch, self._batch.pool.layers)
+        row, function = load_row(pool, path, binding.decoder)
+        self._batch.replace(pool, [row] if row.columns else [], function)
         self._speculates = False
         return self._batch.columns
 
@@ -206,10 +211,13 @@ class SinkwellCache(HostCache, BatchGuest):
             self._batch.truncate(self._batch.columns - count)
 
     def batch_select_indices(self, indices: torch.Tensor) -> None:
-        """Keep these rows. Repeated ones share their pages."""
+        """Keep these rows. Repeated ones share their pages. Indices on a GPU are waited for."""
         if self._batch.rows:
+            if isinstance(indices, torch.Tensor) and indices.is_cuda:
+                indices = indices.cpu()
             try:
-                rows = torch.arange(len(self._batch.rows))[indices].reshape(-1).tolist()
+                every = torch.arange(len(self._batch.rows), device=CPU)
+                rows = every[indices].reshape(-1).tolist()
             except (IndexError, RuntimeError, TypeError, ValueError) as error:
                 raise ArgumentError(f"SinkwellCache: no such rows: {error}.") from None
             self._batch.rows = self._batch.select(rows).rows

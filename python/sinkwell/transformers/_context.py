@@ -65,7 +65,9 @@ class OpenChunk:
     has_latent: bool = False
     # For each layer that stores nothing, the layer whose keys and values it reads.
     owners: Mapping[int, int] = field(default_factory=dict)
-    # The keys and values that those owners have stored.
+    # Each layer's step, in place of `step`, if the layers lie on several devices.
+    steps: Mapping[int, Step] = field(default_factory=dict)
+    # The keys and values that the owners have stored.
     shared: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
     # The layer, keys and values of an update that attention has not consumed yet.
     pending: tuple[int, torch.Tensor, torch.Tensor] | None = None

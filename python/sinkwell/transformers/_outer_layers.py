@@ -1,10 +1,10 @@
 """What a user finds in `cache.layers`. It tells lengths, and refuses what it could only ignore."""
 
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .._errors import StateError
 from ._chunks.views import LayerView
+from ._text.batch import Batch
 
 
 class NoTensorsError(StateError, AttributeError, TypeError):
@@ -41,23 +41,26 @@ class _OuterLayer(LayerView):
     reset = crop = reorder_cache = _refusal("a layer cannot be changed by itself")
     batch_select_indices = batch_repeat_interleave = reset
 
-    def __init__(self, index: int, columns: Callable[[], int]) -> None:
+    def __init__(self, index: int, batch: Batch) -> None:
         self._index = index
-        self._columns = columns
+        self._batch = batch
+        self._columns = lambda: batch.columns
 
     @property
     def is_initialized(self) -> bool:  # type: ignore[override]
         return self.get_seq_length() > 0
 
     def offload(self) -> None:
-        """The pages are on the CPU."""
+        if self._batch.pool.devices[self._index].type != "cpu":
+            refuse_tensors("a layer cannot be offloaded")
 
-    prefetch = offload
+    def prefetch(self) -> None:
+        """The pages are on the layer's device."""
 
 
 class OuterLayers(list[Any]):
     __setitem__ = __delitem__ = append = insert = extend = _refusal("layers cannot be replaced")
     pop = remove = clear = reverse = __setitem__
 
-    def __init__(self, count: int, columns: Callable[[], int]) -> None:
-        super().__init__(_OuterLayer(index, columns) for index in range(count))
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(_OuterLayer(index, batch) for index in range(len(batch.pool.layers)))

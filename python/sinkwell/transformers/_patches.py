@@ -12,7 +12,7 @@ from .._patching import Target
 ATTENTION_NAME = Target("transformers:PreTrainedConfig._attn_implementation", "self")
 
 # With the first cache. `generate` cuts off as many tokens as a cache has seen, before the cache can
-# compare them. These and the next two are in _calls/notices.py.
+# compare them, and keeps its mask on the GPU. These and the next two are in _calls/notices.py.
 PREPARE_CACHE = Target(
     "transformers:GenerationMixin._prepare_cache_for_generation",
     "self, generation_config, model_kwargs, generation_mode, batch_size, max_cache_length",

@@ -16,7 +16,9 @@ from ._model.layout import check_config as check_config
 from ._model.layout import check_length as check_length
 from ._model.layout import impose_window as impose_window
 from ._model.layout import widest_window as widest_window
+from ._model.placement import usable_device as usable_device
 from ._model.rope import why_not_streaming as why_not_streaming
+from ._model.transfers import CPU as CPU
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:

@@ -79,7 +79,7 @@ class SinkwellPrefixes:
         row = Row(sequence, [], history, safetensors.torch.load(state) if state else {})
         row.compact()
         cache = copy.copy(self._empty)
-        cache._batch.replace([row], function)
+        cache._batch.replace(cache._batch.pool, [row], function)
         return cache
 
     def insert(

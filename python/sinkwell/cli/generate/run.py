@@ -27,6 +27,7 @@ def _write_on(
     model: Model, cache: SinkwellCache, ids: torch.Tensor, **options: Any
 ) -> torch.Tensor:
     """The tokens that continue `ids`, of which the cache has seen all but the last."""
+    ids = ids.to(model.network.device)
     with torch.inference_mode():
         text = model.network.generate(
             ids[None], attention_mask=torch.ones_like(ids[None]), cache=cache, **options

@@ -23,7 +23,8 @@ def draft_tokens(args: argparse.Namespace) -> int:
 
 
 def load_draft(name: str, target: Model, policy: Policy) -> Model:
-    draft = load_model(name, STORAGE_OF[target.network.dtype], target.storage)
+    network = target.network
+    draft = load_model(name, STORAGE_OF[network.dtype], target.storage, network.device)
     if draft.tokenizer.get_vocab() != target.tokenizer.get_vocab():
         raise ArgumentError(
             f"the draft model {name} has another tokenizer than --model. "

@@ -31,8 +31,8 @@ def score(model: Model, cache: SinkwellCache, ids: torch.Tensor, label: str) -> 
     """Reads all of `ids` but the last, which is only predicted."""
     reading = Reading(label, torch.empty(len(ids) - 1), [])
     for chunk, logits in read(model, cache, ids[:-1], label, logits=True):
-        reading.losses[chunk] = torch.nn.functional.cross_entropy(
-            logits.float(), ids[1:][chunk], reduction="none"
-        )
+        targets = ids[1:][chunk].to(logits.device)
+        losses = torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
+        reading.losses[chunk] = losses.cpu()
         reading.memory.append((chunk.stop, cache.bytes_in_use))
     return reading

@@ -47,7 +47,13 @@ def add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> 
     add(
         "--dtype",
         choices=DTYPES,
-        help="the model's type (default: bf16 if this processor is fast at it, else f32)",
+        help="the model's type (default: bf16 on a GPU or a processor fast at it, else f32)",
+    )
+    add(
+        "--device",
+        type=values.list_of(values.device),
+        metavar="DEVICE",
+        help="where the model and its cache lie: cpu, cuda or cuda:N (default: cpu)",
     )
     add_threads_flag(parser)
     add("--encoding", help="the text file's encoding (default: detected)")

@@ -3,8 +3,11 @@
 import argparse
 import os
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..._errors import ArgumentError
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,10 @@ class Launch:
             "--max-forward", args.max_forward
         )
 
-    def _own(self, flag: str, values: list[int] | None) -> int | None:
+    def device(self, args: argparse.Namespace) -> str:
+        return self._own("--device", args.device) or "cpu"
+
+    def _own(self, flag: str, values: list[_Value] | None) -> _Value | None:
         """This rank's value of a flag that takes one for all, or one for each."""
         if values is None:
             return None

@@ -15,12 +15,13 @@ import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..._core import info, set_threads
-from ..._errors import ArgumentError, Error
+from ..._errors import ArgumentError, DeviceError, Error
 from ..._layer import Storage, StorageName
 from ..._pretrained import load_pretrained
 from ...distributed import Shard
 from ...transformers import SinkwellCache
 from ...transformers._planning import (
+    CPU,
     DEFAULT_MAX_FORWARD,
     DEFAULT_REWIND,
     DEFAULT_SINK_TOKENS,
@@ -31,6 +32,7 @@ from ...transformers._planning import (
     expect_length,
     own_layers,
     text_config,
+    usable_device,
     why_not_streaming,
     widest_window,
 )
@@ -131,6 +133,11 @@ def loading(name: str) -> Iterator[None]:
         yield
     except Error:
         raise
+    except torch.cuda.OutOfMemoryError:
+        raise DeviceError(
+            f"the GPU has no room for the model {name}. Choose another --device, a narrower "
+            "--dtype, or split the layers with torchrun."
+        ) from None
     except Exception as error:  # each layer of the loader has errors of its own
         advice = "Check its files" if Path(name).exists() else "Give a hub name or a folder"
         raise ArgumentError(f"cannot load the model {name}: {_cause(error)}. {advice}.") from error
@@ -145,8 +152,8 @@ def _cause(error: BaseException) -> str:
     return said[0] if said[1] in said[0] else f"{said[0]} ({said[1]})"
 
 
-def torch_dtype(name: StorageName | None) -> torch.dtype:
-    return DTYPE_OF[name or fast_dtype()]
+def torch_dtype(name: StorageName | None, device: torch.device) -> torch.dtype:
+    return DTYPE_OF[name or (fast_dtype() if device == CPU else "bf16")]
 
 
 def use_threads(threads: int | None) -> None:
@@ -167,16 +174,20 @@ def load_config(name: str, *, may_be_file: bool = False) -> Any:
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_network(name: str, dtype: StorageName | None) -> Any:
+def load_network(name: str, dtype: StorageName | None, device: torch.device = CPU) -> Any:
     check_config(load_config(name))
     with loading(name):
-        return load_pretrained(AutoModelForCausalLM, name, dtype=torch_dtype(dtype))
+        network = load_pretrained(AutoModelForCausalLM, name, dtype=torch_dtype(dtype, device))
+        return network if device == CPU else network.to(device)
 
 
 def load_model(
-    name: str, dtype: StorageName | None = None, storage: Storage | None = None
+    name: str,
+    dtype: StorageName | None = None,
+    storage: Storage | None = None,
+    device: torch.device = CPU,
 ) -> Model:
-    return _with_tokenizer(name, load_network(name, dtype), storage)
+    return _with_tokenizer(name, load_network(name, dtype, device), storage)
 
 
 def _with_tokenizer(name: str, network: Any, storage: Storage | None) -> Model:
@@ -220,7 +231,8 @@ def _load_whole(args: argparse.Namespace) -> Model:
             )
     max_bytes, _ = Launch().limits(args)
     use_threads(args.threads)
-    model = load_model(args.model, args.dtype, args.storage)
+    device = usable_device("--device", Launch().device(args))
+    model = load_model(args.model, args.dtype, args.storage, device)
     model.max_bytes = max_bytes
     return model
 

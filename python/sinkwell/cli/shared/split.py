@@ -12,13 +12,22 @@ from ..._core import info, set_threads
 from ..._errors import ArgumentError
 from ...distributed import Shard
 from ...distributed._shard import DEFAULT_TIMEOUT
-from ...transformers._planning import DEFAULT_MAX_FORWARD
+from ...transformers._planning import DEFAULT_MAX_FORWARD, usable_device
 from .launch import Launch
 from .model import check_window_flags, load_config, loading, torch_dtype, use_threads
 from .terminal import one_line
 
-# Each rank has its own of the first four. Shard compares what the others come to.
-NOT_COMPARED = ("threads", "max_bytes", "max_forward", "timeout", "model", "dtype", "split")
+# Each rank has its own of the first five. Shard compares what the others come to.
+NOT_COMPARED = (
+    "device",
+    "threads",
+    "max_bytes",
+    "max_forward",
+    "timeout",
+    "model",
+    "dtype",
+    "split",
+)
 # Only rank 0 opens these, so they may lie elsewhere on another host, or nowhere.
 PATHS = ("file", "draft", "plot")
 
@@ -62,10 +71,12 @@ def run(
     max_bytes, max_forward = launch.limits(args)
     use_threads(args.threads or _threads_per_rank(launch))
     load_config(args.model)  # for its refusals
+    device = usable_device("--device", launch.device(args), launch.local_rank)
     with loading(args.model):
         shard = Shard(
             args.model,
-            dtype=torch_dtype(args.dtype),
+            dtype=torch_dtype(args.dtype, device),
+            device=device,
             weights=args.split,
             max_bytes=max_bytes,
             max_forward=max_forward or DEFAULT_MAX_FORWARD,

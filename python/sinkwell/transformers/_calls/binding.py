@@ -19,7 +19,8 @@ from .._model.layout import plan_layers
 from .._rotary import hook_rotary
 from .._takeover import Lease
 from .._text.batch import Batch
-from .._text.pool import new_pool
+from .._text.choice import new_pool
+from .._text.pool import Pool
 from .notices import notice_dropped_caches
 
 
@@ -36,13 +37,19 @@ class Binding(Lease):
         return self.decoder.get_input_embeddings()
 
     def plan_again(self, batch: Batch, policy: dict[str, Any]) -> None:
-        """Has an empty batch follow the model as it is now: its windows, its RoPE and its dtype."""
+        """Has an empty batch follow the model as it is now: windows, RoPE, dtype and devices."""
         hook_rotary(self.decoder)
-        layers = plan_layers(self.decoder, **policy)
-        if layers != batch.pool.layers:
-            pool = new_pool(self.decoder, layers, **batch.pool.limits)
-            vars(batch).update(pool=pool, rows=[])
-        self.runner = Runner(self.decoder, layers)
+        pool = self.pool_for(batch, plan_layers(self.decoder, **policy))
+        if pool is not batch.pool:
+            batch.replace(pool, [], batch.function)
+
+    def pool_for(self, batch: Batch, layers: list[Layer | None]) -> Pool:
+        """A pool of these layers where the model is now: the batch's own, if that is one."""
+        runner, pool = Runner(self.decoder, layers), batch.pool
+        if (layers, runner.placement.layers) != (pool.layers, pool.devices):
+            pool = new_pool(self.decoder, layers, runner.placement.layers, **pool.limits)
+        self.runner = runner
+        return pool
 
     def may_resume(self, batch: Batch) -> bool:
         """Whether the batch's keys serve a new text that begins alike."""

@@ -12,12 +12,14 @@ import torch
 
 from ... import borrowed
 from ..._errors import ArgumentError
+from ...flash_attn import flash_attn_varlen_func
 from .._context import NAME, with_attention
 from .._model.config import own_layers
 from .._model.families import family_of
 from .._model.layout import decoder_of
+from .._model.placement import placement_of, usable_device
 from .._patches import CHECK_ATTENTION, PROBE_SHAPES, UPDATE_PAGES
-from .._text.pool import is_split
+from .._text.choice import is_split
 
 
 @dataclass
@@ -50,12 +52,34 @@ class _Requests:
         return out
 
 
+@dataclass
+class _GpuRequests:
+    """The same for gathered keys. Only the GPU reads the offsets, so a graph can replay it."""
+
+    query_starts: torch.Tensor
+    key_starts: torch.Tensor
+    window: int | None
+
+    def __call__(self, *states: torch.Tensor, scale: float | None, **options: Any) -> torch.Tensor:
+        out: torch.Tensor = flash_attn_varlen_func(
+            *states,
+            cu_seqlens_q=self.query_starts,
+            cu_seqlens_k=self.key_starts,
+            softmax_scale=scale,
+            causal=True,
+            window_size=(-1, -1) if self.window is None else (self.window - 1, 0),
+            **options,
+        )
+        return out
+
+
 def _accept_sinkwell(stock: Any, manager: Any, model: Any, *args: Any, **kwargs: Any) -> None:
     if model.config._attn_implementation != NAME:
         stock(manager, model, *args, **kwargs)
         return
     # Now, because an error in the manager's thread is only logged.
     decoder = decoder_of(model)
+    usable_device("The model's device", placement_of(decoder).entry)
     shares = any(layer and layer.shares is not None for layer in own_layers(decoder.config))
     if shares or not family_of(model).packs or is_split(decoder):
         raise ArgumentError(
@@ -84,6 +108,12 @@ def _update(
     if pages.config._attn_implementation != NAME:
         return stock(pages, key_states, value_states, layer_idx, kwargs)
     allocator = pages.layer_to_allocator[layer_idx]
+    window = getattr(allocator, "sliding_window", None)
+    if key_states.is_cuda:
+        states = stock(pages, key_states, value_states, layer_idx, kwargs)
+        starts = kwargs["cu_seq_lens_q"], kwargs["cu_seq_lens_k"]
+        kwargs["sinkwell_requests"] = _GpuRequests(*starts, window)
+        return states
     slots, in_place = kwargs["read_index"][allocator.index], None
     # A sliding layer's ring overwrites keys that it still needs, and a latent is yet to expand.
     if type(allocator).__name__ == "FullAttentionCacheAllocator" and len(slots):
@@ -94,7 +124,7 @@ def _update(
     kwargs["sinkwell_requests"] = _Requests(
         kwargs["cu_seq_lens_q"].tolist(),
         kwargs["cu_seq_lens_k"].tolist(),
-        getattr(allocator, "sliding_window", None),
+        window,
         in_place,
     )
     return states

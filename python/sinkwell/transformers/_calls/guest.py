@@ -13,6 +13,7 @@ from .._takeover import Guest, uncompiled
 from .._text.align import Text, keep_what_serves
 from .._text.batch import Batch
 from .binding import Binding
+from .places import past_accelerate
 from .resume import text_fed_again, text_to_prefill, without_columns
 
 
@@ -74,9 +75,11 @@ class BatchGuest(Guest):
             function = function_of(decoder_of(model))
             if difference := self._function().difference(function):
                 raise FormatError(f"SinkwellCache: the pickle is from another model: {difference}.")
-            self._batch.function = function
+            met = Binding(model, self._batch.pool.layers)
+            self._batch.move_to(met.pool_for(self._batch, self._batch.pool.layers))
+            self._batch.function, self._binding = function, met
         # A cache that has met only the decoder has yet to hear from the head.
-        if binding is None or (binding.model is not model and binding.model is without_head(model)):
+        elif binding.model is not model and binding.model is without_head(model):
             self._binding = Binding(model, self._batch.pool.layers)
 
     def _is_for(self, model: Any) -> bool:
@@ -88,6 +91,9 @@ class BatchGuest(Guest):
 
     @uncompiled
     def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+        return past_accelerate(model, self._with_wanted_columns(model, arguments))
+
+    def _with_wanted_columns(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         wanted = arguments.get("logits_to_keep")
         if not (isinstance(wanted, int) and wanted > 0):
             return arguments

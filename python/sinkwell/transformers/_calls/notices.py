@@ -11,6 +11,7 @@ from .._context import streamed
 from .._model.rope import changing_rope_type, rotary_of
 from .._patches import CALL, PHI3_INPUTS, PREFILL, PREPARE_CACHE
 from .._takeover import Guest
+from .places import keep_on_host
 
 Stock = Callable[..., Any]
 
@@ -46,6 +47,7 @@ def _prepare_cache(
 ) -> Any:
     if isinstance(cache := model_kwargs.get("cache"), Guest):
         cache._meet(model)
+        keep_on_host(model_kwargs)
         # Training leaves this default behind. It says not to make a cache, and this one is made.
         if False in (model.generation_config.use_cache, getattr(model.config, "use_cache", None)):
             generation_config.use_cache = True

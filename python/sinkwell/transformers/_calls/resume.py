@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from .._chunks.inputs import PER_TOKEN, checked_text
+from .._model.transfers import on_host
 from .._text.align import Text
 
 
@@ -47,5 +48,5 @@ def _starts_over(given: dict[str, Any], positions: Any) -> bool:
     if positions.ndim != 2 or positions.shape != tokens.shape[:2] or not positions.numel():
         return False
     if given["attention_mask"] is None:
-        return bool((positions[:, :1] == 0).all())
+        return bool((on_host(positions)[:, :1] == 0).all())
     return bool(getattr(given["attention_mask"], "shape", None) == positions.shape)

@@ -47,17 +47,16 @@ def attend(
     if sinkwell_requests is not None:  # continuous batching
         return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
     chunk = current_chunk()
-    call["step"] = chunk.step
     pending, chunk.pending = chunk.pending, None
+    layer: Any = getattr(module, "layer_idx", None) if pending is None else pending[0]
+    call["step"] = chunk.steps.get(layer, chunk.step)
     if pending is None:
-        layer: Any = getattr(module, "layer_idx", None)
         _require_same(module, key, value, chunk.shared.get(chunk.owners.get(layer, -1)))
         out = attention(layer=layer, query=by_token(query), **call)
     elif chunk.has_latent:
         latent, rotated = map(by_token, pending[1:])
-        out = _attend_to_latent(module, by_token(query), latent, rotated, layer=pending[0], **call)
+        out = _attend_to_latent(module, by_token(query), latent, rotated, layer=layer, **call)
     else:
-        layer = pending[0]
         _require_same(module, key, value, pending[1:])
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value

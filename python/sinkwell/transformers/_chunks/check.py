@@ -9,8 +9,9 @@ import torch
 from ..._errors import ArgumentError, Error
 from .._context import with_attention
 from .._model.config import own_layers, text_config
+from .._model.transfers import CPU
 from .._text.batch import Batch
-from .._text.pool import Pool
+from .._text.choice import new_pool
 from .inputs import checked_inputs
 from .runner import Runner
 
@@ -28,12 +29,12 @@ def check_once(decoder: Any, forward: Any) -> None:
         return
     refusal = f"SinkwellCache: this {decoder.config.model_type} cannot run on sinkwell's attention"
     try:
-        error = _error(decoder, forward)
+        error, tolerance = _trial(decoder, forward)
     except Error as cause:
         raise ArgumentError(f"{refusal}. {cause}") from None
     except Exception as cause:  # the model's own code may fail in any way
         raise ArgumentError(f"{refusal}: a trial raised {cause!r}.") from cause
-    if not error <= TOLERANCES[decoder.dtype]:
+    if not error <= tolerance:
         raise ArgumentError(
             f"{refusal}: on a trial text, its hidden states differ by {error:.1%} from those "
             "of eager attention."
@@ -42,22 +43,28 @@ def check_once(decoder: Any, forward: Any) -> None:
 
 
 @torch.no_grad()
-def _error(decoder: Any, forward: Any) -> float:
+def _trial(decoder: Any, forward: Any) -> tuple[float, float]:
+    """The error, and the most that rounding explains."""
+    layers = own_layers(decoder.config, "f32")
+    runner = Runner(decoder, layers)
     vocabulary = text_config(decoder.config).vocab_size
-    ids = torch.randint(
-        vocabulary // 2, (1, sum(PIECES)), generator=torch.Generator().manual_seed(0)
-    )
+    generator = torch.Generator(CPU).manual_seed(0)
+    ids = torch.randint(vocabulary // 2, (1, sum(PIECES)), generator=generator, device=CPU)
+    ids = ids.to(runner.placement.entry)
     plain = partial(forward, input_ids=ids, use_cache=False, return_dict=True)
     expected = with_attention(text_config(decoder.config), "eager", plain)
 
-    layers = own_layers(decoder.config, "f32")
-    runner = Runner(decoder, layers)
-    batch = Batch(Pool(layers, max_forward=max(PIECES), rewind=0, max_bytes=None), packs=False)
+    limits = {"max_forward": max(PIECES), "rewind": 0, "max_bytes": None}
+    batch = Batch(new_pool(None, layers, runner.placement.layers, **limits), packs=False)
     found = []
     for piece in ids.split(PIECES, 1):
         inputs = checked_inputs({"input_ids": piece}, decoder.config, batch)
         found.append(runner.run(forward, inputs, batch).last_hidden_state)
     states = expected.last_hidden_state.float()
     errors = (torch.cat(found, 1) - states).norm(dim=-1) / states.norm(dim=-1).clamp(min=1e-30)
+    precision = decoder.dtype
+    if precision == torch.float32 and runner.placement.has_gpu:
+        precision = torch.float16  # which has as many digits as the TF32 that a GPU may multiply in
     # In half precision, rounding may send a few tokens to another expert.
-    return float(errors.max() if decoder.dtype == torch.float32 else errors.quantile(0.75))
+    error = errors.max() if precision == torch.float32 else errors.quantile(0.75)
+    return float(error), TOLERANCES[precision]

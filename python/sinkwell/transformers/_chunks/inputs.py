@@ -9,6 +9,7 @@ import torch
 from ..._errors import ArgumentError, DeviceError, shown
 from ..._limits import ALLOCATION_ERRORS, reraise
 from .._model.layout import check_length
+from .._model.transfers import CPU, on_host
 from .._text.batch import Batch
 from .._text.history import marks_of
 
@@ -18,6 +19,8 @@ PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
 PASSED_ON = ("output_hidden_states", "output_router_logits", "num_items_in_batch")
 # Arguments that say where the tokens are, and are only checked.
 PLACES = ("attention_mask", "position_ids", "cache_position")
+# Arguments whose numbers the host has to know before a step. To read one from a GPU is to wait.
+READ_ON_HOST = (*PLACES, "token_type_ids")
 # Arguments of a head or of `generate`, which those hand down to no effect.
 HANDED_DOWN = ("labels", "tokenizer", "assistant_tokenizer")
 # Arguments that are honoured at one value only.
@@ -30,7 +33,7 @@ WANTED = "sinkwell_columns_wanted"
 class Inputs:
     # Each is [rows, columns, ...]. position_ids is among them.
     per_token: dict[str, torch.Tensor]
-    # [rows, columns], False for padding.
+    # [rows, columns] on the host, False for padding.
     is_token: torch.Tensor
     passed_on: dict[str, Any]
     # How many last columns the output has.
@@ -84,7 +87,7 @@ def checked_text(
             )
     try:
         mask = given.get("attention_mask")
-        is_token = torch.ones(shape, dtype=torch.bool) if mask is None else mask != 0
+        is_token = torch.ones(shape, dtype=torch.bool, device=CPU) if mask is None else mask != 0
         return marks_of(per_token), is_token
     except ALLOCATION_ERRORS as error:
         reraise(f"a text of shape {list(shape)}", error)
@@ -106,14 +109,16 @@ def _tensor(call: str, name: str, value: object) -> torch.Tensor:
         )
     if name in ("input_ids", "token_type_ids") and value.dtype not in (torch.int32, torch.int64):
         raise ArgumentError(f"{call}: {name} is {value.dtype}, but must be int32 or int64.")
-    if value.device.type != "cpu":
-        raise DeviceError(f"{call}: {name} is on {value.device}. Move it to the cpu.")
+    if not (value.is_cpu or value.is_cuda):
+        raise DeviceError(f"{call}: {name} is on {value.device}. Move it to the model's device.")
     return value
 
 
 def _per_token(call: str, given: dict[str, Any], model_type: str) -> dict[str, torch.Tensor]:
+    """Also brings to the host, in `given`, what is read there."""
     for name in given.keys() & {*PER_TOKEN, *PLACES}:
-        _tensor(call, name, given[name])
+        tensor = _tensor(call, name, given[name])
+        given[name] = on_host(tensor) if name in READ_ON_HOST else tensor
     per_token = {name: given[name] for name in PER_TOKEN if name in given}
     # GPT-2 embeds a token's type. Other models mark with it the tokens of an image.
     has_marks = "token_type_ids" in per_token and model_type != "gpt2"
@@ -154,7 +159,7 @@ def _shape(per_token: dict[str, torch.Tensor]) -> tuple[int, int]:
 
 def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tensor) -> torch.Tensor:
     if mask is None:
-        return torch.ones(shape, dtype=torch.bool)
+        return torch.ones(shape, dtype=torch.bool, device=CPU)
     expected = [shape[0], seen + shape[1]]
     if (found := list(mask.shape)) != expected:
         raise ArgumentError(
@@ -201,7 +206,8 @@ def _check_positions(given: torch.Tensor, expected: torch.Tensor, is_token: torc
 
 
 def _check_columns(given: torch.Tensor, seen: int, columns: int) -> None:
-    if given.shape != (columns,) or (given != torch.arange(seen, seen + columns)).any():
+    expected = torch.arange(seen, seen + columns, device=CPU)
+    if given.shape != (columns,) or (given != expected).any():
         raise ArgumentError(
             f"SinkwellCache: cache_position is {shown(given)}, but must count from {seen} to "
             f"{seen + columns - 1}: the input's columns, after those that the cache has seen."

@@ -12,8 +12,10 @@ from ..._layer import Layer
 from .._context import NAME, OpenChunk, with_attention
 from .._model.config import recurrent_layers, text_config
 from .._model.families import cache_argument
+from .._model.placement import placement_of
+from .._model.transfers import moved
 from .._text.batch import Batch, Group
-from .._text.history import marks_of
+from .._text.history import send_for_marks
 from .inputs import Inputs
 from .views import layer_views, put_states, take_states
 
@@ -28,7 +30,8 @@ class Runner:
         self._config = text_config(decoder.config)
         self.cache_argument = cache_argument(decoder)
         self.rotates = any(layer and layer.rope for layer in layers)
-        self.recurrent = recurrent_layers(decoder.config)
+        self.placement = placement_of(decoder)
+        self.recurrent = {i: self.placement.layers[i] for i in recurrent_layers(decoder.config)}
         self._states_per_layer = getattr(self._config, "number_of_conv_states", 1)
         self._layers = len(layers)
         self._has_latent = any(layer and layer.values_in_keys for layer in layers)
@@ -51,8 +54,8 @@ class Runner:
 
     def _read(self, forward: Callable[..., Any], inputs: Inputs, batch: Batch) -> Any:
         torch.set_grad_enabled(False)
-        marks = marks_of(inputs.per_token)
-        output = _Output(inputs)
+        output, entry = _Output(inputs), self.placement.entry
+        marked = {name: t for name, t in inputs.per_token.items() if name != "position_ids"}
 
         def attend(columns: slice, is_token: torch.Tensor, groups: list[Group]) -> None:
             for group in groups:
@@ -62,7 +65,7 @@ class Runner:
                     cells[group.rows] = is_token[group.rows]
                 shape = (1 if batch.packs else len(group.rows), -1)
                 tokens = {
-                    name: tensor[:, columns][cells].unflatten(0, shape)
+                    name: moved(_picked(tensor[:, columns], cells), entry).unflatten(0, shape)
                     for name, tensor in inputs.per_token.items()
                 }
                 batch.pool.run(
@@ -78,7 +81,8 @@ class Runner:
                 )
 
         def feed(batch: Batch, columns: slice, is_token: torch.Tensor) -> None:
-            batch.step(is_token, marks[:, columns], partial(attend, columns, is_token))
+            marks = send_for_marks({name: tensor[:, columns] for name, tensor in marked.items()})
+            batch.step(is_token, marks, partial(attend, columns, is_token))
 
         def read(length: int) -> None:
             for start in range(0, inputs.is_token.shape[1], length):
@@ -121,11 +125,23 @@ class _Output:
         rows, columns = cells.nonzero().T
         columns = columns + (start - self._first)
         (kept,) = (columns >= 0).nonzero().T
+        places = torch.stack([rows[kept], columns[kept], kept])
         for state, packed in zip(states_of(self.whole), states_of(part), strict=True):
-            state[..., rows[kept], columns[kept], :] = packed.flatten(-3, -2)[..., kept, :]
+            places = moved(places, state.device)
+            state[..., places[0], places[1], :] = packed.flatten(-3, -2)[..., places[2], :]
 
     def _shape_of(self, state: torch.Tensor) -> tuple[int, ...]:
         return (*state.shape[:-3], *self._shape, state.shape[-1])
+
+
+def _picked(tensor: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+    """`tensor[cells]`, for which PyTorch would wait if the tensor is on a GPU."""
+    if tensor.is_cpu:
+        return tensor[cells]
+    if cells.all():
+        return tensor.flatten(0, 1).clone()
+    rows, columns = moved(cells.nonzero().T, tensor.device)
+    return tensor[rows, columns]
 
 
 def states_of(output: Any) -> list[torch.Tensor]:

@@ -1,11 +1,12 @@
 """The layers that a model finds in its cache during a chunk. Keys and values are in pages."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from transformers.cache_utils import CacheLayerMixin, LinearAttentionLayer
 
+from .._model.transfers import moved
 from .._text.rows import State
 from .attention import note_update
 
@@ -53,14 +54,19 @@ def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
     return [LayerView(index, columns) for index in range(count)]
 
 
-def put_states(views: list[Any], layers: Iterable[int], count: int, rows: list[State]) -> None:
-    """Gives these layers `count` states each: copies of the rows', which the model will change."""
+def put_states(
+    views: list[Any], layers: Mapping[int, torch.device], count: int, rows: list[State]
+) -> None:
+    """Gives these layers `count` states each: copies of the rows', which the model will change.
+
+    A state from a file, a pickle or a prefix index is still on the host.
+    """
     for layer in layers:
         views[layer] = _RecurrentView(layer, views[layer].get_seq_length, count)
     for name in rows[0]:
         place, kind, index = name.split(".")
         update = getattr(views[int(place)], f"update_{kind}_state")
-        update(torch.stack([row[name] for row in rows]), int(index))
+        update(torch.stack([moved(row[name], layers[int(place)]) for row in rows]), int(index))
 
 
 def take_states(views: list[Any], layers: Iterable[int], rows: int) -> list[State]:

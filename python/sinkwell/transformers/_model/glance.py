@@ -11,10 +11,14 @@ from typing import Any
 
 import torch
 
+from .transfers import Download
 from .weights import is_adapted, plain_tensors, weights_of
 
 # How many first bytes of each weight are compared. PyTorch does not count writes to `.data`.
 FIRST_BYTES = 32
+# On a GPU those bytes take several operations for each weight, so one glance in so many sends for
+# them. A later one finds them on the host.
+GPU_INTERVAL = 16
 
 
 class Glance:
@@ -28,10 +32,43 @@ class Glance:
             if weight.is_cpu and weight.is_contiguous() and weight.numel()
         ]
         self._bytes = b"".join(self._beginnings)
+        has_gpu = any(map(attrgetter("is_cuda"), weights))
+        self._on_gpus = _GpuBeginnings(weights) if has_gpu else None
 
     def is_current(self, decoder: Any) -> bool:
+        weights, facts = _survey(decoder)
         # The beginnings are read only once the same addresses are known to hold weights still.
-        return _survey(decoder)[1] == self._facts and b"".join(self._beginnings) == self._bytes
+        if facts != self._facts or b"".join(self._beginnings) != self._bytes:
+            return False
+        return self._on_gpus is None or self._on_gpus.seem_unchanged(weights)
+
+
+class _GpuBeginnings:
+    def __init__(self, weights: list[torch.Tensor]) -> None:
+        self._first = self._latest = _send_for_beginnings(weights)
+        self._glances = 0
+
+    def seem_unchanged(self, weights: list[torch.Tensor]) -> bool:
+        self._glances += 1
+        if not (self._first.is_ready and self._latest.is_ready):
+            return True
+        if self._latest.result() != self._first.result():
+            return False
+        if self._glances >= GPU_INTERVAL:
+            self._latest, self._glances = _send_for_beginnings(weights), 0
+        return True
+
+
+def _send_for_beginnings(weights: list[torch.Tensor]) -> Download[bytes]:
+    parts: dict[torch.device, list[torch.Tensor]] = {}
+    for weight in weights:
+        if weight.is_cuda and weight.is_contiguous() and weight.numel():
+            first = weight.detach().view(-1)[: FIRST_BYTES // weight.itemsize]
+            parts.setdefault(weight.device, []).append(first.view(torch.uint8))
+    return Download(
+        {device: torch.cat(each) for device, each in parts.items()},
+        lambda copies: b"".join(each.numpy().tobytes() for each in copies.values()),
+    )
 
 
 def _survey(decoder: Any) -> tuple[list[torch.Tensor], list[object]]:

@@ -7,7 +7,7 @@ import torch
 
 from transformers import PreTrainedModel
 
-from ..._errors import ArgumentError, DeviceError
+from ..._errors import ArgumentError
 from ..._layer import Layer, Storage, StorageName
 from .config import own_layers
 from .families import LEARNED_POSITIONS, without_head
@@ -50,12 +50,6 @@ def decoder_of(model: object) -> Any:
             "but must be a loaded transformers model."
         )
     check_config(model.config)
-    # accelerate leaves an offloaded weight on "meta", and brings it to a device for each forward.
-    hooks = (vars(module).get("_hf_hook") for module in model.modules())
-    devices = (getattr(hook, "execution_device", None) for hook in hooks)
-    device = model.device if model.device.type != "meta" else next(filter(None, devices), "meta")
-    if torch.device(device).type != "cpu":
-        raise DeviceError(f"SinkwellCache: the model is on {device}. Move it to the cpu.")
     if model.dtype not in STORAGE_OF:
         raise ArgumentError(
             f"SinkwellCache: the model is {model.dtype}, but must be float32, float16 or bfloat16."

@@ -115,7 +115,7 @@ def digest_of(weights: Iterable[Any], start: bytes = b"") -> str:
             sample = weight.detach().dequantize() if weight.is_quantized else weight.detach()
             sample = sample.flatten()[:: weight.numel() // SAMPLES | 1]
             sample = torch.view_as_real(sample) if sample.is_complex() else sample
-            digest.update(sample.float().numpy().astype("<f4").tobytes())
+            digest.update(sample.float().cpu().numpy().astype("<f4").tobytes())
     return digest.hexdigest()
 
 

@@ -7,6 +7,7 @@ from ..._core import inspect_saved
 from ..._errors import FormatError
 from .._model.function import Function
 from .._model.rope import RopeBorder
+from .._model.transfers import CPU
 from .._text.batch import Batch
 from .._text.pool import Pool
 from .._text.rows import Row
@@ -42,7 +43,9 @@ def unpickled(state: dict[str, Any]) -> tuple[Batch, Traits]:
     source = "SinkwellCache: the pickle"
     if state.get("version") != VERSION:
         raise FormatError(f"{source} has version {state.get('version')!r}, but {VERSION} is known.")
-    pool = Pool(list(inspect_saved(state["rows"][0][0]).layers), **state["limits"])
+    layers = list(inspect_saved(state["rows"][0][0]).layers)
+    # It moves to its model's device when it meets that.
+    pool = Pool(layers, (CPU,) * len(layers), **state["limits"])
     read = [read_record(record, pool.load(data)[0], source) for data, record in state["rows"]]
     batch = Batch(pool, state["packs"], (row for row, _ in read if row.columns), read[0][1])
     border = state["traits"]["rope_border"]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..._errors import ArgumentError
+from .._model.placement import execution_device
 from .._model.rope import RopeBorder
 from .batch import Batch
 from .history import History, is_embedding, marks_of
@@ -115,5 +116,5 @@ def _with_stand_ins(marks: torch.Tensor, history: History, embed: Any) -> torch.
 
 
 def _are_embedded_as(ids: torch.Tensor, marks: torch.Tensor, embed: Any) -> bool:
-    known = ids.clamp(0, len(embed.weight) - 1)
+    known = ids.clamp(0, len(embed.weight) - 1).to(execution_device(embed) or embed.weight.device)
     return torch.equal(marks_of({"inputs_embeds": embed(known[None])})[0], marks)

@@ -5,7 +5,7 @@ A sequence and its row's record always change `at_once`, so that no interrupt ca
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,9 @@ from ..._core import Step, Tree
 from ..._errors import ArgumentError, StateError
 from ..._interrupts import Change
 from .._model.function import Function
+from .._model.transfers import CPU
 from .drafts import Drafts
+from .history import Marks
 from .pool import Pool
 from .rows import Row, State
 
@@ -57,13 +59,13 @@ class Batch:
     def lengths(self, size: int) -> torch.Tensor:
         """Each row's tokens so far, for an input of `size` rows."""
         if self.columns == 0:
-            return torch.zeros(size, dtype=torch.int64)
+            return torch.zeros(size, dtype=torch.int64, device=CPU)
         if size != len(self.rows):
             raise ArgumentError(
                 f"SinkwellCache: the input has {size} rows, but the cache holds {len(self.rows)}. "
                 "Use a new cache, or batch_repeat_interleave to branch this one."
             )
-        return torch.tensor([row.sequence.length for row in self.rows])
+        return torch.tensor([row.sequence.length for row in self.rows], device=CPU)
 
     def longest_forward(self, counts: list[int]) -> int:
         """The longest chunk at which each row can take its count of tokens, or a refusal."""
@@ -90,8 +92,10 @@ class Batch:
             self.drafts = drafts = Drafts(steps[0], row.sequence)
             yield drafts
             # Without a forward there are no marks, and the commit is refused.
-            marks = [drafts._marks[node] for node in drafts._path if drafts._marks]
-            self._commit(steps, [row], row.extension(marks, [True] * len(marks)))
+            marks = drafts._marks
+            self._commit(
+                steps, [row], row.history.extension(marks, 0, drafts._path) if marks else []
+            )
             self._close_tree()
         except BaseException:
             self._close_tree()
@@ -99,14 +103,14 @@ class Batch:
             raise
 
     def step(
-        self, is_token: torch.Tensor, marks: torch.Tensor, run: Callable[[list[Group]], object]
+        self, is_token: torch.Tensor, marks: Marks, run: Callable[[list[Group]], object]
     ) -> None:
         """Has `run` attend in steps for the True cells of [rows, columns], and commits them all."""
         if self.drafts is not None and self.drafts._open:
             if self.drafts._marks:
                 raise StateError("SinkwellCache: a tree of drafts takes one forward, not two.")
             run([Group([0], self.drafts._open[0], self.columns, [{}])])
-            self.drafts._marks = marks[0].tolist()
+            self.drafts._marks = marks
             return
         rows = self._rows_for(is_token.shape[0])
         cells = is_token.tolist()
@@ -123,8 +127,8 @@ class Batch:
                 for group in groups
                 for index, state in zip(group.rows, group.states, strict=True)
             ]
-            for row, text, kept in zip(rows, marks.tolist(), cells, strict=True):
-                changes += row.extension(text, kept)
+            for index, (row, kept) in enumerate(zip(rows, cells, strict=True)):
+                changes += row.extension(marks, index, kept)
             self._commit(steps, rows, changes)
         except BaseException:
             self.pool.abort(steps)
@@ -151,8 +155,16 @@ class Batch:
         self.require_no_tree("reset")
         self.rows = []
 
-    def replace(self, rows: list[Row], function: Function | None) -> None:
-        vars(self).update(rows=rows, function=function)
+    def replace(self, pool: Pool, rows: list[Row], function: Function | None) -> None:
+        vars(self).update(pool=pool, rows=rows, function=function)
+
+    def move_to(self, pool: Pool) -> None:
+        """Copies the rows to a pool of the same layers, where they share no pages."""
+        if pool is not self.pool:
+            self.require_no_tree("SinkwellCache: to move to the model's device")
+            copies = (pool.load(self.pool.to_bytes(row.sequence))[0] for row in self.rows)
+            rows = [replace(r, sequence=s) for r, s in zip(self.rows, copies, strict=True)]
+            self.replace(pool, rows, self.function)
 
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""

@@ -9,6 +9,7 @@ import torch
 from ..._core import Sequence, Step
 from ..._errors import ArgumentError, StateError, shown
 from ..._limits import listed
+from .history import Marks
 
 
 class Drafts:
@@ -17,13 +18,13 @@ class Drafts:
     def __init__(self, step: Step, sequence: Sequence) -> None:
         # Dropped when the block ends, or a variable that outlives it would hold the pages.
         self._open: tuple[Step, Sequence] | None = (step, sequence)
-        self._positions = torch.tensor(step.positions)[None]
-        self._marks: list[int] = []
+        self._positions = torch.from_numpy(step.positions)[None]
+        self._marks: Marks | None = None
         self._path: list[int] = []
 
     @property
     def positions(self) -> torch.Tensor:
-        """[1, nodes]: the cached length plus each node's depth."""
+        """[1, nodes] on the host: the cached length plus each node's depth."""
         return self._positions.clone()
 
     def accept(self, path: Iterable[SupportsIndex]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from os import PathLike
 from typing import Any, Protocol
 
@@ -13,6 +14,7 @@ from ..._errors import CapacityError, StateError
 from ..._interrupts import Change, at_once
 from ..._layer import Layer
 from .._context import OpenChunk, within
+from .._model.transfers import CPU
 from .rows import Row
 
 
@@ -28,12 +30,28 @@ class Pool:
     """Its sequences and steps are sinkwell's own. Those of a subclass only behave like them."""
 
     def __init__(
-        self, layers: list[Layer | None], *, max_forward: int, rewind: int, max_bytes: int | None
+        self,
+        layers: list[Layer | None],
+        devices: tuple[torch.device, ...],
+        *,
+        max_forward: int,
+        rewind: int,
+        max_bytes: int | None,
     ) -> None:
-        self._cache = Cache(layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes)
+        """`devices` has one for each layer."""
+        self._device = str(self._own_device(layers, devices))
+        self._cache = Cache(
+            layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes, device=self._device
+        )
+        self.devices = devices
         self.layers = layers
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
         self.limits: dict[str, Any] = {name: n and int(n) for name, n in limits.items()}
+
+    def _own_device(
+        self, layers: list[Layer | None], devices: tuple[torch.device, ...]
+    ) -> torch.device:
+        return next(compress(devices, layers), CPU)
 
     @property
     def bytes_in_use(self) -> int:
@@ -89,12 +107,14 @@ class Pool:
             sequences=len(tokens),
             max_forward=1,
             rewind=self.limits["rewind"],
+            device=self._device,
         )
         needed = min(one_by_one, self._cache.bytes_needed(tokens))
         room = self._cache.bytes_available
         if room is None or needed <= room:
+            memory = "this machine's memory" if self._device == "cpu" else self._device
             raise CapacityError(
-                f"this machine's memory has no room for {context:,} tokens. Use a window.", needed
+                f"{memory} has no room for {context:,} tokens. Use a window.", needed
             )
         raise CapacityError(
             f"the cache has no room for a text of {context:,} tokens: that takes up to {needed:,} "
@@ -111,17 +131,3 @@ class Pool:
     ) -> None:
         """Hands the decoder's output to `deliver`, by the end of `feed` at the latest."""
         deliver(within(chunk, forward))
-
-
-def use_pools(decoder: Any, make: Callable[..., Pool]) -> None:
-    """Has this decoder's caches get their pools from `make`."""
-    decoder._sinkwell_pools = make
-
-
-def is_split(decoder: Any) -> bool:
-    return hasattr(decoder, "_sinkwell_pools")
-
-
-def new_pool(decoder: Any, layers: list[Layer | None], **limits: Any) -> Pool:
-    make: Callable[..., Pool] = getattr(decoder, "_sinkwell_pools", Pool)
-    return make(layers, **limits)

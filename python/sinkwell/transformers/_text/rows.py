@@ -4,7 +4,6 @@ import operator
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress
 from typing import TypeAlias
 
 import safetensors.torch
@@ -12,7 +11,7 @@ import torch
 
 from ..._core import Sequence
 from ..._interrupts import Change
-from .history import History
+from .history import History, Marks
 
 # What one row's recurrent layers remember, by "LAYER.conv.INDEX" and "LAYER.recurrent.INDEX".
 State: TypeAlias = dict[str, torch.Tensor]
@@ -45,25 +44,23 @@ class Row:
 
     def state_bytes(self) -> bytes:
         """Its state, as `safetensors.torch.load` reads it."""
-        tensors = {name: tensor.contiguous() for name, tensor in self.state.items()}
+        tensors = {name: tensor.contiguous().cpu() for name, tensor in self.state.items()}
         return safetensors.torch.save(tensors)
 
     def fork(self) -> "Row":
         return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
 
-    def extension(self, marks: list[int], is_token: list[bool]) -> list[Change]:
-        """What notes these columns, together with the commit of their tokens."""
+    def extension(self, marks: Marks, row: int, is_token: list[bool]) -> list[Change]:
+        """What notes the columns of one row of `marks`, together with the commit of its tokens."""
+        tokens = [column for column, kept in enumerate(is_token) if kept]
         padding = [column for column, kept in enumerate(is_token, self.columns) if not kept]
-        return [
-            partial(self.history.recent.extend, list(compress(marks, is_token))),
-            partial(self.padding.extend, padding),
-        ]
+        return [*self.history.extension(marks, row, tokens), partial(self.padding.extend, padding)]
 
     def truncation(self, columns: int) -> list[Change]:
         """What forgets the later columns, together with the rewind of their tokens."""
-        tokens, history = self.tokens_before(columns), self.history
+        tokens = self.tokens_before(columns)
         return [
-            partial(operator.delitem, history.recent, slice(tokens - history.digested, None)),
+            *self.history.truncation(tokens),
             partial(operator.delitem, self.padding, slice(columns - tokens, None)),
         ]
 

@@ -1,0 +1,108 @@
+"""The devices on which a model computes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..._core import Cache
+from ..._errors import DeviceError, shown
+from ..._layer import Layer
+from .config import text_config
+from .families import text_stack
+from .transfers import CPU
+
+
+@dataclass(frozen=True)
+class Placement:
+    # Where the decoder takes its input.
+    entry: torch.device
+    layers: tuple[torch.device, ...]
+
+    @property
+    def has_gpu(self) -> bool:
+        return any(device != CPU for device in (self.entry, *self.layers))
+
+
+def placement_of(model: Any) -> Placement:
+    stack = text_stack(model)
+    count = text_config(stack.config).num_hidden_layers
+    found = dict(_devices(stack, next(_execution_devices(model), None)))
+    for device in found.values():
+        if device.type not in ("cpu", "cuda"):
+            raise DeviceError(
+                f"SinkwellCache: the model is on {device}. Move it to the cpu or to cuda."
+            )
+    entry = next(iter(found.values()), CPU)
+    if all(device == entry for device in found.values()):
+        return Placement(entry, (entry,) * count)
+    layers = (_device_of(layer, index, found) for index, layer in enumerate(_layers(stack, count)))
+    return Placement(found.get(stack.get_input_embeddings(), entry), tuple(layers))
+
+
+def usable_device(name: str, given: object, index: int | None = None) -> torch.device:
+    """Refuses what would fail only once a model is loaded. A bare "cuda" gets `index`, if any."""
+    try:
+        device = torch.device(given) if isinstance(given, str | torch.device) else None
+    except RuntimeError:
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise DeviceError(f"{name} is {shown(given)}, but must be 'cpu', 'cuda' or 'cuda:N'.")
+    if device.type == "cpu":
+        return CPU
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
+        raise DeviceError(f"{name} is {device}, but PyTorch finds {found}. Name another, or cpu.")
+    if device.index is None:
+        device = torch.device(
+            "cuda", torch.cuda.current_device() if index is None else index % count
+        )
+    Cache([Layer(1, 64)], device=str(device))  # for its refusal, in a build without CUDA
+    return device
+
+
+def _execution_devices(model: Any) -> Iterator[torch.device]:
+    return (device for module in model.modules() if (device := execution_device(module)))
+
+
+def execution_device(module: Any) -> torch.device | None:
+    """Where accelerate brings this module's input, and any weights that it has offloaded."""
+    hook = vars(module).get("_hf_hook")
+    for each in getattr(hook, "hooks", [hook]):
+        if (named := getattr(each, "execution_device", None)) is not None:
+            device = torch.device("cuda", named) if isinstance(named, int) else torch.device(named)
+            is_bare = device.type == "cuda" and device.index is None
+            return torch.device("cuda", torch.cuda.current_device()) if is_bare else device
+    return None
+
+
+def _devices(module: Any, outer: torch.device | None) -> Iterator[tuple[Any, torch.device]]:
+    """Each module that has weights, with their device. An offloaded weight waits on "meta"."""
+    outer = execution_device(module) or outer
+    for weight in module._parameters.values():
+        if weight is not None:
+            yield module, outer if weight.is_meta and outer else weight.device
+    for child in module.children():
+        yield from _devices(child, outer)
+
+
+def _layers(stack: Any, count: int) -> list[Any]:
+    for name in ("layers", "h"):
+        if isinstance(layers := getattr(stack, name, None), torch.nn.ModuleList):
+            return list(layers)[:count]
+    raise DeviceError(
+        f"SinkwellCache: this {type(stack).__name__} lies on several devices, and has no list of "
+        "layers to tell where each attends. Move it to one device."
+    )
+
+
+def _device_of(layer: Any, index: int, found: dict[Any, torch.device]) -> torch.device:
+    devices = {found[module] for module in layer.modules() if module in found}
+    if len(devices) != 1:
+        raise DeviceError(
+            f"SinkwellCache: layer {index} lies on {' and '.join(sorted(map(str, devices)))}. "
+            "Give a device_map that keeps each layer whole."
+        )
+    return devices.pop()
