@@ -60,12 +60,16 @@ class _GpuRequests:
     key_starts: torch.Tensor
     window: int | None
 
-    def __call__(self, *states: torch.Tensor, scale: float | None, **options: Any) -> torch.Tensor:
+    def __call__(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, **options: Any
+    ) -> torch.Tensor:
         out: torch.Tensor = flash_attn_varlen_func(
-            *states,
+            query,
+            key,
+            value,
             cu_seqlens_q=self.query_starts,
             cu_seqlens_k=self.key_starts,
-            softmax_scale=scale,
+            softmax_scale=options.pop("scale"),
             causal=True,
             window_size=(-1, -1) if self.window is None else (self.window - 1, 0),
             **options,

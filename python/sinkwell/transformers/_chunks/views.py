@@ -45,9 +45,14 @@ class _RecurrentView(LayerView, LinearAttentionLayer):  # type: ignore[misc, unu
     is_compileable = False
     lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
 
-    def __init__(self, index: int, columns: Callable[[], int], states: int) -> None:
+    def __init__(
+        self, index: int, columns: Callable[[], int], states: int, device: torch.device
+    ) -> None:
         LayerView.__init__(self, index, columns)
         LinearAttentionLayer.__init__(self, number_of_states=states)
+        # transformers would copy this count there itself, and so wait for a GPU in every chunk.
+        if (count := getattr(self, "cumulative_length_linear", None)) is not None:
+            self.cumulative_length_linear = torch.zeros_like(count, device=device)
 
 
 def layer_views(count: int, columns: Callable[[], int]) -> list[Any]:
@@ -61,8 +66,8 @@ def put_states(
 
     A state from a file, a pickle or a prefix index is still on the host.
     """
-    for layer in layers:
-        views[layer] = _RecurrentView(layer, views[layer].get_seq_length, count)
+    for layer, device in layers.items():
+        views[layer] = _RecurrentView(layer, views[layer].get_seq_length, count, device)
     for name in rows[0]:
         place, kind, index = name.split(".")
         update = getattr(views[int(place)], f"update_{kind}_state")

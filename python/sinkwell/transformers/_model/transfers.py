@@ -43,6 +43,7 @@ class Download(Generic[_Result]):
 
     def __init__(self, tensors: Mapping[Any, torch.Tensor], read: Callable[[Any], _Result]) -> None:
         gpus = {tensor.device for tensor in tensors.values() if tensor.is_cuda}
+        self._get: Callable[[], _Result]
         if gpus:
             copies = {
                 name: tensor.detach().to(CPU, non_blocking=True, copy=True)
