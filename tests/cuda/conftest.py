@@ -1,26 +1,29 @@
 """These run on a GPU, or with SINKWELL_EMULATED_CORE on the binding of the emulated back end.
 
-That works in the host's memory, so every PyTorch tensor is then passed off as a CUDA one.
+That works in the host's memory. For a test that takes `device`, every PyTorch tensor is then passed
+off as a CUDA one. A test that takes `cuda` gets simulated GPUs beside the CPU.
 """
 
-import importlib.util
-import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 
-sys.path.append(str(Path(__file__).parents[1] / "python" / "flash"))
+HERE = Path(__file__).parent
+sys.path += [str(HERE), str(HERE.parent / "python" / "flash")]
 
-EMULATED = os.environ.get("SINKWELL_EMULATED_CORE")
+import emulated  # noqa: E402
+
+# isort: split
+import waits  # noqa: E402
+
+from sinkwell import _cuda  # noqa: E402
+
+EMULATED = emulated.CORE
+OWN = {"holds": _cuda.holds, "stream_of": _cuda.stream_of}
 if EMULATED:
-    os.environ["SINKWELL_EMULATE_IN_HOST_MEMORY"] = "1"
-    spec = importlib.util.spec_from_file_location("sinkwell._core", EMULATED)
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
-    from sinkwell import _cuda
-
     _cuda.holds = torch.is_tensor
     _cuda.stream_of = lambda tensor: 0
 
@@ -36,3 +39,29 @@ def gpu(device):
     if EMULATED:
         pytest.skip("PyTorch's own streams, graphs and devices need a GPU")
     return device
+
+
+@pytest.fixture
+def simulation(monkeypatch):
+    """None on a real GPU."""
+    for name, function in OWN.items():
+        monkeypatch.setattr(_cuda, name, function)
+    with emulated.gpus() as simulated, torch.no_grad():
+        yield simulated
+
+
+@pytest.fixture
+def cuda(simulation):
+    return torch.device("cuda:0")
+
+
+@pytest.fixture
+def second(cuda):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    return torch.device("cuda:1")
+
+
+@pytest.fixture
+def record_waits(simulation):
+    return partial(waits.recorded, simulation)
