@@ -12,7 +12,8 @@ from programs import MAX_FORWARD, logits_of, transformers_logits
 from sinkwell.executorch import export, replace_cache
 from sinkwell.executorch._export import trace
 from sinkwell.transformers import SinkwellCache
-from sinkwell.transformers._text.pool import Pool, use_pools
+from sinkwell.transformers._text.choice import use_pools
+from sinkwell.transformers._text.pool import Pool
 
 STREAMING = (
     *("llama", "mistral", "ministral", "mixtral", "phi3", "smollm3", "gpt_oss"),

@@ -1,6 +1,5 @@
 """The devices on which a model computes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,14 +27,15 @@ class Placement:
 def placement_of(model: Any) -> Placement:
     stack = text_stack(model)
     count = text_config(stack.config).num_hidden_layers
-    found = dict(_devices(stack, next(_execution_devices(model), None)))
-    for device in found.values():
+    found = _devices(stack, execution_device(model))
+    devices = set(found.values())
+    for device in devices:
         if device.type not in ("cpu", "cuda"):
             raise DeviceError(
                 f"SinkwellCache: the model is on {device}. Move it to the cpu or to cuda."
             )
     entry = next(iter(found.values()), CPU)
-    if all(device == entry for device in found.values()):
+    if len(devices) <= 1:
         return Placement(entry, (entry,) * count)
     layers = (_device_of(layer, index, found) for index, layer in enumerate(_layers(stack, count)))
     return Placement(found.get(stack.get_input_embeddings(), entry), tuple(layers))
@@ -63,10 +63,6 @@ def usable_device(name: str, given: object, index: int | None = None) -> torch.d
     return device
 
 
-def _execution_devices(model: Any) -> Iterator[torch.device]:
-    return (device for module in model.modules() if (device := execution_device(module)))
-
-
 def execution_device(module: Any) -> torch.device | None:
     """Where accelerate brings this module's input, and any weights that it has offloaded."""
     hook = vars(module).get("_hf_hook")
@@ -78,14 +74,17 @@ def execution_device(module: Any) -> torch.device | None:
     return None
 
 
-def _devices(module: Any, outer: torch.device | None) -> Iterator[tuple[Any, torch.device]]:
+def _devices(stack: Any, outer: torch.device | None) -> dict[Any, torch.device]:
     """Each module that has weights, with their device. An offloaded weight waits on "meta"."""
-    outer = execution_device(module) or outer
-    for weight in module._parameters.values():
-        if weight is not None:
-            yield module, outer if weight.is_meta and outer else weight.device
-    for child in module.children():
-        yield from _devices(child, outer)
+    found, modules = {}, [(stack, outer)]
+    for module, inherited in modules:
+        own = vars(module)
+        runs_on = ("_hf_hook" in own and execution_device(module)) or inherited
+        for weight in own["_parameters"].values():
+            if weight is not None:
+                found[module] = runs_on if runs_on and weight.is_meta else weight.device
+        modules += [(child, runs_on) for child in own["_modules"].values() if child is not None]
+    return found
 
 
 def _layers(stack: Any, count: int) -> list[Any]:
