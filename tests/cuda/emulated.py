@@ -22,7 +22,7 @@ def gpus():
         return
     from simulated_gpus import SimulatedGpus
 
-    from sinkwell import _core
+    from sinkwell import _core, _cuda
     from sinkwell.transformers._text.pool import Pool
 
     # The emulation cannot tell whose memory a pointer is, and so cannot refuse another device's.
@@ -40,6 +40,8 @@ def gpus():
 
     with (
         SimulatedGpus().installed() as simulation,
+        # PyTorch's allocator has no such GPUs, so the pages come from the emulation's own.
+        mock.patch.object(_cuda, "torch_memory", lambda index: None, create=True),
         mock.patch.object(Pool, "step", step),
         mock.patch.object(_core, "attend", attend_there),
     ):
