@@ -41,7 +41,7 @@ def gpus():
     with (
         SimulatedGpus().installed() as simulation,
         # PyTorch's allocator has no such GPUs, so the pages come from the emulation's own.
-        mock.patch.object(_cuda, "torch_memory", lambda index: None, create=True),
+        mock.patch.object(_cuda, "torch_memory", return_value=None, create=True),
         mock.patch.object(Pool, "step", step),
         mock.patch.object(_core, "attend", attend_there),
     ):

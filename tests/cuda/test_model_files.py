@@ -44,3 +44,12 @@ def test_a_file_is_loaded_where_the_model_has_moved_and_copied_with_it(cuda, tmp
     assert cache.load(tmp_path / "cache") == 8
     for each, its_cache in (copy.deepcopy((model, cache)), (model, cache)):
         assert_close(each(IDS[:, 8:], cache=its_cache).logits, reference(IDS).logits[:, 8:])
+
+
+def test_ids_that_are_cropped_on_their_way_to_the_host_are_not_saved(cuda):
+    model, ids = on(cuda, tiny_model()), IDS.to(cuda)
+    cache = new_cache(model)
+    for piece in ids.split([7, 2, 1], 1):
+        model(piece, cache=cache)
+    cache.crop(-2)
+    assert pickle.loads(pickle.dumps(cache)).align(IDS) == 8
