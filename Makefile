@@ -111,14 +111,16 @@ test-arm: build-arm ## Run the C++ tests for Arm, under qemu
 .PHONY: test-cuda test-cuda-python build-cuda test-gpu gpu-kit
 
 # The emulation is slow. Without FULL=1 it leaves out the long cases, and takes seeds that are short.
-CUDA_QUICK := Cuda*:Emulated*:*Batch*:Cases/*:*RandomDrafts*/3:*RandomDrafts*/4
-CUDA_QUICK := $(CUDA_QUICK):*RandomScenario*/0:*RandomScenario*/7:*RandomScenario*/13
-CUDA_QUICK := $(CUDA_QUICK):-*On2048Keys*:*ThreadsThatSplit*
+CUDA_SHARED := *Batch*:Cases/*:*RandomDrafts*/3:*RandomScenario*/0:*RandomScenario*/7
+CUDA_LONG := *On2048Keys*:*ThreadsThatSplit*
+CUDA_QUICK := Cuda*:Emulated*:*Borrowed*:*Blocks*:$(CUDA_SHARED):*RandomScenario*/13:-$(CUDA_LONG)
+HOPPER_QUICK := $(CUDA_SHARED):-$(CUDA_LONG)
+EMULATED_TESTS := SINKWELL_TEST_SEEDS=14 build/sanitized/tests/cuda/sinkwell_emulated_tests --gtest_brief=1
 
 test-cuda: build-sanitized ## Run its C++ tests in emulation (FULL=1: the long ones too)
 	$(BIN)/cmake --build build/sanitized --target sinkwell_emulated_tests
-	SINKWELL_TEST_SEEDS=14 build/sanitized/tests/cuda/sinkwell_emulated_tests \
-	  --gtest_brief=1 --gtest_filter='$(if $(FULL),*,$(CUDA_QUICK))'
+	SINKWELL_CUDA_KERNEL=hopper $(EMULATED_TESTS) --gtest_filter='$(if $(FULL),*,$(HOPPER_QUICK))' & \
+	  $(EMULATED_TESTS) --gtest_filter='$(if $(FULL),*,$(CUDA_QUICK))'; mma=$$?; wait $$! && exit $$mma
 
 test-cuda-python: .venv/installed .venv/tools ## Run its Python tests in emulation
 	$(CONFIGURE) -B build/emulated -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
@@ -128,7 +130,7 @@ test-cuda-python: .venv/installed .venv/tools ## Run its Python tests in emulati
 # A register spill is an error in a development build.
 build-cuda: .venv/tools ## Compile it with nvcc
 	$(CONFIGURE) -B build/cuda -DSINKWELL_CUDA=ON
-	$(BIN)/cmake --build build/cuda --target sinkwell_cuda
+	$(BIN)/cmake --build build/cuda --target sinkwell_cuda sinkwell_hopper
 
 GPU_REPORT := build/gpu-report.txt
 # This installs nothing. It takes its tools from .venv if they are there, and otherwise from PATH.

@@ -26,6 +26,7 @@ from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 import sinkwell as sw
 from sinkwell.cli.shared.model import use_threads
 from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._text.history import send_for_marks
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, StaticCache, logging
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -62,7 +63,8 @@ def seeded_ours(model: Any, seed: Seed) -> SinkwellCache:
             key, value = (each[0].transpose(0, 1) for each in states)
             sw.attention(step=groups[0].step, layer=index, query=key, key=key, value=value)
 
-    cache._batch.step(is_token, torch.full(is_token.shape, TOKEN), store)
+    marks = send_for_marks({"input_ids": torch.full(is_token.shape, TOKEN)})
+    cache._batch.step(is_token, marks, store)
     return cache
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from types import TracebackType
 from typing import (
@@ -55,6 +55,10 @@ class Sequence:
         """What save would write."""
 
 @final
+class Recording:
+    """What a CUDA graph reads of a step, from Step.record. Keep it with the graph."""
+
+@final
 class Step:
     """One forward pass, from Cache.step."""
 
@@ -67,6 +71,10 @@ class Step:
         """Make the accepted tokens part of their sequences."""
     def abort(self) -> None:
         """Leave every sequence as it was before the step."""
+    def record(self) -> Recording:
+        """Have the calls of attention that follow go into a CUDA graph."""
+    def replay(self, recording: Recording, launch: Callable[[], object]) -> None:
+        """Attend the recording's layers by calling launch, which launches its graph."""
     def __enter__(self) -> Self: ...
     def __exit__(
         self,
@@ -276,9 +284,12 @@ def attend_borrowed(
     scale: float | None,
     softcap: float | None,
     sinks: object,
+    stream: int | None,
 ) -> None: ...
 def store_borrowed(
-    key_pages: object, value_pages: object, new: list[tuple[object, ...]]
+    key_pages: object, value_pages: object, new: list[tuple[object, ...]], stream: int | None
 ) -> None: ...
-def merge_borrowed(parts: list[tuple[object, object]], out: object, lse: object) -> None: ...
+def merge_borrowed(
+    parts: list[tuple[object, object]], out: object, lse: object, stream: int | None
+) -> None: ...
 def value_dim(step: Step, layer: int) -> int: ...

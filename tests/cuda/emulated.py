@@ -1,5 +1,6 @@
 """With SINKWELL_EMULATED_CORE, importing this has sinkwell use the emulated back end."""
 
+import ctypes
 import importlib.util
 import os
 import sys
@@ -12,6 +13,26 @@ if CORE:
     spec = importlib.util.spec_from_file_location("sinkwell._core", CORE)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
+
+
+@contextmanager
+def captured():
+    """As `torch.cuda.graph`. It gives a function that launches the graph."""
+    import torch
+
+    if not CORE:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            yield graph.replay
+        return
+    runtime, stream, graph = ctypes.CDLL(CORE), ctypes.c_void_p(), ctypes.c_void_p()
+    assert runtime.cudaStreamCreateWithFlags(ctypes.byref(stream), 0) == 0
+    assert runtime.cudaStreamBeginCapture(stream, 0) == 0
+    try:
+        with mock.patch.object(torch.cuda.current_stream(), "cuda_stream", stream.value):
+            yield lambda: runtime.cudaGraphLaunch(graph, None)
+    finally:
+        assert runtime.cudaStreamEndCapture(stream, ctypes.byref(graph)) == 0
 
 
 @contextmanager
@@ -35,13 +56,14 @@ def gpus():
 
     def attend_there(step, layer, *arguments):
         found = {str(each.device) for each in arguments if hasattr(each, "is_cuda")}
-        assert found == {devices[id(step)]}, f"tensors on {found}, pages on {devices[id(step)]}"
+        assert len(found) == 1, f"tensors on {found}"
+        assert devices.get(id(step), *found) in found, f"tensors on {found}, pages elsewhere"
         attend(step, layer, *arguments)
 
     with (
         SimulatedGpus().installed() as simulation,
         # PyTorch's allocator has no such GPUs, so the pages come from the emulation's own.
-        mock.patch.object(_cuda, "torch_memory", return_value=None, create=True),
+        mock.patch.object(_cuda, "torch_memory", return_value=None),
         mock.patch.object(Pool, "step", step),
         mock.patch.object(_core, "attend", attend_there),
     ):

@@ -66,6 +66,15 @@ def test_dense_and_ragged_batches(device, dtype, options):
     assert sums[:, 40:].isneginf().all()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, *HALVES])
+def test_a_latent_head_is_scored_by_its_values_too(device, dtype):
+    q, k = torch.randn(1, 3, 4, 64).to(dtype), torch.randn(1, 70, 1, 64).to(dtype)
+    qv, v = torch.randn(1, 3, 4, 512).to(dtype), torch.randn(1, 70, 1, 512).to(dtype)
+    out, lse = call(flash_attn_func, device, q, k, v, qv=qv, causal=True, return_softmax_lse=True)
+    joined = (torch.cat([q, qv], -1)[0], torch.cat([k, v], -1)[0], v[0], {"causal": True})
+    plain.assert_meets_the_rule([(out[0], lse[0].T)], [joined], dtype)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_an_append_is_rotated_and_descaled_into_fp8_pages(device, causal):
     stored = torch.randn(2, 4, 8, 2, 64).to(torch.float8_e4m3fn)
@@ -140,12 +149,8 @@ def test_a_bad_length_writes_nothing_and_is_reported_by_the_next_call(device):
 
 def test_what_the_kernels_lack_is_refused_by_name(device):
     x = torch.ones(1, 1, 1, 64, dtype=torch.float16, device=device)
-    with pytest.raises(sw.ArgumentError, match="qv is not supported"):
-        flash_attn_func(x, x, x, qv=x)
-    with pytest.raises(sw.ArgumentError, match="f16, bf16 or fp8"):
-        flash_attn_func(*[x.float()] * 3)
-    with pytest.raises(sw.ArgumentError, match="k has heads of 32 and v of 32"):
-        flash_attn_func(*[x[..., :32]] * 3)
+    with pytest.raises(sw.ArgumentError, match="is 1024, but on cuda must be at most 768"):
+        flash_attn_func(*[x.repeat(1, 1, 1, 16)] * 3)
     with pytest.raises(sw.ArgumentError, match="k has 2 rows"):
         flash_attn_func(x, *[torch.cat([x, x])] * 2)
     layers = [sw.Layer(kv_heads=1, head_dim=64)]
