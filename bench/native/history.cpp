@@ -26,7 +26,8 @@ void copy_history(const Sequence& source, Sequence& sequence, std::int64_t token
   const std::array entries{StepEntry{sequence, tokens}};
   const detail::StepHandle step = detail::StepState::begin(cache, entries);
   for (const Index index : cache->owners) {
-    step->attend_layer(index, [&](const CheckedLayer& layer, std::span<const SequenceView> views) {
+    step->attend_layer(index, [&](const CheckedLayer& layer, std::span<const SequenceView> views,
+                                  Replayer* /*replayer*/) {
       if (store.page_bytes(layer.spec) != store.page_bytes(original.cache()->layer(0).spec)) {
         refuse("copy_history: the source's layer must have the same shape and storage.");
       }
