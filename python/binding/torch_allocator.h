@@ -6,8 +6,9 @@
 
 namespace sinkwell::python {
 
-/// PyTorch's caching allocator, from the `TorchMemory` of sinkwell/_cuda.py. It never takes the
-/// GIL, since a cache calls it under a lock for which another thread may be waiting with the GIL.
+/// PyTorch's caching allocator, from the `TorchMemory` of sinkwell/_cuda.py. A cache calls it under
+/// a lock for which another thread may be waiting with the GIL. So it runs no Python, and makes no
+/// tensor, which a dispatch mode would see.
 PageAllocator torch_allocator(nanobind::handle memory);
 
 }  // namespace sinkwell::python

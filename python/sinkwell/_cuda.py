@@ -28,32 +28,37 @@ def current_stream(index: int) -> int:
 class TorchMemory(NamedTuple):
     """What the binding needs to allocate through PyTorch's stable C interface."""
 
-    device_type: int
     device_index: int
-    uint8: int
-    # The rest are addresses of functions.
-    empty_strided: int
-    get_data_ptr: int
-    delete_tensor: int
+    # The rest are the addresses of `_FUNCTIONS`.
+    enter_device: int
+    leave_device: int
+    allocate: int
+    free: int
     get_stream: int
 
 
+_FUNCTIONS = (
+    "aoti_torch_create_cuda_guard",
+    "aoti_torch_delete_cuda_guard",
+    "aoti_torch_cuda_caching_allocator_raw_alloc",
+    "aoti_torch_cuda_caching_allocator_raw_delete",
+    "aoti_torch_get_current_cuda_stream",
+)
+
+
 def torch_memory(index: int | None) -> TorchMemory | None:
-    """None unless PyTorch has been imported, and has the device."""
+    """None unless PyTorch has been imported, has the device, and is new enough to lend memory."""
     torch = sys.modules.get("torch")
     if torch is None or not 0 <= (index or 0) < torch.cuda.device_count():
         return None
-    current = torch.cuda.current_device()  # This also starts PyTorch's allocator.
     import ctypes
 
     library = ctypes.CDLL(torch._C.__file__)
-    names = ("empty_strided", "get_data_ptr", "delete_tensor_object", "get_current_cuda_stream")
-    return TorchMemory(
-        library["aoti_torch_device_type_cuda"](),
-        current if index is None else index,
-        library["aoti_torch_dtype_uint8"](),
-        *(ctypes.cast(library[f"aoti_torch_{name}"], ctypes.c_void_p).value or 0 for name in names),
-    )
+    if not all(hasattr(library, name) for name in _FUNCTIONS):
+        return None
+    current = torch.cuda.current_device()  # This also starts PyTorch's allocator.
+    addresses = (ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _FUNCTIONS)
+    return TorchMemory(current if index is None else index, *addresses)
 
 
 def export(name: str, tensor: Any) -> Any:

@@ -99,6 +99,59 @@ TEST_F(Emulated, AfterAFaultTheCacheRefusesWorkForGood) {
   sequence.free();
 }
 
+TEST_F(Emulated, ALaunchThatFindsNoMemoryCanBeMadeAgain) {
+  Cache cache({kRing}, {.device = Device::cuda});
+  Sequence sequence = cache.new_sequence();
+  feed(cache, sequence, probe_tokens(kRing, 0, 5));
+  // A fork's copy, the patches, and the layer's three kernels.
+  for (int launch = 1; launch <= 5; ++launch) {
+    const Sequence fork = sequence.fork();
+    Step step = cache.step({{sequence, 1}});
+    const Tokens token = probe_tokens(kRing, 4 + launch, 1);
+    machine().starved_launch = machine().launches + launch;
+    EXPECT_TRUE(
+        refuses<CapacityError>("ran out of memory", [&] { return attend(step, 0, token); }));
+    EXPECT_EQ(attend(step, 0, token)[0].out[0], (4 + launch) / 2.0);
+    step.commit();
+  }
+}
+
+// Memory that is allocated during a capture belongs to the graph, and no device has it yet.
+TEST_F(Emulated, ACaptureTakesMemoryThatTheDriverDoesNotKnow) {
+  std::vector<float> unknown(64);
+  const auto one = Tensor::dense(unknown.data(), DType::f32, {1, 1, 64});
+  const auto page = borrowed::Pages::dense(unknown.data(), DType::f32, {1, 1, 1, 64});
+  std::vector<float> other(64);
+  const auto out = Tensor::dense(other.data(), DType::f32, {1, 1, 64});
+  OnDevice device;
+  void* workspace = device.allocate(4096);
+  const cuda::AttentionArgs args{.batch = 1,
+                                 .query = one,
+                                 .key_pages = page,
+                                 .value_pages = page,
+                                 .out = out,
+                                 .workspace = [&](Index /*bytes*/) { return workspace; },
+                                 .stream = device.stream()};
+  EXPECT_TRUE(refuses<DeviceError>("host's memory", [&] { cuda::attention(args); }));
+  Cache cache({kRing}, {.device = Device::cuda});
+  Sequence sequence = cache.new_sequence();
+  Step step = cache.step({{sequence, 1}});
+  const Recording recording = step.record();
+  must(cudaStreamBeginCapture(device.stream(), cudaStreamCaptureModeGlobal));
+  machine().launches = 0;
+  cuda::attention(args);
+  attention({.step = step,
+             .query = one,
+             .key = one,
+             .value = one,
+             .out = out,
+             .stream = device.stream()});
+  EXPECT_EQ(machine().launches, 2 + 3);
+  cudaGraph_t graph = nullptr;
+  must(cudaStreamEndCapture(device.stream(), &graph));
+  must(cudaGraphDestroy(graph));
+}
+
 TEST_F(Emulated, AnOlderDeviceIsRefused) {
   machine().major = 7;
   EXPECT_TRUE(

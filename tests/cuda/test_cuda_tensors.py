@@ -70,8 +70,10 @@ def test_dense_and_ragged_batches(device, dtype, options):
 def test_a_latent_head_is_scored_by_its_values_too(device, dtype):
     q, k = torch.randn(1, 3, 4, 64).to(dtype), torch.randn(1, 70, 1, 64).to(dtype)
     qv, v = torch.randn(1, 3, 4, 512).to(dtype), torch.randn(1, 70, 1, 512).to(dtype)
-    out, lse = call(flash_attn_func, device, q, k, v, qv=qv, causal=True, return_softmax_lse=True)
-    joined = (torch.cat([q, qv], -1)[0], torch.cat([k, v], -1)[0], v[0], {"causal": True})
+    options = {"q_descale": 2.0, "k_descale": 4.0, "v_descale": 0.5, "return_softmax_lse": True}
+    out, lse = call(flash_attn_with_kvcache, device, q, k, v, qv=qv, causal=True, **options)
+    keys = torch.cat([4 * k, v / 2], -1)
+    joined = (2 * torch.cat([q, qv], -1)[0], keys[0], v[0] / 2, {"causal": True})
     plain.assert_meets_the_rule([(out[0], lse[0].T)], [joined], dtype)
 
 

@@ -1,5 +1,7 @@
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, c_int32, c_int64, c_void_p
+import re
+from ctypes import CFUNCTYPE, POINTER, c_int32, c_uint64, c_void_p
+from pathlib import Path
 
 import emulated
 import pytest
@@ -9,38 +11,56 @@ import sinkwell as sw
 from sinkwell import _cuda
 
 TORCH_MEMORY = _cuda.torch_memory
-SIZES = POINTER(c_int64)
-Empty = CFUNCTYPE(c_int32, c_int64, SIZES, SIZES, c_int32, c_int32, c_int32, POINTER(c_void_p))
-Delete = CFUNCTYPE(c_int32, c_void_p)
-Stream = CFUNCTYPE(c_int32, c_int32, c_void_p)
+Out = POINTER(c_void_p)
 
 
 @pytest.fixture
 def allocated(cuda):
-    """Gives the bytes that PyTorch has lent, which for the emulation are the CPU's."""
+    """Gives the bytes that PyTorch has lent. The emulation has stand-ins for its functions."""
+    if torch.version.cuda is None or torch.__version__ < "2.11":
+        pytest.skip("this PyTorch may lend no CUDA memory")
     if not emulated.CORE:
         yield torch.cuda.memory_allocated
         return
-    if torch.version.cuda is None:
-        pytest.skip("this PyTorch was built without CUDA")
-    real, lent = TORCH_MEMORY(None), {}
+    lent, entered = {}, []
 
-    def empty(rank, sizes, strides, dtype, kind, index, tensor):
-        assert (kind, index) == (1, 0)  # cuda:0
-        status = Empty(real.empty_strided)(rank, sizes, strides, dtype, 0, -1, tensor)
-        lent[tensor[0]] = sizes[0]
-        return status
+    def enter(index, guard):
+        entered.append(index)
+        guard[0] = 1
+        return 0
 
-    def delete(tensor):
-        del lent[tensor]
-        return Delete(real.delete_tensor)(tensor)
+    def allocate(size, memory):
+        whole = torch.empty(size + 512, dtype=torch.uint8)
+        memory[0] = whole.data_ptr() + -whole.data_ptr() % 512
+        lent[memory[0]] = whole[:size]
+        return entered != [0]
 
-    own = {"empty_strided": Empty(empty), "delete_tensor": Delete(delete)}
-    own["get_stream"] = Stream(lambda index, stream: 0)
-    memory = real._replace(**{name: ctypes.cast(own[name], c_void_p).value for name in own})
+    own = {
+        "enter_device": CFUNCTYPE(c_int32, c_int32, Out)(enter),
+        "leave_device": CFUNCTYPE(c_int32, c_void_p)(lambda guard: entered.pop()),
+        "allocate": CFUNCTYPE(c_int32, c_uint64, Out)(allocate),
+        "free": CFUNCTYPE(c_int32, c_void_p)(lambda memory: lent.pop(memory) is None),
+        "get_stream": CFUNCTYPE(c_int32, c_int32, Out)(lambda index, stream: 0),
+    }
+    addresses = {name: ctypes.cast(own[name], c_void_p).value for name in own}
+    memory = TORCH_MEMORY(None)._replace(**addresses)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_cuda, "torch_memory", lambda index: memory)
-        yield lambda: sum(lent.values())
+        yield lambda: sum(map(len, lent.values()))
+
+
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="this PyTorch may lend no CUDA memory")
+def test_pytorch_declares_its_functions_as_the_stand_ins_take_them():
+    header = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch/c/shim.h"
+    text = re.sub("//.*", "", header.read_text())
+    declared = [re.search(rf"{name}\(([^)]*)", text)[1].split()[::2] for name in _cuda._FUNCTIONS]
+    assert declared == [
+        ["int32_t", "CUDAGuardHandle*"],
+        ["CUDAGuardHandle"],
+        ["uint64_t", "void**"],
+        ["void*"],
+        ["int32_t", "void**"],
+    ]
 
 
 def test_pages_come_from_pytorch_within_max_bytes_and_go_back(cuda, allocated):
@@ -51,7 +71,7 @@ def test_pages_come_from_pytorch_within_max_bytes_and_go_back(cuda, allocated):
     sequence = cache.new_sequence()
     step = cache.step({sequence: 2048})
     assert cache.bytes_in_use == budget
-    assert budget <= allocated() - before < 1.02 * budget
+    assert allocated() - before == budget
     step.abort()
     cache.trim()
     assert allocated() == before

@@ -9,7 +9,7 @@
 
 namespace sinkwell::cuda {
 
-/// Throws DeviceError. `doing` completes "while ...".
+/// Throws DeviceError or CapacityError. `doing` completes "while ...".
 void require(cudaError_t status, std::string_view doing);
 
 /// What one block can have on the current device.

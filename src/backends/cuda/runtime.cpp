@@ -196,6 +196,10 @@ class CudaRuntime final : public gpu::Runtime {
 void require(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // so that the host does not find it later, and take it for its own
+  if (status == cudaErrorMemoryAllocation) {
+    // As when a kernel is loaded, at its first launch. The device is none the worse for it.
+    throw CapacityError(message("The device ran out of memory while ", doing, ". Free some."), 0);
+  }
   refuse<DeviceError>("CUDA failed while ", doing, ": ", cudaGetErrorString(status), ".");
 }
 

@@ -15,25 +15,25 @@ namespace {
 constexpr Index kMostTokens = std::numeric_limits<std::int32_t>::max();
 
 template <std::size_t Rank>
-void check_integers(const OnDevice& device, std::string_view name, const Integers<Rank>& integers) {
-  device.check_memory(name, integers.data, integers.is_int64 ? 8 : 4);
+void check_integers(const CallSite& site, std::string_view name, const Integers<Rank>& integers) {
+  site.check_memory(name, integers.data, integers.is_int64 ? 8 : 4);
 }
 
-void check_lengths(const OnDevice& device, const Lengths& given) {
+void check_lengths(const CallSite& site, const Lengths& given) {
   check_bounds("attention: on a GPU, the tokens in a page", given.page_size, 0, kMostTokens);
   if (given.paged) {
     check_bounds("attention: on a GPU, the pages in a row of page_table", given.page_table.shape[1],
                  0, kMostTokens / given.page_size);
   }
-  check_integers(device, "attention: page_table", given.page_table);
-  check_integers(device, "attention: cu_seqlens_q", given.cu_seqlens_q);
-  check_integers(device, "attention: cu_seqlens_k", given.cu_seqlens_k);
-  check_integers(device, "attention: cu_seqlens_k_new", given.cu_seqlens_k_new);
-  check_integers(device, "attention: seqused_q", given.seqused_q);
-  check_integers(device, "attention: cache_seqlens", given.cache_seqlens);
-  check_integers(device, "attention: cache_batch_idx", given.cache_batch_idx);
-  check_integers(device, "attention: cache_leftpad", given.cache_leftpad);
-  check_integers(device, "attention: rotary_seqlens", given.rotary_seqlens);
+  check_integers(site, "attention: page_table", given.page_table);
+  check_integers(site, "attention: cu_seqlens_q", given.cu_seqlens_q);
+  check_integers(site, "attention: cu_seqlens_k", given.cu_seqlens_k);
+  check_integers(site, "attention: cu_seqlens_k_new", given.cu_seqlens_k_new);
+  check_integers(site, "attention: seqused_q", given.seqused_q);
+  check_integers(site, "attention: cache_seqlens", given.cache_seqlens);
+  check_integers(site, "attention: cache_batch_idx", given.cache_batch_idx);
+  check_integers(site, "attention: cache_leftpad", given.cache_leftpad);
+  check_integers(site, "attention: rotary_seqlens", given.rotary_seqlens);
 }
 
 void take_arrays(const SequenceArrays& arrays, Problem& problem) {
@@ -64,10 +64,10 @@ Outlook outlook_of(const SequenceArrays& arrays) {
 
 // The workspace holds the verdict, the padding's slot and the claims, which are zeroed, then the
 // spans and the plan's scratch.
-void run(const OnDevice& device, Checks& checks, const Outlook& outlook, const Launch& launch) {
-  const Runtime& runtime = device.runtime();
+void run(const CallSite& site, Checks& checks, const Outlook& outlook, const Launch& launch) {
+  const Runtime& runtime = site.runtime();
   Problem& problem = checks.problem;
-  const Plan plan(device, problem, outlook);
+  const Plan plan(site, problem, outlook);
   const Index added = problem.key.shape[0];
   if (added > 0) {
     const auto claims = static_cast<std::uint64_t>(added + problem.batch);
@@ -75,7 +75,7 @@ void run(const OnDevice& device, Checks& checks, const Outlook& outlook, const L
   }
   const Index zeroed = (2 + checks.claim_count) * kWordBytes;
   const Index tables = round_up(zeroed + problem.batch * Index{sizeof(Span)}, kChunkBytes);
-  std::byte* memory = take_workspace(device, launch, tables + plan.scratch_bytes());
+  std::byte* memory = take_workspace(site, launch, tables + plan.scratch_bytes());
 
   checks.report = report_word(runtime);
   problem.refused = checks.refused = reinterpret_cast<Word*>(memory);
@@ -98,24 +98,24 @@ void attend_arrays(const Runtime& runtime, const Batch& batch, const Launch& lau
   const SequenceArrays& arrays = *batch.arrays;
   const bool asks = batch.query.shape[0] > 0;
   if (arrays.lengths.sequences == 0 || (!asks && batch.key.shape[0] == 0)) return;
-  const OnDevice device(runtime, asks ? device_for(runtime, "attention: query", batch.query.data)
-                                      : device_for(runtime, "attention: key", batch.key.data));
-  check_lengths(device, arrays.lengths);
-  Checks checks{caller_problem(device, batch), arrays.lengths};
+  const CallSite site(runtime, asks ? "attention: query" : "attention: key",
+                      asks ? batch.query.data : batch.key.data, launch.stream);
+  check_lengths(site, arrays.lengths);
+  Checks checks{caller_problem(site, batch), arrays.lengths};
   take_arrays(arrays, checks.problem);
-  run(device, checks, outlook_of(arrays), launch);
+  run(site, checks, outlook_of(arrays), launch);
 }
 
 void store_in_device_slots(const Runtime& runtime, const SlotStore& store, const Launch& launch) {
   for (const SlotTokens& tokens : store.tokens) {
     if (tokens.key.shape[0] == 0) continue;
-    const OnDevice device(runtime, device_for(runtime, "store: key", tokens.key.data));
-    check_integers(device, "store: slots", tokens.slots);
-    Checks checks{store_problem(device, store, tokens), {.pages = store.key_pages.shape[0]}};
+    const CallSite site(runtime, "store: key", tokens.key.data, launch.stream);
+    check_integers(site, "store: slots", tokens.slots);
+    Checks checks{store_problem(site, store, tokens), {.pages = store.key_pages.shape[0]}};
     checks.problem.slots = tokens.slots;
     checks.problem.key_scale = tokens.key_scales[0];
     checks.problem.value_scale = tokens.value_scales[0];
-    run(device, checks, {}, launch);
+    run(site, checks, {}, launch);
   }
 }
 

@@ -16,11 +16,11 @@ namespace {
 class Stores {
  public:
   /// Checks them, and adds their slots and scales to the parcel.
-  void add(const OnDevice& device, const SlotStore& store, Parcel& parcel) {
+  void add(const CallSite& site, const SlotStore& store, Parcel& parcel) {
     PaddingFilter filter(store);
     for (const SlotTokens& tokens : store.tokens) {
-      Problem& problem = problems_.emplace_back(store_problem(device, store, tokens));
-      plans_.emplace_back(device, problem, Outlook{});
+      Problem& problem = problems_.emplace_back(store_problem(site, store, tokens));
+      plans_.emplace_back(site, problem, Outlook{});
       std::vector<Index> slots(tokens.slots.shape[0]);
       for (Index i = 0; i < std::ssize(slots); ++i) {
         const Index slot = integer_at(tokens.slots, i);
@@ -74,14 +74,14 @@ Span span_of(const Batch& batch, const SequenceView& view, std::vector<Index>& t
   return span;
 }
 
-void add_sequences(const OnDevice& device, const Batch& batch, Problem& problem, Parcel& parcel) {
+void add_sequences(const CallSite& site, const Batch& batch, Problem& problem, Parcel& parcel) {
   std::vector<Span> spans;
   std::vector<Index> table;
   std::vector<ConstTensor> masks;
   for (const SequenceView& view : batch.sequences) {
     spans.push_back(span_of(batch, view, table));
     masks.push_back(view.mask == nullptr ? ConstTensor{} : repeated(*view.mask));
-    device.check_tensor("attention: mask", masks.back());
+    site.check_tensor("attention: mask", masks.back());
     problem.has_masks = problem.has_masks || view.mask != nullptr;
   }
   problem.batch = static_cast<int>(spans.size());
@@ -120,15 +120,15 @@ void attend_entries(const Runtime& runtime, const Batch& batch, const Launch& la
     if (store != nullptr) store_in_host_slots(runtime, *store, launch);
     return;
   }
-  const OnDevice device(runtime, device_for(runtime, "attention: query", batch.query.data));
+  const CallSite site(runtime, "attention: query", batch.query.data, launch.stream);
   Parcel parcel;
   Stores stores;
-  if (store != nullptr) stores.add(device, *store, parcel);
-  Problem problem = caller_problem(device, batch);
-  add_sequences(device, batch, problem, parcel);
+  if (store != nullptr) stores.add(site, *store, parcel);
+  Problem problem = caller_problem(site, batch);
+  add_sequences(site, batch, problem, parcel);
   add_factors(batch, problem, parcel);
-  const Plan plan(device, problem, outlook);
-  std::byte* scratch = parcel.send(device, launch, plan.scratch_bytes());
+  const Plan plan(site, problem, outlook);
+  std::byte* scratch = parcel.send(site, launch, plan.scratch_bytes());
   stores.queue(launch.stream);
   plan.queue(scratch, launch.stream);
 }
@@ -137,11 +137,11 @@ void store_in_host_slots(const Runtime& runtime, const SlotStore& store, const L
   const auto some =
       std::ranges::find_if(store.tokens, [](const auto& own) { return own.key.shape[0] > 0; });
   if (some == store.tokens.end()) return;
-  const OnDevice device(runtime, device_for(runtime, "store: key", some->key.data));
+  const CallSite site(runtime, "store: key", some->key.data, launch.stream);
   Parcel parcel;
   Stores stores;
-  stores.add(device, store, parcel);
-  parcel.send(device, launch, 0);
+  stores.add(site, store, parcel);
+  parcel.send(site, launch, 0);
   stores.queue(launch.stream);
 }
 
@@ -149,17 +149,17 @@ void join_parts(const Runtime& runtime, const Merge& merge, const Launch& launch
   const Index rows = merge.out.shape[0] * merge.out.shape[1];
   if (rows == 0) return;
   check_bounds("merge: on a GPU, tokens x heads", rows, 0, std::numeric_limits<int>::max());
-  const OnDevice device(runtime, device_for(runtime, "merge: out", merge.out.data));
-  device.check_tensor("merge: out", merge.out);
-  device.check_memory("merge: lse", merge.lse, sizeof(float));
+  const CallSite site(runtime, "merge: out", merge.out.data, launch.stream);
+  site.check_tensor("merge: out", merge.out);
+  site.check_memory("merge: lse", merge.lse, sizeof(float));
   for (const Merge::Part& part : merge.parts) {
-    device.check_tensor("merge: a part's output", part.out);
-    device.check_memory("merge: a part's lse", part.lse, sizeof(float));
+    site.check_tensor("merge: a part's output", part.out);
+    site.check_memory("merge: a part's lse", part.lse, sizeof(float));
   }
   Join join{.count = std::ssize(merge.parts), .out = merge.out, .lse = merge.lse};
   Parcel parcel;
   parcel.add(std::vector(merge.parts.begin(), merge.parts.end()), join.parts);
-  parcel.send(device, launch, 0);
+  parcel.send(site, launch, 0);
   runtime.launch(Kernel::join, {ceil_div(rows, kTaskWarps), 1, kTaskThreads}, launch.stream, &join);
 }
 

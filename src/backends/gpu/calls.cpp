@@ -24,10 +24,10 @@ Side side_of(const ConstPages& pages) {
           .in_chunks = !is_block(pages.dtype) && pages.strides[3] == 1 && steps % kChunkBytes == 0};
 }
 
-void take_pages(const OnDevice& device, const ConstPages& keys, const ConstPages& values,
+void take_pages(const CallSite& site, const ConstPages& keys, const ConstPages& values,
                 Problem& problem) {
-  device.check_tensor("key_pages", keys);
-  device.check_tensor("value_pages", values);
+  site.check_tensor("key_pages", keys);
+  site.check_tensor("value_pages", values);
   problem.keys = side_of(keys);
   problem.values = side_of(values);
   problem.page_size = keys.shape[1];
@@ -35,36 +35,32 @@ void take_pages(const OnDevice& device, const ConstPages& keys, const ConstPages
 
 }  // namespace
 
-int device_for(const Runtime& runtime, std::string_view name, const void* data) {
-  return runtime.checked_device(device_of(runtime, name, data));
-}
-
-Problem caller_problem(const OnDevice& device, const Batch& batch) {
+Problem caller_problem(const CallSite& site, const Batch& batch) {
   const CallerKeys& keys = *batch.caller;
-  check_scored(device.runtime(),
+  check_scored(site.runtime(),
                keys.value_query ? "attention: with value_query, head_dim + value_dim"
                                 : "attention: head_dim",
                batch.layer.spec.head_dim);
   Problem problem = problem_of(batch);
-  take_pages(device, keys.key_pages, keys.value_pages, problem);
+  take_pages(site, keys.key_pages, keys.value_pages, problem);
   problem.value_query = keys.value_query.value_or(ConstTensor{});
   return problem;
 }
 
-Problem store_problem(const OnDevice& device, const SlotStore& store, const SlotTokens& tokens) {
+Problem store_problem(const CallSite& site, const SlotStore& store, const SlotTokens& tokens) {
   Problem problem{.kv_heads = static_cast<int>(store.key_pages.shape[2]),
                   .key = tokens.key,
                   .value = tokens.value};
-  take_pages(device, store.key_pages, store.value_pages, problem);
+  take_pages(site, store.key_pages, store.value_pages, problem);
   return problem;
 }
 
-std::byte* take_workspace(const OnDevice& device, const Launch& launch, Index bytes) {
+std::byte* take_workspace(const CallSite& site, const Launch& launch, Index bytes) {
   const cuda::Workspace& workspace = *launch.workspace;
   if (!workspace) refuse("attention: workspace is missing. Give a source of device memory.");
   void* memory = workspace(bytes);
   if (memory == nullptr) refuse("attention: workspace gave no memory. Return device memory.");
-  device.check_memory("attention: workspace", memory, kChunkBytes);
+  site.check_memory("attention: workspace", memory, kChunkBytes);
   return static_cast<std::byte*>(memory);
 }
 

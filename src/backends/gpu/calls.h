@@ -18,12 +18,10 @@ void attend_entries(const Runtime& runtime, const Batch& batch, const Launch& la
 void store_in_host_slots(const Runtime& runtime, const SlotStore& store, const Launch& launch);
 void join_parts(const Runtime& runtime, const Merge& merge, const Launch& launch);
 
-/// The device of a call, which is that of one of its tensors.
-int device_for(const Runtime& runtime, std::string_view name, const void* data);
 /// These have the call's tensors, and where its keys lie.
-Problem caller_problem(const OnDevice& device, const Batch& batch);
-Problem store_problem(const OnDevice& device, const SlotStore& store, const SlotTokens& tokens);
+Problem caller_problem(const CallSite& site, const Batch& batch);
+Problem store_problem(const CallSite& site, const SlotStore& store, const SlotTokens& tokens);
 /// So many bytes from the caller, aligned to 16.
-std::byte* take_workspace(const OnDevice& device, const Launch& launch, Index bytes);
+std::byte* take_workspace(const CallSite& site, const Launch& launch, Index bytes);
 
 }  // namespace sinkwell::gpu

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backends/gpu/call_site.h"
 #include "core/refusal.h"
 
 namespace sinkwell::gpu {
@@ -37,7 +38,8 @@ std::span<std::byte> DeviceAllocator::take_supplied(Index bytes) {
   const std::span<std::byte> slab = supplied_->allocate(bytes);
   if (slab.empty()) return slab;
   try {
-    hold.device().check_memory("The allocator's memory", slab.data(), kAlignment);
+    CallSite(queue_->runtime(), queue_->device(), queue_->own_stream())
+        .check_memory("The allocator's memory", slab.data(), kAlignment);
     if (stream_of_supplied_) {
       queue_->join(stream);
       streams_[slab.data()] = stream;

@@ -40,12 +40,13 @@ class Steps::Graph final : public Replayer {
 
   void capture(const Batch& batch, void* stream) override {
     const Queue::Hold hold(steps_.queue());
-    if (!hold.device().runtime().is_captured(stream)) {
+    if (!runtime().is_captured(stream)) {
       refuse<StateError>("attention: the step is recording, but the stream is not being captured. ",
                          "Capture the call, or make it after the step's replay.");
     }
     Problem problem = step_problem(batch);
-    const Plan plan(hold.device(), problem, outlook_for_any_length(batch));
+    const Plan plan({runtime(), steps_.queue().device(), stream}, problem,
+                    outlook_for_any_length(batch));
     tables_.point(problem, batch.layer_index);
     problem.refused = tables_.refusal();
     problem.report = report_;
@@ -65,6 +66,8 @@ class Steps::Graph final : public Replayer {
   }
 
  private:
+  [[nodiscard]] const Runtime& runtime() const { return steps_.queue().runtime(); }
+
   [[nodiscard]] std::byte* scratch_for(Index bytes) {
     std::shared_ptr<Block> shared = steps_.graphs_scratch_.lock();
     std::byte* memory = grow(shared, steps_.own_allocator_, bytes);
@@ -75,7 +78,7 @@ class Steps::Graph final : public Replayer {
 
   void open(const Replay& step) {
     const Queue::Hold hold(steps_.queue());
-    if (hold.device().runtime().is_captured(step.stream)) {
+    if (runtime().is_captured(step.stream)) {
       refuse<StateError>("replay: the stream is being captured. End the capture first.");
     }
     steps_.begin_step();

@@ -39,13 +39,13 @@ class Parcel {
   }
 
   /// Takes the workspace, with so many more bytes of scratch, which it returns.
-  std::byte* send(const OnDevice& device, const Launch& launch, Index scratch_bytes) const {
+  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) const {
     const Index bytes = round_up(std::ssize(words_) * kWordBytes, kChunkBytes);
-    std::byte* memory = take_workspace(device, launch, bytes + scratch_bytes);
+    std::byte* memory = take_workspace(site, launch, bytes + scratch_bytes);
     auto* all = reinterpret_cast<Word*>(memory);
     for (const auto& point : pointers_) point(all);
     const auto patch = [&](Index i) { return Patch{all + i, words_[i]}; };
-    send_patches(device.runtime(), std::ssize(words_), patch, launch.stream);
+    send_patches(site.runtime(), std::ssize(words_), patch, launch.stream);
     return memory + bytes;
   }
 

@@ -18,21 +18,21 @@ constexpr Index kBlocksToBalance = 16;
 constexpr Index kFewRows = 16;
 constexpr Index kMostInt = std::numeric_limits<int>::max();
 
-void check_tensors(const OnDevice& device, const Problem& problem) {
-  device.check_tensor("attention: query", problem.query);
-  device.check_tensor("attention: value_query", problem.value_query);
-  device.check_tensor("attention: out", problem.out);
-  device.check_tensor("attention: key", problem.key);
-  device.check_tensor("attention: value", problem.value);
-  device.check_tensor("attention: alibi_slopes", problem.alibi_slopes);
-  device.check_tensor("attention: q_descale", problem.q_descale);
-  device.check_tensor("attention: k_descale", problem.k_descale);
-  device.check_tensor("attention: v_descale", problem.v_descale);
-  device.check_tensor("attention: rotary_cos", problem.rotary.cos);
-  device.check_tensor("attention: rotary_sin", problem.rotary.sin);
+void check_tensors(const CallSite& site, const Problem& problem) {
+  site.check_tensor("attention: query", problem.query);
+  site.check_tensor("attention: value_query", problem.value_query);
+  site.check_tensor("attention: out", problem.out);
+  site.check_tensor("attention: key", problem.key);
+  site.check_tensor("attention: value", problem.value);
+  site.check_tensor("attention: alibi_slopes", problem.alibi_slopes);
+  site.check_tensor("attention: q_descale", problem.q_descale);
+  site.check_tensor("attention: k_descale", problem.k_descale);
+  site.check_tensor("attention: v_descale", problem.v_descale);
+  site.check_tensor("attention: rotary_cos", problem.rotary.cos);
+  site.check_tensor("attention: rotary_sin", problem.rotary.sin);
   if (problem.query.shape[0] == 0) return;
-  device.check_memory("attention: lse", problem.lse, sizeof(float));
-  device.check_memory("attention: sinks", problem.sinks, sizeof(float));
+  site.check_memory("attention: lse", problem.lse, sizeof(float));
+  site.check_memory("attention: sinks", problem.sinks, sizeof(float));
 }
 
 /// Whether 16 bits cannot hold its elements.
@@ -87,8 +87,8 @@ void check_scored(const Runtime& runtime, std::string_view what, Index channels)
          ". Use the cpu.");
 }
 
-Plan::Plan(const OnDevice& device, Problem& problem, const Outlook& outlook)
-    : runtime_(device.runtime()),
+Plan::Plan(const CallSite& site, Problem& problem, const Outlook& outlook)
+    : runtime_(site.runtime()),
       problem_(problem),
       rows_(problem.query.shape[0] * problem.query.shape[1]) {
   check_bounds("attention: on a GPU, tokens x query heads", rows_, 0, kMostInt);
@@ -96,7 +96,7 @@ Plan::Plan(const OnDevice& device, Problem& problem, const Outlook& outlook)
                problem.key.shape[0] * problem.kv_heads, 0, kMostInt);
   check_bounds("attention: on a GPU, sequences x kv_heads", Index{problem.batch} * problem.kv_heads,
                0, kMostInt / 16);
-  check_tensors(device, problem);
+  check_tensors(site, problem);
   if (rows_ == 0) return;
   problem.keys.operand = operand_of(problem.keys, problem);
   problem.values.operand = operand_of(problem.values, problem);

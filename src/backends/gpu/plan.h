@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <limits>
 
-#include "backends/gpu/runtime.h"
+#include "backends/gpu/call_site.h"
 
 namespace sinkwell::gpu {
 
@@ -29,7 +29,7 @@ class Plan {
  public:
   /// Fills in the plan's part of `problem`, which must outlive it. Throws ArgumentError for a call
   /// beyond the kernels' limits, and DeviceError for a tensor that is not on the device.
-  Plan(const OnDevice& device, Problem& problem, const Outlook& outlook);
+  Plan(const CallSite& site, Problem& problem, const Outlook& outlook);
 
   /// For prepared queries and for states. It never grows as queries x keys.
   [[nodiscard]] Index scratch_bytes() const { return query_bytes_ + state_bytes_; }

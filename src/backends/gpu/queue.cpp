@@ -10,6 +10,12 @@ Queue::Queue(const Runtime& runtime, int device) : runtime_(runtime), device_(de
   const OnDevice current(runtime_, device_);
   own_stream_ = runtime_.make_stream();
   try {
+    // A kernel takes memory at its first launch, which `flush` must not be short of.
+    runtime_.launch(Kernel::copy, {1, 1, kCopyThreads}, own_stream_, &copies_);
+    const Patches<kFewPatches> few{};
+    runtime_.launch(Kernel::few_patches, {1, 1, kPatchThreads}, own_stream_, &few);
+    const Patches<kManyPatches> many{};
+    runtime_.launch(Kernel::many_patches, {1, 1, kPatchThreads}, own_stream_, &many);
     done_ = runtime_.make_event();
   } catch (...) {
     runtime_.destroy(own_stream_);
@@ -50,18 +56,38 @@ void Queue::guarded(FunctionRef<void()> work) {
   }
 }
 
+void Queue::send_pending(Stream stream) {
+  if (copies_.count > 0)
+    runtime_.launch(Kernel::copy, {copies_.runs, 1, kCopyThreads}, stream, &copies_);
+  copies_.clear();
+  const auto patch = [&](Index i) { return Patch{changes_[i].to, *changes_[i].from}; };
+  send_patches(runtime_, std::ssize(changes_), patch, stream);
+  changes_.clear();
+}
+
 void Queue::run(Stream stream, FunctionRef<void()> work) {
   guarded([&] {
     runtime_.follow(done_, stream);
-    if (copies_.count > 0)
-      runtime_.launch(Kernel::copy, {copies_.runs, 1, kCopyThreads}, stream, &copies_);
-    copies_.clear();
-    const auto patch = [&](Index i) { return Patch{changes_[i].to, *changes_[i].from}; };
-    send_patches(runtime_, std::ssize(changes_), patch, stream);
-    changes_.clear();
-    work();
+    try {
+      send_pending(stream);
+      work();
+    } catch (const CapacityError&) {
+      runtime_.mark(done_, stream);  // Some of it may have been queued.
+      throw;
+    }
     runtime_.mark(done_, stream);
   });
+}
+
+// Its callers cannot try again later, so here even a lack of memory is the end.
+bool Queue::flush() noexcept {
+  const std::scoped_lock lock(mutex_);
+  try {
+    join(own_stream_);
+  } catch (...) {
+    failed_ = true;
+  }
+  return !failed_;
 }
 
 void Queue::require_healthy() {
@@ -69,10 +95,7 @@ void Queue::require_healthy() {
 }
 
 void Queue::finish() noexcept {
-  try {
-    join(own_stream_);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): what was queued before the failure may still run
-  }
+  static_cast<void>(flush());  // What was queued before a failure may still run.
   try {
     const std::scoped_lock lock(mutex_);
     const OnDevice current(runtime_, device_);
@@ -83,12 +106,7 @@ void Queue::finish() noexcept {
 
 void Queue::copy(const Copy& copy) noexcept {
   const std::scoped_lock lock(mutex_);
-  if (copies_.add(copy)) return;
-  try {
-    join(own_stream_);
-    copies_.add(copy);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the next call reports it
-  }
+  if (!copies_.add(copy) && flush()) copies_.add(copy);
 }
 
 void Queue::transfer(void* to, const void* from, Index bytes, Way way) {

@@ -32,7 +32,6 @@ class Queue {
   class Hold {
    public:
     explicit Hold(Queue& queue);
-    [[nodiscard]] const OnDevice& device() const { return current_; }
 
    private:
     std::unique_lock<std::recursive_mutex> lock_;
@@ -71,6 +70,9 @@ class Queue {
   /// Runs `work` with a hold, and remembers a DeviceError from it.
   void guarded(FunctionRef<void()> work);
   [[nodiscard]] int sound_device() const;
+  void send_pending(Stream stream);
+  /// Queues the copies and the patches that wait. False if the device has failed.
+  [[nodiscard]] bool flush() noexcept;
 
   const Runtime& runtime_;
   int device_;

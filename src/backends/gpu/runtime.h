@@ -35,7 +35,8 @@ struct LaunchShape {
 
 enum class Way : std::uint8_t { to_host, to_device };
 
-/// All that the rest of this folder needs of a vendor. Failures are thrown as DeviceError.
+/// All that the rest of this folder needs of a vendor. A lack of memory is thrown as CapacityError,
+/// and any other failure as DeviceError.
 class Runtime {
  public:
   Runtime() = default;
@@ -100,32 +101,16 @@ class Runtime {
 /// Makes a device current while it lives, and touches no other.
 class OnDevice {
  public:
-  OnDevice(const Runtime& runtime, int device)
-      : runtime_(runtime), device_(device), saved_(runtime.enter(device)) {}
+  OnDevice(const Runtime& runtime, int device) : runtime_(runtime), saved_(runtime.enter(device)) {}
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   OnDevice(OnDevice&&) = delete;
   OnDevice& operator=(OnDevice&&) = delete;
   ~OnDevice() { runtime_.leave(saved_); }
 
-  [[nodiscard]] const Runtime& runtime() const { return runtime_; }
-
-  /// That `data`, unless it is null, is aligned and on the device. A kernel would fault otherwise.
-  void check_memory(std::string_view name, const void* data, Index alignment) const;
-
-  template <class Tensor>
-  void check_tensor(std::string_view name, const Tensor& tensor) const {
-    if (std::ranges::count(tensor.shape, 0) > 0) return;
-    check_memory(name, tensor.data, is_block(tensor.dtype) ? 1 : value_bytes(tensor.dtype));
-  }
-
  private:
   const Runtime& runtime_;
-  int device_;
   int saved_;
 };
-
-/// The device whose memory `data` is in. Throws DeviceError for the host's.
-int device_of(const Runtime& runtime, std::string_view name, const void* data);
 
 }  // namespace sinkwell::gpu

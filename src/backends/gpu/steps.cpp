@@ -82,7 +82,7 @@ void Steps::attend(const Batch& batch, Stream stream) {
   }
   if (batch.query.shape[0] == 0) return;
   Problem problem = step_problem(batch);
-  const Plan plan(hold.device(), problem, outlook_of(batch));
+  const Plan plan({queue().runtime(), queue().device(), stream}, problem, outlook_of(batch));
   StepTables& tables = tables_for(batch);
   tables.note_pages(batch.layer_index, batch.sequences, pages_);
   tables.point(problem, batch.layer_index);

@@ -21,6 +21,8 @@ struct Machine {
   std::size_t memory = std::size_t{1} << 30U;
   /// While it is set, every call fails as it does after a kernel has faulted.
   bool faulted = false;
+  /// The launch that `launches` would count as this one finds no memory for its kernel.
+  std::int64_t starved_launch = -1;
 
   /// Calls that would block the host until the device has caught up, and calls that allocate.
   std::int64_t waits = 0;

@@ -175,7 +175,7 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::size_t shared_byte
         block.x > 1024 || std::cmp_greater(shared_bytes, limit)) {
       return cudaErrorInvalidValue;
     }
-    ++machine().launches;
+    if (++machine().launches == machine().starved_launch) return cudaErrorMemoryAllocation;
     return enqueue(stream, [=, body = std::move(thread)] {
       run_grid(grid, static_cast<int>(block.x), shared_bytes, body);
     });

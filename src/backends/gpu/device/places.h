@@ -151,14 +151,12 @@ SINKWELL_DEVICE RowBlock find_block(const Problem& problem) {
   return block;
 }
 
-/// The descales' factor on a score. With a value query it is the larger of the two sides', and the
+/// The stored sides' descale in a score. With a value query it is the larger of the two, and the
 /// prepared query has each side's share of it.
-SINKWELL_DEVICE float descale_of(const Problem& problem, int sequence, int kv_head) {
-  float factor = factor_at(problem.k_descale, sequence, kv_head);
-  if (problem.value_query.data != nullptr) {
-    factor = fmaxf(fabsf(factor), fabsf(factor_at(problem.v_descale, sequence, kv_head)));
-  }
-  return factor_at(problem.q_descale, sequence, kv_head) * factor;
+SINKWELL_DEVICE float stored_descale(const Problem& problem, int sequence, int kv_head) {
+  const float keys = factor_at(problem.k_descale, sequence, kv_head);
+  if (problem.value_query.data == nullptr) return keys;
+  return fmaxf(fabsf(keys), fabsf(factor_at(problem.v_descale, sequence, kv_head)));
 }
 
 /// The sequence that holds a row of `query`, if any does.

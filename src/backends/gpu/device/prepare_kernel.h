@@ -84,7 +84,7 @@ SINKWELL_DEVICE void prepare_query(const Problem& problem, Index task) {
   if (has_both) {
     head.read(problem.value_query, token, row % heads, {split, channels});
     const int kv_head = row % heads / problem.group;
-    const float whole = descale_of(problem, sequence, kv_head);
+    const float whole = stored_descale(problem, sequence, kv_head);
     Head::for_each(whole == 0 ? 0 : channels, [&](int i) {
       head[i] *=
           factor_at(i < split ? problem.k_descale : problem.v_descale, sequence, kv_head) / whole;

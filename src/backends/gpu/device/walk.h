@@ -78,8 +78,9 @@ struct Walk {
       common.end = std::min(common.end, origin + first_with_nodes);
     }
     every = within(has_mask(problem, block) ? Range{} : common);
-    scale = problem.scale * descale_of(problem, block.sequence, block.kv_head) *
-            static_cast<float>(problem.keys.mixed) *
+    const float descale = factor_at(problem.q_descale, block.sequence, block.kv_head) *
+                          stored_descale(problem, block.sequence, block.kv_head);
+    scale = problem.scale * descale * static_cast<float>(problem.keys.mixed) *
             (problem.softcap == 0 ? kLog2E : 1 / problem.softcap);
   }
 
