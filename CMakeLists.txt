@@ -3,6 +3,7 @@ project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
 
 option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
 option(SINKWELL_CUDA "Build the experimental CUDA back end, which needs nvcc" OFF)
+option(SINKWELL_SYCL "Build the experimental SYCL back end, which needs icpx" OFF)
 option(SINKWELL_INSTALL "Add the library, its headers and its package to the install target"
   ${PROJECT_IS_TOP_LEVEL})
 if(PROJECT_IS_TOP_LEVEL)
@@ -128,7 +129,9 @@ if(SINKWELL_OPENMP AND OpenMP_CXX_FOUND)
   target_link_libraries(sinkwell PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
+include(cmake/gpu.cmake)
 include(cmake/cuda.cmake)
+include(cmake/sycl.cmake)
 
 if(SINKWELL_PYTHON)
   add_subdirectory(python/binding)

@@ -1,9 +1,7 @@
 # The CUDA back end, or the file that refuses in its place.
-include(${CMAKE_CURRENT_LIST_DIR}/gpu.cmake)
 set(SINKWELL_CUDA_FOLDER ${PROJECT_SOURCE_DIR}/src/backends/cuda)
 set(SINKWELL_CUDA_SOURCES backend.cpp driver.cpp mma.cu runtime.cpp small_kernels.cu)
 list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${SINKWELL_CUDA_FOLDER}/)
-list(APPEND SINKWELL_CUDA_SOURCES ${SINKWELL_GPU_SOURCES})
 set(SINKWELL_HOPPER_SOURCES ${SINKWELL_CUDA_FOLDER}/hopper.cu)
 
 if(NOT SINKWELL_CUDA)

@@ -62,7 +62,13 @@ set(cpu_test_objects sinkwell_cpu_cases sinkwell_cases sinkwell_fuzz_targets)
 add_executable(sinkwell_tests)
 target_link_libraries(sinkwell_tests PRIVATE ${cpu_test_objects})
 add_subdirectory(c)
+# What every GPU goes through. Each vendor's folder builds them over its own vendor.h.
+set(gpu_tests batch_test.cpp borrowed_test.cpp cache_test.cpp kernels_test.cpp main.cpp)
+list(TRANSFORM gpu_tests PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/)
 add_subdirectory(cuda)
+if(SINKWELL_SYCL)
+  add_subdirectory(sycl)
+endif()
 
 # A program of its own, because it replaces operator new.
 add_executable(sinkwell_allocation_test

@@ -25,7 +25,7 @@ ALLOWED = {
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 BACKEND = re.compile(r"(?:src/)?backends/(\w+)/")
 # The back ends that build on backends/gpu.
-VENDORS = {"cuda"}
+VENDORS = {"cuda", "sycl"}
 CHOICE = Path("src/backends/choice.cpp")
 PUBLIC_CALL = re.compile(r"\b(?:\w+Args|borrowed::(?:Entry|NewTokens))\b")
 

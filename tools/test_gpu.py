@@ -23,7 +23,7 @@ NATIVE = BUILD / f"bench/native/_native{SUFFIX}"
 
 SECONDS = 470
 INSTRUCTIONS = "CudaInstructions*"
-SANITIZED = "Cuda*:*Batch*:-*On2048Keys*"
+SANITIZED = "Cuda*:Gpu*:*Batch*:-*On2048Keys*"
 SOME_TEST_PASSED = r"\[  PASSED  \] [1-9]"
 
 

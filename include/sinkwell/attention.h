@@ -39,7 +39,7 @@ struct AttentionArgs {
   /// exception passes through, and the layer counts as not attended.
   std::function<void()> poll = nullptr;
   Threads threads = {};
-  /// For a cache on CUDA, the cudaStream_t on which the work is queued: the default stream unless
+  /// For a cache on a GPU, the stream on which the work is queued: the default stream unless
   /// given. All tensors, `lse`, `sinks` and `alibi_slopes` are then in that device's memory.
   std::optional<void*> stream = std::nullopt;
 };

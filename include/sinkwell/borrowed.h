@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "sinkwell/device.h"
 #include "sinkwell/export.h"
 #include "sinkwell/tensor.h"
 #include "sinkwell/threads.h"
@@ -28,14 +29,14 @@ using ConstPages = BasicTensor<const void, 4>;
 /// One factor for all KV heads, or one for each: real = stored * scale.
 using Scales = std::optional<std::span<const float>>;
 
-/// Has a call run on CUDA, which is experimental. Its tensors, masks, `lse` and `sinks` are then in
-/// one device's memory. Page tables, slots, scales and slopes stay in the host's, and are read at
-/// once. The call queues its work and never waits.
-struct OnCuda {
+/// Has a call run on a GPU. Its tensors, masks, `lse` and `sinks` are then in one device's memory.
+/// Page tables, slots, scales and slopes stay in the host's, and are read at once. The call queues
+/// its work and never waits.
+struct OnGpu {
   /// Gives so many bytes of device memory, aligned to 16, for the work. It is called at most once.
   std::function<void*(std::int64_t bytes)> workspace = nullptr;
-  /// A cudaStream_t.
   void* stream = nullptr;
+  Device device = Device::cuda;
 };
 
 /// Keys and values to write into pages. They are converted, and fp8 saturates.
@@ -56,7 +57,7 @@ struct StoreArgs {
   std::span<const NewTokens> tokens = {};
   Threads threads = {};
   /// A store that comes with attention runs where that does.
-  std::optional<OnCuda> on_cuda = std::nullopt;
+  std::optional<OnGpu> on_gpu = std::nullopt;
 };
 
 SINKWELL_API void store(const StoreArgs& args);
@@ -100,7 +101,7 @@ struct Entry {
   Scales value_scales = std::nullopt;
   /// One slope per query head; slope * |distance| is subtracted from each score.
   std::optional<std::span<const float>> alibi_slopes = std::nullopt;
-  /// In place of `mask`, with the same bits and less work. Not on CUDA.
+  /// In place of `mask`, with the same bits and less work. Not on a GPU.
   const MaskPlan* mask_plan = nullptr;
   /// One positive factor per query head on the floats of the mask.
   std::optional<std::span<const float>> mask_scales = std::nullopt;
@@ -135,7 +136,7 @@ struct AttentionArgs {
   std::function<void()> poll = nullptr;
   /// For the store too, unless that has its own.
   Threads threads = {};
-  std::optional<OnCuda> on_cuda = std::nullopt;
+  std::optional<OnGpu> on_gpu = std::nullopt;
 };
 
 SINKWELL_API void attention(const AttentionArgs& args);
@@ -154,7 +155,7 @@ struct MergeArgs {
   Tensor out = {};
   std::optional<std::span<float>> lse = std::nullopt;
   Threads threads = {};
-  std::optional<OnCuda> on_cuda = std::nullopt;
+  std::optional<OnGpu> on_gpu = std::nullopt;
 };
 
 /// Joins attention over separate sets of keys into attention over them all.

@@ -115,8 +115,8 @@ SINKWELL_API void sinkwell_metadata_free(sinkwell_metadata* metadata);
 
 /* ---- The cache ---- */
 
-/* CUDA is experimental: it has never run on a GPU. */
-enum { SINKWELL_DEVICE_CPU = 0, SINKWELL_DEVICE_CUDA = 1 };
+/* XPU is Intel's GPUs. It and CUDA are experimental: neither has run on a GPU. */
+enum { SINKWELL_DEVICE_CPU = 0, SINKWELL_DEVICE_CUDA = 1, SINKWELL_DEVICE_XPU = 2 };
 
 typedef struct sinkwell_cache_options {
   uint64_t size;
@@ -128,7 +128,7 @@ typedef struct sinkwell_cache_options {
   const int64_t* max_bytes;
   /* A SINKWELL_DEVICE_*. */
   int64_t device;
-  /* May be null, for the current CUDA device. */
+  /* May be null, for the current CUDA device or the first XPU. */
   const int64_t* device_index;
   /* Both may be null. A host's own memory for pages, on the cache's device. `allocate` returns null
    * if there is no room, and `deallocate` takes back the whole of one result. They are called one
@@ -289,7 +289,7 @@ typedef struct sinkwell_attention_args {
    * each, on any threads, together or in turn, and return when they all have. */
   void (*pool)(void* context, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
   void* pool_context;
-  /* For a cache on CUDA, the cudaStream_t. May be null, for the default stream. */
+  /* For a cache on a GPU, the cudaStream_t or sycl::queue*. May be null, for the default one. */
   void* stream;
 } sinkwell_attention_args;
 
@@ -312,6 +312,8 @@ typedef struct sinkwell_info {
   const char* threading;
   /* The attention kernel for CUDA. Empty in a build without CUDA. */
   const char* cuda_kernel;
+  /* The same for XPU. */
+  const char* xpu_kernel;
 } sinkwell_info;
 
 /* Fills every field but `size`, which the caller sets. */

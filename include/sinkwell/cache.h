@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "sinkwell/device.h"
 #include "sinkwell/export.h"
 #include "sinkwell/layer.h"
 #include "sinkwell/saved.h"
@@ -25,9 +26,6 @@ struct RecordingState;
 class SequenceState;
 class StepState;
 }  // namespace detail
-
-/// `cuda` is experimental: it has never run on a GPU.
-enum class Device : std::uint8_t { cpu, cuda };
 
 /// A host's own memory for pages, on the cache's device. A cache makes one call at a time, from the
 /// threads that use it, until it and all that came from it are gone. Neither may call the cache.
@@ -51,7 +49,7 @@ struct CacheOptions {
   /// The most bytes of pages, those of open steps and of a prefix index included.
   std::optional<std::int64_t> max_bytes = std::nullopt;
   Device device = Device::cpu;
-  /// Which CUDA device. The current one unless given.
+  /// Which GPU. Unless given, it is the current one on CUDA, and the first on xpu.
   std::optional<std::int64_t> device_index = std::nullopt;
   /// Where pages come from, in place of the system or CUDA. The cache keeps a copy.
   const PageAllocator* allocator = nullptr;
@@ -125,6 +123,8 @@ class SINKWELL_API Step {
   [[nodiscard]] std::vector<std::int64_t> positions() const;
   /// A layer of the step's cache. Throws ArgumentError unless `index` names an attention layer.
   [[nodiscard]] const Layer& layer(std::int64_t index) const;
+  /// That of the step's cache.
+  [[nodiscard]] Device device() const;
   /// False once committed or aborted.
   [[nodiscard]] bool is_open() const noexcept;
   /// Has `commit` keep only the first `tokens` of those that `sequence` brings; 0 keeps none.

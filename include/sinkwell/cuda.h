@@ -14,6 +14,7 @@
 // Experimental: this has never run on a GPU. Attention over keys and values that the caller owns,
 // with the lengths and page tables in device memory too. Every pointer is to one device's memory.
 // A call queues its work on `stream`, a cudaStream_t, never waits, and can be captured in a graph.
+// With `device` set to xpu it runs there, on a `sycl::queue*`, and cannot be captured.
 //
 // Shapes are checked at once. Lengths, offsets and page ids are checked on the device, where a bad
 // one suppresses all the call's writes. The first call of this header after that throws the
@@ -78,6 +79,7 @@ struct AttentionArgs {
   Workspace workspace = nullptr;
   void* stream = nullptr;
   std::optional<ConstTensor> value_query = std::nullopt;
+  Device device = Device::cuda;
 };
 
 SINKWELL_API void attention(const AttentionArgs& args);
@@ -95,6 +97,7 @@ struct StoreArgs {
   double value_scale = 1;
   Workspace workspace = nullptr;
   void* stream = nullptr;
+  Device device = Device::cuda;
 };
 
 SINKWELL_API void store(const StoreArgs& args);

@@ -28,6 +28,8 @@ struct Info {
   /// this build has. Both are empty in a build without CUDA.
   std::string cuda_kernel = {};
   std::vector<std::string> cuda_kernels = {};
+  /// "sycl", or empty in a build without SYCL.
+  std::string xpu_kernel = {};
 };
 
 [[nodiscard]] SINKWELL_API Info info();

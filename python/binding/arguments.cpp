@@ -1,5 +1,7 @@
 #include "arguments.h"
 
+#include <algorithm>
+
 #include "sinkwell/error.h"
 #include "within_memory.h"
 
@@ -78,6 +80,11 @@ std::string to_text(std::string_view name, nb::handle object) {
   const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), &size);
   if (text == nullptr) refuse_object(name, object, "a str that UTF-8 can encode");
   return {text, static_cast<std::size_t>(size)};
+}
+
+GpuStream to_stream(nb::handle pair) {
+  const auto* name = std::ranges::find(kDeviceNames, text_of(nb::object(pair[0])));
+  return {static_cast<Device>(name - kDeviceNames.begin()), to_address(pair[1])};
 }
 
 void* to_address(nb::handle integer) {

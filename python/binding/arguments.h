@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "sinkwell/device.h"
 #include "sinkwell/error.h"
 
 // Python objects to C++ values. Arguments arrive as plain objects so that a wrong one gets an
@@ -35,8 +36,15 @@ std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);
 std::string to_text(std::string_view name, nb::handle object);
-/// From the integer that PyTorch has for a cudaStream_t, or for device memory.
+/// From the integer that PyTorch has for a stream, or for device memory.
 void* to_address(nb::handle integer);
+
+struct GpuStream {
+  Device device;
+  void* address;
+};
+/// From what a `stream_of` in the package returns: a device's name and a stream's address.
+GpuStream to_stream(nb::handle pair);
 /// Empty unless the object is a string.
 std::string_view text_of(nb::handle object);
 

@@ -18,6 +18,16 @@ std::int64_t value_dim(nb::handle step, nb::handle index) {
   return layer.value_dim.value_or(layer.head_dim);
 }
 
+/// One vendor's stream means nothing to another.
+void* stream_for(const Step& step, const GpuStream& stream) {
+  if (stream.device == step.device()) return stream.address;
+  refuse<DeviceError>(
+      "attention: query is on {}, but the cache is on the {}. Move the tensors, or make the cache "
+      "there.",
+      kDeviceNames.at(static_cast<std::size_t>(stream.device)).data(),
+      kDeviceNames.at(static_cast<std::size_t>(step.device())).data());
+}
+
 void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key, nb::handle value,
             nb::handle out, nb::handle lse, nb::handle scale, nb::handle softcap, nb::handle sinks,
             nb::handle alibi_slopes, nb::handle stream) {
@@ -25,8 +35,8 @@ void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key,
                      .layer = to_integer("attention: layer", layer),
                      .scale = unless_none(to_number, "attention: scale", scale),
                      .softcap = unless_none(to_number, "attention: softcap", softcap),
-                     .poll = SignalPoll(),
-                     .stream = stream.is_none() ? std::nullopt : std::optional(to_address(stream))};
+                     .poll = SignalPoll()};
+  if (!stream.is_none()) args.stream = stream_for(args.step, to_stream(stream));
   const HeldTensor queries("attention: query", query);
   const HeldTensor keys("attention: key", key);
   const HeldTensor values("attention: value", value);

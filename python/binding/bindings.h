@@ -30,7 +30,7 @@ Layer to_layer(nb::handle layer);
 nb::object from_layer(const Layer& layer);
 /// From a list with a `sinkwell.Layer` or None for each layer.
 std::vector<std::optional<Layer>> to_layers(nb::handle layers);
-/// From "cpu", "cuda", "cuda:N" or a torch.device.
+/// From "cpu", "cuda", "xpu", either of those with ":N", or a torch.device.
 struct NamedDevice {
   Device kind = Device::cpu;
   std::optional<std::int64_t> index = std::nullopt;

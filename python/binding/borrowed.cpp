@@ -39,19 +39,21 @@ class Holdings {
         given.data(), given.data() + given.size());
   }
 
-  /// A call is on CUDA if it has a stream. Its workspace then lies beside `tensor`.
-  std::optional<borrowed::OnCuda> on_cuda(nb::handle stream, const char* name, nb::handle tensor) {
-    if (stream.is_none()) return std::nullopt;
-    return borrowed::OnCuda{workspace_beside(beside_.emplace(name, tensor), workspace_),
-                            to_address(stream)};
-  }
-
  private:
-  std::optional<TorchTensor> beside_;
-  nb::object workspace_;
   std::deque<HeldTensor> tensors_;
   std::tuple<std::deque<std::vector<std::int32_t>>, std::deque<std::vector<std::int64_t>>> indices_;
 };
+
+/// From None, or from a stream and a function that takes bytes to the address of a workspace.
+std::optional<borrowed::OnGpu> to_gpu(nb::handle pair) {
+  if (pair.is_none()) return std::nullopt;
+  const GpuStream stream = to_stream(pair[0]);
+  const auto workspace = [pair](std::int64_t bytes) {
+    const nb::gil_scoped_acquire locked;
+    return to_address(pair[1](bytes));
+  };
+  return borrowed::OnGpu{workspace, stream.address, stream.device};
+}
 
 borrowed::Entry numbers_of_entry(nb::handle fields) {
   return {.queries = to_integer("Entry: queries", fields[0]),
@@ -86,14 +88,14 @@ std::vector<borrowed::NewTokens> to_new_tokens(const nb::list& items, Holdings& 
 }
 
 void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tokens,
-           nb::handle stream) {
+           nb::handle gpu) {
   Holdings held;
   const std::vector<borrowed::NewTokens> tokens = to_new_tokens(new_tokens, held);
   const borrowed::StoreArgs args{
       .key_pages = held.hold("store: key_pages", key_pages, Use::write, kPageAxes).view<4>(),
       .value_pages = held.hold("store: value_pages", value_pages, Use::write, kPageAxes).view<4>(),
       .tokens = tokens,
-      .on_cuda = held.on_cuda(stream, "store: key_pages", key_pages)};
+      .on_gpu = to_gpu(gpu)};
   const WithoutGil unlocked;
   borrowed::store(args);
 }
@@ -101,7 +103,7 @@ void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tok
 void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages,
             nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
             nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
-            nb::handle softcap, nb::handle sinks, nb::handle stream) {
+            nb::handle softcap, nb::handle sinks, nb::handle gpu) {
   std::vector<borrowed::Entry> entries;
   for (const nb::handle fields : entry_fields) entries.push_back(numbers_of_entry(fields));
   borrowed::AttentionArgs args{.entries = entries,
@@ -127,12 +129,12 @@ void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages
   if (!tokens.empty()) args.store = borrowed::StoreArgs{keys, values, tokens};
   args.value_query = held.hold("attention: value_query", value_query).view_if_given();
   args.sinks = held.floats("attention: sinks", sinks);
-  args.on_cuda = held.on_cuda(stream, "attention: query", query);
+  args.on_gpu = to_gpu(gpu);
   const WithoutGil unlocked;
   borrowed::attention(args);
 }
 
-void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle stream) {
+void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle gpu) {
   Holdings held;
   std::vector<borrowed::Part> parts;
   for (const nb::handle pair : pairs) {
@@ -143,7 +145,7 @@ void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle str
   const borrowed::MergeArgs args{.parts = parts,
                                  .out = held.hold("merge: out", out, Use::write).view(),
                                  .lse = held.hold("merge: lse", lse, Use::write).floats_if_given(),
-                                 .on_cuda = held.on_cuda(stream, "merge: out", out)};
+                                 .on_gpu = to_gpu(gpu)};
   const WithoutGil unlocked;
   borrowed::merge(args);
 }

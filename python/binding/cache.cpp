@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
 #include <charconv>
 #include <string>
 #include <string_view>
@@ -25,11 +26,14 @@ void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handl
   std::optional<PageAllocator> allocator;
   if (named.kind == Device::cuda) {
     const nb::object memory =
-        nb::module_::import_("sinkwell._cuda").attr("torch_memory")(named.index);
+        nb::module_::import_("sinkwell._torch_gpu").attr("torch_memory")(named.index);
     if (!memory.is_none()) {
       allocator = torch_allocator(memory);
       named.index = nb::cast<std::int64_t>(memory.attr("device_index"));
     }
+  } else if (named.kind == Device::xpu && !named.index) {
+    named.index =
+        nb::cast<std::int64_t>(nb::module_::import_("sinkwell._torch_gpu").attr("current_xpu")());
   }
   initialise(self, Cache(to_layers(layers),
                          {.max_forward = unless_none(to_integer, "Cache: max_forward", max_forward),
@@ -144,14 +148,18 @@ NamedDevice to_device(nb::handle device) {
   const nb::object text = is_of_torch ? nb::str(device) : nb::borrow(device);
   const std::string_view name = text_of(text);
   if (name == "cpu") return {};
-  if (name == "cuda") return {Device::cuda};
-  if (constexpr std::string_view kStart = "cuda:"; name.starts_with(kStart)) {
+  const std::string_view kind = name.substr(0, name.find(':'));
+  const auto* found = std::find(kDeviceNames.begin() + 1, kDeviceNames.end(), kind);
+  if (found != kDeviceNames.end()) {
+    const auto gpu = static_cast<Device>(found - kDeviceNames.begin());
+    if (kind == name) return {gpu};
     const char* last = name.data() + name.size();
     std::int64_t index = 0;
-    const auto [end, error] = std::from_chars(name.data() + kStart.size(), last, index);
-    if (error == std::errc() && end == last) return {Device::cuda, index};
+    const auto [end, error] = std::from_chars(name.data() + kind.size() + 1, last, index);
+    if (error == std::errc() && end == last) return {gpu, index};
   }
-  throw DeviceError("device is " + shown(device) + ", but must be 'cpu', 'cuda' or 'cuda:N'.");
+  throw DeviceError("device is " + shown(device) +
+                    ", but must be 'cpu', 'cuda', 'cuda:N', 'xpu' or 'xpu:N'.");
 }
 
 void bind_cache(nb::module_& module) {

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <iterator>
+#include <numeric>
 
 #include "torch.h"
 
@@ -21,6 +24,14 @@ struct Exchange {
   int (*describe)(void* tensor, dltensor* out);
 };
 
+/// DLManagedTensorVersioned, in version 1.
+struct Versioned {
+  std::array<std::uint32_t, 2> version;
+  std::array<const void*, 2> unused;
+  std::uint64_t flags;
+  dltensor tensor;
+};
+
 constexpr std::uint8_t kIntegerCode = 0;
 /// In the order of DType.
 constexpr auto kDtypes = std::to_array<nb::dlpack::dtype>(
@@ -32,7 +43,14 @@ Described described(const dltensor& packed) {
     result.data = static_cast<std::byte*>(packed.data) + packed.byte_offset;
   result.rank = static_cast<std::size_t>(packed.ndim);
   std::copy_n(packed.shape, result.axes(), result.shape.begin());
-  std::copy_n(packed.strides, result.axes(), result.strides.begin());
+  if (packed.strides != nullptr) {
+    std::copy_n(packed.strides, result.axes(), result.strides.begin());
+  } else {
+    std::exclusive_scan(std::make_reverse_iterator(result.shape.begin() + result.axes()),
+                        result.shape.rend(),
+                        std::make_reverse_iterator(result.strides.begin() + result.axes()),
+                        std::int64_t{1}, std::multiplies());
+  }
   if (const auto* own = std::ranges::find(kDtypes, packed.dtype); own != kDtypes.end()) {
     result.dtype = static_cast<DType>(own - kDtypes.begin());
   }
@@ -60,6 +78,12 @@ Described from_capsule(nb::handle tensor) {
 }
 
 }  // namespace
+
+Described describe_capsule(nb::handle capsule) {
+  const void* packed = PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned");
+  if (packed == nullptr) throw nb::python_error();
+  return described(static_cast<const Versioned*>(packed)->tensor);
+}
 
 // The table takes a tenth of the time of a capsule.
 Described describe(nb::handle tensor) {

@@ -9,7 +9,7 @@
 
 namespace sinkwell::python {
 
-/// What DLPack says of a PyTorch tensor.
+/// What DLPack says of a tensor.
 struct Described : Strided {
   /// Empty for one that the library lacks.
   std::optional<DType> dtype;
@@ -19,8 +19,10 @@ struct Described : Strided {
   bool is_on_host = true;
 };
 
-/// It holds while the tensor lives and is not resized. Raises what PyTorch does for a tensor that
-/// has no strides or no storage.
+/// Of a PyTorch tensor. It holds while the tensor lives and is not resized. Raises what PyTorch
+/// does for a tensor that has no strides or no storage.
 Described describe(nanobind::handle tensor);
+/// The same for what `__dlpack__` returns in version 1, which holds while the capsule lives.
+Described describe_capsule(nanobind::handle capsule);
 
 }  // namespace sinkwell::python

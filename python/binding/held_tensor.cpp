@@ -20,6 +20,11 @@ HeldTensor::HeldTensor(const char* name, nb::handle object, Use use, const char*
   if (!given_) return;
   if (PyObject_CheckBuffer(object.ptr()) != 0) {
     hold_buffer(object, use);
+  } else if (PyCapsule_CheckExact(object.ptr())) {
+    const Described packed = describe_capsule(object);
+    if (!packed.dtype) refuse("{} must be float32, float16 or bfloat16.", name);
+    dtype_ = *packed.dtype;
+    place_ = static_cast<const Strided&>(packed);
   } else {
     const TorchTensor& tensor = torch_.emplace(name, object);
     dtype_ = tensor.own_dtype();

@@ -15,7 +15,7 @@ namespace sinkwell::python {
 namespace nb = nanobind;
 
 /// A caller's tensor, held for the length of a call and never copied. It takes what
-/// `sinkwell._frameworks.export` returns, and None for a tensor that is not given.
+/// an `export` in the package returns, and None for a tensor that is not given.
 ///
 /// Holding does not keep a tensor from being resized. So convert a call's numbers first: their
 /// `__index__` and `__float__` are the caller's code.

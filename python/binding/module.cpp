@@ -18,6 +18,7 @@ nb::dict describe() {
   result["threading"] = facts.threading;
   result["cuda_kernel"] = facts.cuda_kernel;
   result["cuda_kernels"] = facts.cuda_kernels;
+  result["xpu_kernel"] = facts.xpu_kernel;
   return result;
 }
 

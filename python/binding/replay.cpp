@@ -17,7 +17,7 @@ void replay(Step& step, nb::handle given, nb::handle launch) {
   }
   // Never freed, since it would outlive the interpreter.
   static nb::handle cuda;
-  if (!cuda) cuda = nb::module_::import_("sinkwell._cuda").release();
+  if (!cuda) cuda = nb::module_::import_("sinkwell._torch_gpu").release();
   void* stream = to_address(cuda.attr("current_stream")(recording.device_index()));
   const WithoutGil unlocked;
   const auto run = [launch] {

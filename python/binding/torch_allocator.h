@@ -6,9 +6,9 @@
 
 namespace sinkwell::python {
 
-/// PyTorch's caching allocator, from the `TorchMemory` of sinkwell/_cuda.py. A cache calls it under
-/// a lock for which another thread may be waiting with the GIL. So it runs no Python, and makes no
-/// tensor, which a dispatch mode would see.
+/// PyTorch's caching allocator, from the `TorchMemory` of sinkwell/_torch_gpu.py. A cache calls it
+/// under a lock for which another thread may be waiting with the GIL. So it runs no Python, and
+/// makes no tensor, which a dispatch mode would see.
 PageAllocator torch_allocator(nanobind::handle memory);
 
 }  // namespace sinkwell::python

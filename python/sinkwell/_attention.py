@@ -4,8 +4,8 @@ from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
-from . import _core, _cuda, _frameworks
-from ._frameworks import empty_like, guard_gradients
+from . import _core
+from ._devices import device_of
 
 Tensor = TypeVar("Tensor")
 
@@ -50,9 +50,10 @@ def attention(  # type: ignore[misc]
 ) -> Any:
     """Store the step's keys and values for one layer, and attend over what each query sees.
 
-    Tensors are NumPy's or PyTorch's, with any strides, and hold the step's sequences one after
-    another. The GIL is released, and Ctrl-C cancels a long call. For a cache on CUDA, they are all
-    on its device, `sinks` and `alibi_slopes` too, and the work is queued on the current stream.
+    Tensors are NumPy's, PyTorch's or dpctl's, with any strides, and hold the step's sequences one
+    after another. The GIL is released, and Ctrl-C cancels a long call. For a cache on a GPU, they
+    are all on its device, `sinks` and `alibi_slopes` too. The work is then queued on PyTorch's
+    current stream, or on the queue of a dpctl query.
 
     Args:
         step: The open step.
@@ -71,7 +72,7 @@ def attention(  # type: ignore[misc]
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads].
     """
-    device = _cuda if type(query) is not np.ndarray and _cuda.holds(query) else _frameworks
+    device = device_of(query)
     export_floats = device.export_floats
     logits = None if sinks is None else export_floats("attention: sinks", sinks)
     slopes = (
@@ -87,11 +88,11 @@ def attention(  # type: ignore[misc]
     export = device.export
     queries = export("attention: query", query)
     if out is None:
-        out = empty_like(query, (*query.shape[:2], _core.value_dim(step, layer)))
+        out = device.empty_like(query, (*query.shape[:2], _core.value_dim(step, layer)))
         results = export("attention: out", out)
     else:
         results = device.export_written("attention: out", out)
-    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
+    lse = device.empty_like(query, query.shape[:2], float32=True) if return_lse else None
     _core.attend(
         step,
         layer,
@@ -106,5 +107,5 @@ def attention(  # type: ignore[misc]
         slopes,
         device.stream_of(query),
     )
-    guard_gradients(out, lse, (query, key, value, sinks, alibi_slopes))
+    device.after_call(out, lse, (query, key, value, sinks, alibi_slopes))
     return (out, lse) if return_lse else out

@@ -1,15 +1,16 @@
 """What `sinkwell.borrowed` exports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _core, _cuda, _frameworks
+from . import _core, _dpctl, _frameworks
+from ._devices import device_of
 from ._errors import ArgumentError, shown
-from ._frameworks import as_array, empty_like, guard_gradients, optional_numpy, to_numpy
+from ._frameworks import as_array, optional_numpy, to_numpy
 from ._limits import ALLOCATION_ERRORS, check_count, reraise
 
 _Item = TypeVar("_Item")
@@ -97,9 +98,9 @@ def attention(
     The query at position p sees the key at j when j <= p + ahead, and j < sink_tokens or j is both
     in the window (p - j < window) and in the chunk (p // chunk == j // chunk).
 
-    With a CUDA query, the pages, masks, new tokens and `sinks` are on its device too, and the work
+    With a GPU query, the pages, masks, new tokens and `sinks` are on its device too, and the work
     is queued on the current stream. Page tables, slots, scales and slopes are read on the host, so
-    giving those as CUDA tensors waits for the device.
+    giving those in a GPU's memory waits for the device.
 
     Args:
         entries: The sequences.
@@ -122,7 +123,7 @@ def attention(
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
         of that and float32 [tokens, query_heads]. Rows of no entry are 0, with an lse of -inf.
     """
-    device = _device_of(query)
+    device = device_of(query)
     queries = device.export("attention: query", query)
     tokens = _new_tokens(device, new)
     export_pages = device.export_written if tokens else device.export
@@ -130,9 +131,10 @@ def attention(
     values = export_pages("attention: value_pages", value_pages)
     given_out = out is not None
     if not given_out:
-        out = empty_like(query, (*query.shape[:2], *value_pages.shape[-1:]))
-    lse = empty_like(query, query.shape[:2], float32=True) if return_lse else None
+        out = device.empty_like(query, (*query.shape[:2], *value_pages.shape[-1:]))
+    lse = device.empty_like(query, query.shape[:2], float32=True) if return_lse else None
     entries = _items("attention: entries", entries, Entry)
+    site = _Site(device, query)
     _core.attend_borrowed(
         [_entry_fields(device, entry) for entry in entries],
         queries,
@@ -142,33 +144,36 @@ def attention(
         (window, sink_tokens, chunk, ahead),
         None if value_query is None else device.export("attention: value_query", value_query),
         device.export_written("attention: out", out),
-        lse,
+        None if lse is None else device.export("attention: lse", lse),
         scale,
         softcap,
         None if sinks is None else device.export_floats("attention: sinks", sinks),
-        device.stream_of(query),
+        site.for_binding(),
     )
-    for rows in _rows_of_no_entry(entries, len(query)):
+    for rows in _rows_of_no_entry(entries, query.shape[0]):
         if not given_out:
             out[rows] = 0
         if lse is not None:
             lse[rows] = -np.inf
-    sources = [query, key_pages, value_pages, value_query, sinks]
+    sources = [site.memory, query, key_pages, value_pages, value_query, sinks]
     sources += [tensor for item in new for tensor in (item.key, item.value)]
     sources += [tensor for entry in entries for tensor in (entry.mask, entry.alibi_slopes)]
-    guard_gradients(out, lse, sources)
+    device.after_call(out, lse, sources)
     return (out, lse) if return_lse else out
 
 
 def store(*, key_pages: Any, value_pages: Any, new: Sequence[NewTokens]) -> None:
     """Write new tokens into their slots: all of them, or after a refusal none."""
-    device = _device_of(key_pages)
+    device = device_of(key_pages)
+    site = _Site(device, key_pages)
     _core.store_borrowed(
         device.export_written("store: key_pages", key_pages),
         device.export_written("store: value_pages", value_pages),
         _new_tokens(device, new),
-        device.stream_of(key_pages),
+        site.for_binding(),
     )
+    if device is _dpctl:
+        _dpctl.after_call(key_pages, None, [site.memory, value_pages, *new])
 
 
 def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, Any]:
@@ -186,21 +191,33 @@ def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, An
     if not pairs:
         raise ArgumentError("merge: there are no parts. Give at least one.")
     first = parts[0][0]
-    device = _device_of(first)
-    for output, _ in pairs:
+    device = device_of(first)
+    for output, _ in parts:
         device.export("merge: a part's output", output)
     if out is None:
-        out = empty_like(first, first.shape)
-    lse = empty_like(first, first.shape[:2], float32=True)
-    _core.merge_borrowed(
-        pairs, device.export_written("merge: out", out), lse, device.stream_of(first)
-    )
-    guard_gradients(out, lse, [tensor for part in parts for tensor in part])
+        out = device.empty_like(first, first.shape)
+    lse = device.empty_like(first, first.shape[:2], float32=True)
+    site = _Site(device, first)
+    results = device.export_written("merge: out", out), device.export("merge: lse", lse)
+    _core.merge_borrowed(pairs, *results, site.for_binding())
+    device.after_call(out, lse, [site.memory, pairs, *(each for part in parts for each in part)])
     return out, lse
 
 
-def _device_of(tensor: Any) -> ModuleType:
-    return _cuda if _cuda.holds(tensor) else _frameworks
+class _Site:
+    """Where a call runs, and the workspace that it has taken there."""
+
+    def __init__(self, device: ModuleType, tensor: Any) -> None:
+        self._device, self._tensor = device, tensor
+        self.memory: object = None
+
+    def for_binding(self) -> tuple[object, Callable[[int], int]] | None:
+        stream = self._device.stream_of(self._tensor)
+        return None if stream is None else (stream, self._take)
+
+    def _take(self, size: int) -> int:
+        self.memory, address = self._device.workspace(self._tensor, size)
+        return int(address)
 
 
 def _items(name: str, items: Any, kind: type[_Item]) -> Sequence[_Item]:
@@ -261,7 +278,7 @@ def _new_tokens(device: ModuleType, new: Sequence[NewTokens]) -> list[tuple[obje
 def _part_fields(part: Any) -> tuple[object, object]:
     if not isinstance(part, list | tuple) or len(part) != 2:
         raise ArgumentError(f"merge: a part is {shown(part)}, but must be (output, lse).")
-    device = _device_of(part[0])
+    device = device_of(part[0])
     output = device.export("merge: a part's output", part[0])
     lse = part[1] if hasattr(part[1], "shape") else as_array(part[1])
     if tuple(lse.shape) != tuple(part[0].shape[:2]):
@@ -270,9 +287,13 @@ def _part_fields(part: Any) -> tuple[object, object]:
             f"{list(part[0].shape[:2])}: [tokens, heads]."
         )
     try:
-        flat = lse.reshape(-1)
-        if device is _cuda:
-            return output, _cuda.export_floats("merge: a part's lse", flat)
+        if device is _dpctl:
+            device.export("merge: a part's lse", lse)
+            flat = lse.__array_namespace__().reshape(lse, -1)
+        else:
+            flat = lse.reshape(-1)
+        if device is not _frameworks:
+            return output, device.export_floats("merge: a part's lse", flat)
         return output, to_numpy("merge: a part's lse", flat, np.float32, len(flat))
     except ALLOCATION_ERRORS as error:
         reraise(f"an lse of shape {list(lse.shape)}", error)

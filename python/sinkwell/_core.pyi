@@ -181,6 +181,7 @@ class Info(TypedDict):
     threading: str
     cuda_kernel: str
     cuda_kernels: list[str]
+    xpu_kernel: str
 
 def info() -> Info:
     """The version, the kernel in use, those available, and the threads."""
@@ -250,16 +251,16 @@ def attend(
     softcap: float | None,
     sinks: object,
     alibi_slopes: object,
-    stream: int | None,
+    stream: object,
 ) -> None: ...
 
 FLASH_FIELDS: tuple[str, ...]
 
-def attend_flash(call: tuple[object, ...], stream: int | None, /) -> tuple[object, object]: ...
+def attend_flash(call: tuple[object, ...], stream: object, /) -> tuple[object, object]: ...
 def attend_flash_if_plain(
-    call: tuple[object, ...], stream: int | None, /
+    call: tuple[object, ...], stream: object, /
 ) -> tuple[object, object] | None: ...
-def store_on_cuda(
+def store_on_gpu(
     key_pages: object,
     value_pages: object,
     key: object,
@@ -267,10 +268,10 @@ def store_on_cuda(
     slots: object,
     key_scale: float | None,
     value_scale: float | None,
-    stream: int,
+    stream: object,
     /,
 ) -> None: ...
-def check_cuda() -> None: ...
+def check_gpus() -> None: ...
 def attend_borrowed(
     entries: list[tuple[object, ...]],
     query: object,
@@ -284,12 +285,12 @@ def attend_borrowed(
     scale: float | None,
     softcap: float | None,
     sinks: object,
-    stream: int | None,
+    stream: object,
 ) -> None: ...
 def store_borrowed(
-    key_pages: object, value_pages: object, new: list[tuple[object, ...]], stream: int | None
+    key_pages: object, value_pages: object, new: list[tuple[object, ...]], stream: object
 ) -> None: ...
 def merge_borrowed(
-    parts: list[tuple[object, object]], out: object, lse: object, stream: int | None
+    parts: list[tuple[object, object]], out: object, lse: object, stream: object
 ) -> None: ...
 def value_dim(step: Step, layer: int) -> int: ...

@@ -129,7 +129,7 @@ def stream_of(tensor: Any) -> None:
     """The CPU has none."""
 
 
-def guard_gradients(out: Any, lse: Any, sources: Iterable[object]) -> None:
+def after_call(out: Any, lse: Any, sources: Iterable[object]) -> None:
     """If autograd is following any of `sources`, a backward pass through a result will raise."""
     if isinstance(out, np.ndarray) or not sys.modules["torch"].is_grad_enabled():
         return

@@ -1,5 +1,6 @@
 #include "backends/cpu/backend.h"
 #include "backends/cuda/backend.h"
+#include "backends/sycl/backend.h"
 #include "core/backend.h"
 #include "core/refusal.h"
 
@@ -7,8 +8,14 @@ namespace sinkwell {
 
 const Backend& backend_of(Device device) {
   if (device == Device::cuda) return cuda::backend();
-  if (device != Device::cpu) refuse<DeviceError>("Cache: device must be cpu or cuda.");
+  if (device == Device::xpu) return xpu::backend();
+  if (device != Device::cpu) refuse<DeviceError>("The device must be cpu, cuda or xpu.");
   return host_backend();
+}
+
+const Backend& gpu_backend_of(Device device) {
+  if (device == Device::cpu) refuse<DeviceError>("This call is for a GPU, but its device is cpu.");
+  return backend_of(device);
 }
 
 const HostBackend& host_backend() { return cpu::backend(); }

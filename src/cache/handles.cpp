@@ -70,6 +70,7 @@ std::vector<std::int64_t> Step::positions() const { return state_of(*this).posit
 const Layer& Step::layer(std::int64_t index) const {
   return state_of(*this).cache().layer(index).spec;
 }
+Device Step::device() const { return state_of(*this).cache().options.device; }
 bool Step::is_open() const noexcept { return state_ != nullptr && state_->is_open(); }
 
 void Step::accept(const Sequence& sequence, std::int64_t tokens) {

@@ -13,6 +13,8 @@
 
 namespace sinkwell {
 
+inline constexpr std::array kGpus{Device::cuda, Device::xpu};
+
 /// Where a call's work is to run. A back end uses the fields that its device has.
 struct Launch {
   const Threads* threads = nullptr;
@@ -81,8 +83,9 @@ class HostBackend : public Backend {
 };
 
 /// Defined in src/backends/choice.cpp, the only file outside a back end that names one. The first
-/// throws DeviceError for a value that is no device.
+/// throws DeviceError for a value that is no device, and the second for the cpu too.
 const Backend& backend_of(Device device);
+const Backend& gpu_backend_of(Device device);
 const HostBackend& host_backend();
 
 }  // namespace sinkwell

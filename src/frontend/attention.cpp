@@ -12,8 +12,8 @@ void attention(const AttentionArgs& args) {
   detail::StepState& step = detail::state_of(args.step);
   const Device device = step.cache().options.device;
   if (device == Device::cpu && args.stream) {
-    refuse<DeviceError>("attention: the call is on a CUDA stream, but the cache is on the cpu. ",
-                        "Move the tensors, or make the cache on cuda.");
+    refuse<DeviceError>("attention: the call is on a GPU's stream, but the cache is on the cpu. ",
+                        "Move the tensors, or make the cache there.");
   }
   step.attend_layer(args.layer, [&](const CheckedLayer& layer, std::span<const SequenceView> views,
                                     Replayer* replayer) {

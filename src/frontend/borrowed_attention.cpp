@@ -140,13 +140,13 @@ std::vector<SequenceView> checked_views(std::span<const Entry> entries, const Ba
 
 void attention(const AttentionArgs& args) {
   const StandardFloatMode mode;
-  auto [device, launch] = Placement(args.on_cuda, args.threads);
+  auto [device, backend, launch] = Placement(args.on_gpu, args.threads);
   launch.poll = &args.poll;
-  if (args.on_cuda && std::ranges::any_of(args.entries, &Entry::mask_plan)) {
-    refuse("attention: mask_plan is for the cpu. On cuda, give the mask itself.");
+  if (args.on_gpu && std::ranges::any_of(args.entries, &Entry::mask_plan)) {
+    refuse("attention: mask_plan is for the cpu. On a GPU, give the mask itself.");
   }
-  if (args.store && args.store->on_cuda && !args.on_cuda) {
-    refuse("attention: on_cuda is given for the store alone. Give it for the whole call.");
+  if (args.store && args.store->on_gpu && !args.on_gpu) {
+    refuse("attention: on_gpu is given for the store alone. Give it for the whole call.");
   }
   CallerKeys keys{args.key_pages, args.value_pages, args.value_query};
   const CheckedLayer layer =
@@ -166,14 +166,14 @@ void attention(const AttentionArgs& args) {
     const Threads& own = args.store->threads;
     if (own.count || own.pool) launch.store_threads = &own;
   }
-  backend_of(device).attend(batch, launch);
+  backend.attend(batch, launch);
 }
 
 void store(const StoreArgs& args) {
   const StandardFloatMode mode;
   const std::vector<SlotTokens> tokens = checked_tokens(args);
-  const auto [device, launch] = Placement(args.on_cuda, args.threads);
-  backend_of(device).store({args.key_pages, args.value_pages, tokens}, launch);
+  const auto [device, backend, launch] = Placement(args.on_gpu, args.threads);
+  backend.store({args.key_pages, args.value_pages, tokens}, launch);
 }
 
 }  // namespace sinkwell::borrowed

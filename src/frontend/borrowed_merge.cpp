@@ -25,8 +25,8 @@ void merge(const MergeArgs& args) {
     check_apart_or_same("merge: out", args.out, "a part's output", part.out);
     parts.push_back({part.out, part.lse.data()});
   }
-  const auto [device, launch] = Placement(args.on_cuda, args.threads);
-  backend_of(device).merge({parts, args.out, lse}, launch);
+  const auto [device, backend, launch] = Placement(args.on_gpu, args.threads);
+  backend.merge({parts, args.out, lse}, launch);
 }
 
 }  // namespace sinkwell::borrowed

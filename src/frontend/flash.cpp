@@ -134,7 +134,7 @@ SequenceArrays checked_arrays(const Args& args) {
   return arrays;
 }
 
-void attend(Device device, const Args& args, const Launch& launch) {
+void attend(const Backend& backend, Device device, const Args& args, const Launch& launch) {
   const StandardFloatMode mode;
   if (args.key.has_value() != args.value.has_value()) {
     refuse("attention: only one of k and v is given. Pass both to append, or neither.");
@@ -153,25 +153,28 @@ void attend(Device device, const Args& args, const Launch& launch) {
   }
   const SequenceArrays arrays = checked_arrays(args);
   batch.arrays = &arrays;
-  backend_of(device).attend(batch, launch);
+  backend.attend(batch, launch);
 }
 
 }  // namespace
 
 void detail::flash_attention_on_host(const Args& args, const std::function<void()>& poll) {
   const Threads threads;
-  attend(Device::cpu, args, {.threads = &threads, .poll = &poll});
+  attend(host_backend(), Device::cpu, args, {.threads = &threads, .poll = &poll});
 }
 
 void cuda::check() {
-  const Finding finding = backend_of(Device::cuda).take_finding();
-  if (finding.flaw == Flaw::none) return;
-  refuse("An earlier call was refused on the device, and wrote nothing: ", words_for(finding));
+  for (const Device device : kGpus) {
+    const Finding finding = backend_of(device).take_finding();
+    if (finding.flaw == Flaw::none) continue;
+    refuse("An earlier call was refused on the device, and wrote nothing: ", words_for(finding));
+  }
 }
 
 void cuda::attention(const AttentionArgs& args) {
   check();
-  attend(Device::cuda, args, {.stream = args.stream, .workspace = &args.workspace});
+  attend(gpu_backend_of(args.device), args.device, args,
+         {.stream = args.stream, .workspace = &args.workspace});
 }
 
 void cuda::store(const StoreArgs& args) {
@@ -189,7 +192,7 @@ void cuda::store(const StoreArgs& args) {
                           checked_integers("slots", args.slots, count),
                           {&key_scale},
                           {&value_scale}};
-  backend_of(Device::cuda)
+  gpu_backend_of(args.device)
       .store({args.key_pages, args.value_pages, {&tokens, 1}, true},
              {.stream = args.stream, .workspace = &args.workspace});
 }

@@ -12,7 +12,7 @@ Info info() {
               .threads = thread_count(),
               .threading = std::string(threading_name())};
   host_backend().describe(result);
-  backend_of(Device::cuda).describe(result);
+  for (const Device device : kGpus) backend_of(device).describe(result);
   return result;
 }
 

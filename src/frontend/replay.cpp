@@ -17,7 +17,9 @@ Recording Step::record() {
     made.replayer = backend_of(made.cache->options.device)
                         .open_replayer(made.cache->pool.store(), made.sequences, made.tokens);
     if (!made.replayer) {
-      refuse<DeviceError>("record: the cache is on the cpu, which has no graphs. Make it on cuda.");
+      refuse<DeviceError>("record: the cache is on the ",
+                          kDeviceNames.at(static_cast<std::size_t>(made.cache->options.device)),
+                          ", which has no graphs. Make it on cuda.");
     }
   }));
 }

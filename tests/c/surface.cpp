@@ -34,7 +34,8 @@ static_assert(count_from(0, DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3
 static_assert(kStorageNames[0] == "f32" && kStorageNames[1] == "f16" && kStorageNames[2] == "bf16");
 static_assert(kStorageNames[3] == "fp8" && kStorageNames[4] == "int8" &&
               kStorageNames[5] == "int4");
-static_assert(count_from(0, Device::cpu, Device::cuda));
+static_assert(count_from(0, Device::cpu, Device::cuda, Device::xpu));
+static_assert(kDeviceNames[0] == "cpu" && kDeviceNames[1] == "cuda" && kDeviceNames[2] == "xpu");
 
 static_assert(kMoveOnly<Cache, Sequence, Step, PrefixIndex>);
 static_assert(std::copyable<Tree> && std::copyable<Ring> && std::copyable<borrowed::MaskPlan>);
@@ -73,7 +74,8 @@ FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(ke
        F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>));
 FIELDS(SavedInfo, F(layers, Layers), F(length, Int), F(rewindable, Int), F(metadata, Metadata));
 FIELDS(Info, F(version, string), F(isa, string), F(isas, vector<string>), F(threads, Int),
-       F(threading, string), F(cuda_kernel, string), F(cuda_kernels, vector<string>));
+       F(threading, string), F(cuda_kernel, string), F(cuda_kernels, vector<string>),
+       F(xpu_kernel, string));
 FIELDS(Usage, F(context, Int), F(sequences, Int), F(rewind, Int), F(device, Device));
 FIELDS(LayerRange, F(begin, Int), F(end, Int));
 FIELDS(PrefixOptions, F(interval, MaybeInt), F(max_bytes, MaybeInt), F(stateful, bool));
@@ -85,12 +87,12 @@ FIELDS(Ring::AttentionArgs, F(memory, span<std::byte>), F(position, Int), F(quer
        F(scale, MaybeReal), F(softcap, MaybeReal), F(sinks, MaybeFloats),
        F(alibi_slopes, MaybeFloats), F(threads, Threads));
 
-using MaybeOnCuda = optional<borrowed::OnCuda>;
-FIELDS(borrowed::OnCuda, F(workspace, cuda::Workspace), F(stream, void*));
+using MaybeOnGpu = optional<borrowed::OnGpu>;
+FIELDS(borrowed::OnGpu, F(workspace, cuda::Workspace), F(stream, void*), F(device, Device));
 FIELDS(borrowed::NewTokens, F(key, ConstTensor), F(value, ConstTensor), F(slots, Ints),
        F(key_scales, MaybeFloats), F(value_scales, MaybeFloats));
 FIELDS(borrowed::StoreArgs, F(key_pages, borrowed::Pages), F(value_pages, borrowed::Pages),
-       F(tokens, span<const borrowed::NewTokens>), F(threads, Threads), F(on_cuda, MaybeOnCuda));
+       F(tokens, span<const borrowed::NewTokens>), F(threads, Threads), F(on_gpu, MaybeOnGpu));
 FIELDS(borrowed::Entry, F(queries, Int), F(keys, Int), F(first_query, MaybeInt), F(first_key, Int),
        F(page_table, optional<span<const std::int32_t>>), F(slots, optional<Ints>),
        F(query_offset, MaybeInt), F(mask, MaybeTensor), F(key_scales, MaybeFloats),
@@ -101,10 +103,10 @@ FIELDS(borrowed::AttentionArgs, F(entries, span<const borrowed::Entry>), F(query
        F(lse, MaybeLse), F(store, optional<borrowed::StoreArgs>), F(window, MaybeInt),
        F(sink_tokens, Int), F(chunk, MaybeInt), F(ahead, MaybeInt), F(value_query, MaybeTensor),
        F(scale, MaybeReal), F(softcap, MaybeReal), F(sinks, MaybeFloats), F(poll, function<void()>),
-       F(threads, Threads), F(on_cuda, MaybeOnCuda));
+       F(threads, Threads), F(on_gpu, MaybeOnGpu));
 FIELDS(borrowed::Part, F(out, ConstTensor), F(lse, span<const float>));
 FIELDS(borrowed::MergeArgs, F(parts, span<const borrowed::Part>), F(out, Tensor), F(lse, MaybeLse),
-       F(threads, Threads), F(on_cuda, MaybeOnCuda));
+       F(threads, Threads), F(on_gpu, MaybeOnGpu));
 
 using MaybeList = optional<cuda::Integers<1>>;
 using MaybeMatrix = optional<cuda::Matrix>;
@@ -120,11 +122,11 @@ FIELDS(cuda::AttentionArgs, F(batch, Int), F(query, ConstTensor), F(key_pages, b
        F(k_descale, MaybeMatrix), F(v_descale, MaybeMatrix), F(alibi_slopes, MaybeMatrix),
        F(window, MaybeInt), F(chunk, MaybeInt), F(ahead, MaybeInt), F(scale, MaybeReal),
        F(softcap, MaybeReal), F(sinks, MaybeFloats), F(workspace, cuda::Workspace),
-       F(stream, void*), F(value_query, MaybeTensor));
+       F(stream, void*), F(value_query, MaybeTensor), F(device, Device));
 FIELDS(cuda::StoreArgs, F(key_pages, borrowed::Pages), F(value_pages, borrowed::Pages),
        F(key, ConstTensor), F(value, ConstTensor), F(slots, cuda::Integers<1>),
        F(key_scale, double), F(value_scale, double), F(workspace, cuda::Workspace),
-       F(stream, void*));
+       F(stream, void*), F(device, Device));
 
 void functions() {
   has<void(const AttentionArgs&)>(attention);
@@ -177,6 +179,7 @@ void functions() {
   has<void(const Sequence&, std::initializer_list<Int>)>(&Step::accept);
   has<void()>(&Step::commit);
   has<void()>(&Step::abort);
+  has<Device() const>(&Step::device);
   has<Recording()>(&Step::record);
   has<void(const Recording&, const function<void()>&, void*)>(&Step::replay);
   has<Int() const>(&Recording::device_index);
@@ -240,7 +243,7 @@ static_assert(count_from(0, SINKWELL_OK, SINKWELL_ARGUMENT_ERROR, SINKWELL_CAPAC
 static_assert(count_from(1, SINKWELL_STORAGE_F32, SINKWELL_STORAGE_F16, SINKWELL_STORAGE_BF16,
                          SINKWELL_STORAGE_FP8, SINKWELL_STORAGE_INT8, SINKWELL_STORAGE_INT4));
 static_assert(count_from(1, SINKWELL_DTYPE_F32, SINKWELL_DTYPE_F16, SINKWELL_DTYPE_BF16));
-static_assert(count_from(0, SINKWELL_DEVICE_CPU, SINKWELL_DEVICE_CUDA));
+static_assert(count_from(0, SINKWELL_DEVICE_CPU, SINKWELL_DEVICE_CUDA, SINKWELL_DEVICE_XPU));
 
 // These three have no `size`, and so can never grow.
 static_assert(sizeof(void*) != 8 ||
@@ -272,7 +275,8 @@ FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer,
        F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
        F(pool_context, void*), F(stream, void*));
 FIELDS(sinkwell_info, F(size, Size), F(version, Text), F(isa, Text), F(isas, const Text*),
-       F(isas_count, Int), F(threads, Int), F(threading, Text), F(cuda_kernel, Text));
+       F(isas_count, Int), F(threads, Int), F(threading, Text), F(cuda_kernel, Text),
+       F(xpu_kernel, Text));
 
 void c_functions() {
   using Entries = const sinkwell_step_entry*;

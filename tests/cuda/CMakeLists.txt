@@ -1,5 +1,5 @@
-set(tests batch_test.cpp borrowed_test.cpp cache_test.cpp graph_test.cpp instructions_test.cu
-  kernels_test.cpp main.cpp rounding_test.cpp)
+include_directories(. ../gpu)
+set(tests ${gpu_tests} graph_test.cpp hopper_test.cpp instructions_test.cu rounding_test.cpp vendor.cpp)
 set(emulated_tests emulated_instructions_test.cpp emulated_memory_test.cpp emulated_test.cpp)
 # They spend their time in the kernels, and this way take a third as long to compile.
 set_source_files_properties(${tests} ${emulated_tests} PROPERTIES
@@ -25,7 +25,7 @@ set(device barriers fibers instructions shared_memory tensor_core threads warpgr
 list(TRANSFORM device REPLACE .+ [[emulation/\0.cpp]])
 set(kernels ${SINKWELL_CUDA_SOURCES} ${SINKWELL_HOPPER_SOURCES})
 add_library(sinkwell_emulated OBJECT EXCLUDE_FROM_ALL
-  ${kernels} ${device} emulation/contexts.cpp emulation/runtime.cpp)
+  ${SINKWELL_GPU_SOURCES} ${kernels} ${device} emulation/contexts.cpp emulation/runtime.cpp)
 list(FILTER kernels INCLUDE REGEX [[\.cu$]])
 set_source_files_properties(${kernels} instructions_test.cu PROPERTIES LANGUAGE CXX)
 # The emulation makes its own checks, and a sanitizer cannot follow its jumps between stacks.

@@ -19,13 +19,13 @@ import emulated  # noqa: E402
 # isort: split
 import waits  # noqa: E402
 
-from sinkwell import _cuda  # noqa: E402
+from sinkwell import _torch_gpu  # noqa: E402
 
 EMULATED = emulated.CORE
-OWN = {"holds": _cuda.holds, "stream_of": _cuda.stream_of}
+OWN = {"holds": _torch_gpu.holds, "stream_of": _torch_gpu.stream_of}
 if EMULATED:
-    _cuda.holds = torch.is_tensor
-    _cuda.stream_of = lambda tensor: 0
+    _torch_gpu.holds = torch.is_tensor
+    _torch_gpu.stream_of = lambda tensor: ("cuda", 0)
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def gpu(device):
 def simulation(monkeypatch):
     """None on a real GPU."""
     for name, function in OWN.items():
-        monkeypatch.setattr(_cuda, name, function)
+        monkeypatch.setattr(_torch_gpu, name, function)
     with emulated.gpus() as simulated, torch.no_grad():
         yield simulated
 

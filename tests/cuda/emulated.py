@@ -43,7 +43,7 @@ def gpus():
         return
     from simulated_gpus import SimulatedGpus
 
-    from sinkwell import _core, _cuda
+    from sinkwell import _core, _torch_gpu
     from sinkwell.transformers._text.pool import Pool
 
     # The emulation cannot tell whose memory a pointer is, and so cannot refuse another device's.
@@ -63,7 +63,7 @@ def gpus():
     with (
         SimulatedGpus().installed() as simulation,
         # PyTorch's allocator has no such GPUs, so the pages come from the emulation's own.
-        mock.patch.object(_cuda, "torch_memory", return_value=None),
+        mock.patch.object(_torch_gpu, "torch_memory", return_value=None),
         mock.patch.object(Pool, "step", step),
         mock.patch.object(_core, "attend", attend_there),
     ):

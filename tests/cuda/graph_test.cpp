@@ -1,8 +1,8 @@
 // Steps that are captured once and replayed.
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <stdexcept>
-#include <tuple>
 
 #include "driver.h"
 #include "on_device.h"
@@ -34,26 +34,10 @@ class CudaGraph : public testing::Test {
     Sequence one = cache.new_sequence();
     Sequence two = cache.new_sequence();
     Step step = cache.step({{one, 2}, {two, 2}});
-    recording = step.record();
-    graph = capture([&] {
+    recording = std::make_unique<Recording>(step.record());
+    launch = device.capture([&] {
       for (Index layer = 0; layer < 3; ++layer) attention(call(step, layer));
     });
-  }
-  void TearDown() override {
-    device.wait();
-    for (cudaGraphExec_t own : graphs) must(cudaGraphExecDestroy(own));
-  }
-
-  template <class Work>
-  cudaGraphExec_t capture(const Work& work) {
-    device.wait();
-    must(cudaStreamBeginCapture(device.stream(), cudaStreamCaptureModeGlobal));
-    work();
-    cudaGraph_t made = nullptr;
-    must(cudaStreamEndCapture(device.stream(), &made));
-    must(cudaGraphInstantiate(&graphs.emplace_back(), made));
-    must(cudaGraphDestroy(made));
-    return graphs.back();
   }
 
   Tensor rows(Index heads) {
@@ -74,10 +58,7 @@ class CudaGraph : public testing::Test {
             .stream = device.stream()};
   }
 
-  void launch() { must(cudaGraphLaunch(graph, device.stream())); }
-  void replay(Step& step) {
-    step.replay(recording.value(), [&] { launch(); }, device.stream());
-  }
+  void replay(Step& step) { step.replay(*recording, launch, device.stream()); }
 
   /// Gives the same new tokens to a replayed step and to a plain one.
   void expect_same_bits(Step& replayed, Step& plain) {
@@ -130,9 +111,8 @@ class CudaGraph : public testing::Test {
   Tensor key = rows(1);
   Tensor value = rows(1);
   std::array<Tensor, 3> outs{rows(kHeads), rows(kHeads), rows(kHeads)};
-  std::optional<Recording> recording;
-  std::vector<cudaGraphExec_t> graphs;
-  cudaGraphExec_t graph = nullptr;
+  std::unique_ptr<Recording> recording;
+  std::function<void()> launch;
 };
 
 TEST_F(CudaGraph, GivesTheBitsOfPlainStepsAsPagesComeAndGoAndSequencesChangePlaces) {
@@ -215,10 +195,10 @@ TEST_F(CudaGraph, ARecordingStepOnlyCapturesAndMayLeaveLayersToPlainCalls) {
   Sequence sequence = cache.new_sequence();
   Sequence second = cache.new_sequence();
   Step step = cache.step({{sequence, kRows}});
-  recording = step.record();
+  recording = std::make_unique<Recording>(step.record());
   EXPECT_TRUE(refuses<StateError>("not being captured", [&] { attention(call(step, 0)); }));
   EXPECT_TRUE(refuses<StateError>("no layers", [&] { replay(step); }));
-  graph = capture([&] {
+  launch = device.capture([&] {
     EXPECT_TRUE(refuses<StateError>("Attend that layer first", [&] { attention(call(step, 1)); }));
     attention(call(step, 0));
     EXPECT_TRUE(refuses<StateError>("already", [&] { attention(call(step, 0)); }));
@@ -263,16 +243,16 @@ TEST_F(CudaGraph, IsRecordedAndReplayedFromC) {
                                      .value = in,
                                      .out = {key.data, SINKWELL_DTYPE_F32, {kRows, 1, 64}, nullptr},
                                      .stream = device.stream()};
-  graph = capture([&] { EXPECT_EQ(sinkwell_attention(&args), SINKWELL_OK); });
+  launch = device.capture([&] { EXPECT_EQ(sinkwell_attention(&args), SINKWELL_OK); });
 
-  std::pair both{graph, device.stream()};
   const auto give_up = [](void* /*context*/) { return 1; };
   const auto run = [](void* context) -> std::int32_t {
-    return std::apply(cudaGraphLaunch, *static_cast<decltype(both)*>(context));
+    (*static_cast<std::function<void()>*>(context))();
+    return 0;
   };
   EXPECT_EQ(sinkwell_step_replay(step, made, give_up, nullptr, device.stream()),
             SINKWELL_CANCELLED);
-  EXPECT_EQ(sinkwell_step_replay(step, made, run, &both, device.stream()), SINKWELL_OK);
+  EXPECT_EQ(sinkwell_step_replay(step, made, run, &launch, device.stream()), SINKWELL_OK);
   EXPECT_EQ(sinkwell_step_commit(step), SINKWELL_OK);
   EXPECT_EQ(device.read(static_cast<float*>(key.data), kRows * 64), twos);
   sinkwell_cache_free(own);

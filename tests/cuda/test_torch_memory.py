@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import sinkwell as sw
-from sinkwell import _cuda
+from sinkwell import _torch_gpu
 
-TORCH_MEMORY = _cuda.torch_memory
+TORCH_MEMORY = _torch_gpu.torch_memory
 Out = POINTER(c_void_p)
 
 
@@ -45,7 +45,7 @@ def allocated(cuda):
     addresses = {name: ctypes.cast(own[name], c_void_p).value for name in own}
     memory = TORCH_MEMORY(None)._replace(**addresses)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_cuda, "torch_memory", lambda index: memory)
+        patch.setattr(_torch_gpu, "torch_memory", lambda index: memory)
         yield lambda: sum(map(len, lent.values()))
 
 
@@ -53,7 +53,9 @@ def allocated(cuda):
 def test_pytorch_declares_its_functions_as_the_stand_ins_take_them():
     header = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch/c/shim.h"
     text = re.sub("//.*", "", header.read_text())
-    declared = [re.search(rf"{name}\(([^)]*)", text)[1].split()[::2] for name in _cuda._FUNCTIONS]
+    declared = [
+        re.search(rf"{name}\(([^)]*)", text)[1].split()[::2] for name in _torch_gpu._FUNCTIONS
+    ]
     assert declared == [
         ["int32_t", "CUDAGuardHandle*"],
         ["CUDAGuardHandle"],

@@ -9,7 +9,7 @@
 #include "sinkwell/cuda.h"
 #include "sinkwell/detail/flash_on_host.h"
 
-// A call is on CUDA if it has a stream.
+// A call is on a GPU if it has a stream.
 namespace sinkwell::python {
 namespace {
 
@@ -61,10 +61,12 @@ nb::object attend_if_plain(const nb::tuple& fields, nb::handle stream) {
 
 void store(nb::handle key_pages, nb::handle value_pages, nb::handle key, nb::handle value,
            nb::handle slots, nb::handle key_scale, nb::handle value_scale, nb::handle stream) {
+  const GpuStream own = to_stream(stream);
   cuda::StoreArgs args{
       .key_scale = unless_none(to_number, "store: key_scale", key_scale).value_or(1),
       .value_scale = unless_none(to_number, "store: value_scale", value_scale).value_or(1),
-      .stream = to_address(stream)};
+      .stream = own.address,
+      .device = own.device};
   const TorchTensor keys("store: key_pages", key_pages);
   const TorchTensor values("store: value_pages", value_pages);
   const TorchTensor new_keys("store: key", key);
@@ -96,8 +98,8 @@ void bind_flash(nb::module_& module) {
   module.attr("FLASH_FIELDS") = nb::tuple(field_names());
   module.def("attend_flash", attend, nb::arg(), any);
   module.def("attend_flash_if_plain", attend_if_plain, nb::arg(), any);
-  module.def("store_on_cuda", store, any, any, any, any, any, any, any, any);
-  module.def("check_cuda", cuda::check);
+  module.def("store_on_gpu", store, any, any, any, any, any, any, any, any);
+  module.def("check_gpus", cuda::check);
 }
 
 }  // namespace sinkwell::python

@@ -64,10 +64,12 @@ nb::tuple tuple_of(const Strided& model) {
 }  // namespace
 
 PreparedCall::PreparedCall(const Call& call, nb::handle stream)
-    : call_(call), on_cuda_(!stream.is_none()) {
+    : call_(call), on_gpu_(!stream.is_none()) {
   args_.batch = check_shapes(call);
-  if (on_cuda_) {
-    args_.stream = to_address(stream);
+  if (on_gpu_) {
+    const GpuStream own = to_stream(stream);
+    args_.device = own.device;
+    args_.stream = own.address;
     args_.workspace = workspace_beside(call.q(), workspace_);
   }
   read_rule();
@@ -205,7 +207,7 @@ const TorchTensor* PreparedCall::beside_query(Field field) {
   const TorchTensor* tensor = call_.tensor(field);
   const TorchTensor& q = call_.q();
   if (tensor != nullptr && tensor->is_on_host == q.is_on_host) return tensor;
-  if (tensor == nullptr && !on_cuda_) return nullptr;
+  if (tensor == nullptr && !on_gpu_) return nullptr;
   const nb::object number =
       tensor == nullptr ? nb::borrow(call_[field]) : tensor->object().attr("item")();
   const nb::handle dtype =

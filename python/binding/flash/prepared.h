@@ -44,7 +44,7 @@ class PreparedCall {
   std::optional<cuda::Matrix> table(Field field);
 
   const Call& call_;
-  bool on_cuda_;
+  bool on_gpu_;
   cuda::AttentionArgs args_;
   std::forward_list<TorchTensor> kept_;
   /// What a number on the CPU is read from.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from .. import _core, _cuda
+from .. import _core, _torch_gpu
 from .._errors import Error
 from .._limits import ALLOCATION_ERRORS, reraise
 from ._call import Call, Fields, Q, reword
@@ -15,14 +15,14 @@ def check_device() -> None:
     The next call on CUDA tensors raises it too. This does not wait for the device, so call it after
     something that does, such as reading the results of a graph's replay.
     """
-    _core.check_cuda()
+    _core.check_gpus()
 
 
-def forward(attend: Callable[[Fields, int | None], Any], fields: Fields) -> Any:
+def forward(attend: Callable[[Fields, object], Any], fields: Fields) -> Any:
     """The output and any lse, or None if `attend` declines the call."""
     q = fields[Q]
     try:
-        results = attend(fields, _cuda.stream_of(q) if _cuda.holds(q) else None)
+        results = attend(fields, _torch_gpu.stream_of(q) if _torch_gpu.holds(q) else None)
         if results is None or results[1] is None:
             return results
         out, lse = results

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .. import _cuda
+from .. import _torch_gpu
 from .._errors import ArgumentError
 from ..flash_attn._call import Call
 from ..flash_attn._operators import run
@@ -53,7 +53,9 @@ def attention(
     call = _with_rule(call, softmax_scale, window_size_left, softcap, causal=bool(causal))
     # With no earlier tokens, and no rounding on the way in, `key` and `value` are all that the
     # blocks hold: the same bits, in one piece.
-    as_given = key.dtype == kv_cache.dtype and not _cuda.holds(query)  # a GPU would have to wait
+    as_given = key.dtype == kv_cache.dtype and not _torch_gpu.holds(
+        query
+    )  # a GPU would have to wait
     if as_given and _brings_all_its_keys(seqlen):
         call = call._replace(
             names=_NAMES + " k_cache=key v_cache=value cu_seqlens_k=seqlen.cu_seqlen_q",
@@ -144,7 +146,7 @@ def _check_query(function: str, query: Tensor, seqlen: Seqlen, key: Tensor | Non
             "Pass only the new tokens."
         )
     # Decreasing offsets get their own message later.
-    if not _cuda.holds(query) and (covered := int(seqlen.cu_seqlen_q.max())) < len(query):
+    if not _torch_gpu.holds(query) and (covered := int(seqlen.cu_seqlen_q.max())) < len(query):
         raise ArgumentError(
             f"{function}: seqlen.cu_seqlen_q covers {covered} tokens, but query has {len(query)}. "
             "Give Seqlen the offsets of all the queries."
@@ -152,7 +154,7 @@ def _check_query(function: str, query: Tensor, seqlen: Seqlen, key: Tensor | Non
 
 
 def _check_mapping(mapping: Tensor, heads: int, kv_heads: int) -> None:
-    if not _cuda.holds(mapping):
+    if not _torch_gpu.holds(mapping):
         given = torch.as_tensor(mapping).tolist()
     elif (given := _read_mappings.get(mapping)) is None:
         given = _read_mappings[mapping] = mapping.tolist()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .. import _core, _cuda, borrowed
+from .. import _core, _torch_gpu, borrowed
 from .._errors import ArgumentError, DeviceError, shown
 from .._layer import Layer
 from .._limits import ALLOCATION_ERRORS, reraise
@@ -133,16 +133,16 @@ class KVCache:
         check_tokens("store", self, key, value)
         key_pages, value_pages = pages(self)
         key_scale, value_scale = scales(self, kv_scales)
-        if _cuda.holds(key_pages):
-            _core.store_on_cuda(
-                _cuda.export_written("store: key_pages", key_pages),
-                _cuda.export_written("store: value_pages", value_pages),
-                _cuda.export("store: key", key),
-                _cuda.export("store: value", value),
-                _cuda.export("store: slots", slots),
+        if _torch_gpu.holds(key_pages):
+            _core.store_on_gpu(
+                _torch_gpu.export_written("store: key_pages", key_pages),
+                _torch_gpu.export_written("store: value_pages", value_pages),
+                _torch_gpu.export("store: key", key),
+                _torch_gpu.export("store: value", value),
+                _torch_gpu.export("store: slots", slots),
                 key_scale,
                 value_scale,
-                _cuda.stream_of(key_pages),
+                _torch_gpu.stream_of(key_pages),
             )
             return
         new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)

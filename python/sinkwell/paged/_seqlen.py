@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .. import _cuda
+from .. import _torch_gpu
 from .._errors import ArgumentError, shown
 from .._limits import MOST_SEQUENCES, check_count
 
@@ -63,7 +63,7 @@ def _check_lengths(name: str, lengths: Tensor) -> None:
         isinstance(lengths, Tensor)
         and lengths.ndim == 1
         and lengths.dtype in (torch.int32, torch.int64)
-        and (_cuda.holds(lengths) or not (lengths < 0).any())  # a GPU checks them in each call
+        and (_torch_gpu.holds(lengths) or not (lengths < 0).any())  # a GPU checks them in each call
     ):
         raise ArgumentError(
             f"Seqlen: {name} is {shown(lengths)}, but must be an int32 or int64 tensor with one "

@@ -56,7 +56,7 @@ class CpuBackend final : public HostBackend {
  public:
   [[nodiscard]] std::unique_ptr<PageStore> open_store(const CacheOptions& options,
                                                       ModelLayers /*layers*/) const override {
-    if (options.device_index) refuse("Cache: device_index is given, but is only for cuda.");
+    if (options.device_index) refuse("Cache: device_index is given, but is only for a GPU.");
     return std::make_unique<HostStore>(options);
   }
 

@@ -45,6 +45,9 @@ class CudaRuntime final : public gpu::Runtime {
  public:
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
 
+  [[nodiscard]] int lanes() const override { return 32; }
+  [[nodiscard]] bool has_graphs() const override { return true; }
+
   void describe(Info& info) const override {
     info.cuda_kernel = kKernelNames.at(static_cast<std::size_t>(chosen_kernel().load()));
     info.cuda_kernels.assign(kKernelNames.begin(), kKernelNames.end());
@@ -213,7 +216,7 @@ std::atomic<AttentionKernel>& chosen_kernel() {
 }
 
 const gpu::Runtime& runtime() {
-  static constexpr CudaRuntime kRuntime;
+  static constinit const CudaRuntime kRuntime;
   return kRuntime;
 }
 

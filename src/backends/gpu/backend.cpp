@@ -2,7 +2,6 @@
 
 #include "backends/gpu/calls.h"
 #include "backends/gpu/device_store.h"
-#include "backends/gpu/report.h"
 
 namespace sinkwell::gpu {
 namespace {
@@ -19,6 +18,7 @@ std::unique_ptr<PageStore> GpuBackend::open_store(const CacheOptions& options,
 
 std::unique_ptr<Replayer> GpuBackend::open_replayer(const PageStore& pool, Index sequences,
                                                     Index tokens) const {
+  if (!runtime_.has_graphs()) return nullptr;
   return steps_of(pool).open_replayer(sequences, tokens);
 }
 
@@ -42,6 +42,6 @@ void GpuBackend::merge(const Merge& merge, const Launch& launch) const {
   join_parts(runtime_, merge, launch);
 }
 
-Finding GpuBackend::take_finding() const { return take_report(); }
+Finding GpuBackend::take_finding() const { return runtime_.take_report(); }
 
 }  // namespace sinkwell::gpu

@@ -77,7 +77,7 @@ void run(const CallSite& site, Checks& checks, const Outlook& outlook, const Lau
   const Index tables = round_up(zeroed + problem.batch * Index{sizeof(Span)}, kChunkBytes);
   std::byte* memory = take_workspace(site, launch, tables + plan.scratch_bytes());
 
-  checks.report = report_word(runtime);
+  checks.report = runtime.report_word();
   problem.refused = checks.refused = reinterpret_cast<Word*>(memory);
   problem.padding_slot = checks.refused + 1;
   checks.claims = checks.refused + 2;

@@ -160,7 +160,8 @@ void join_parts(const Runtime& runtime, const Merge& merge, const Launch& launch
   Parcel parcel;
   parcel.add(std::vector(merge.parts.begin(), merge.parts.end()), join.parts);
   parcel.send(site, launch, 0);
-  runtime.launch(Kernel::join, {ceil_div(rows, kTaskWarps), 1, kTaskThreads}, launch.stream, &join);
+  runtime.launch(Kernel::join, {ceil_div(rows, kTaskWarps), 1, kTaskWarps * runtime.lanes()},
+                 launch.stream, &join);
 }
 
 }  // namespace sinkwell::gpu

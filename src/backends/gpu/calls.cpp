@@ -10,7 +10,7 @@ Side side_of(const ConstPages& pages) {
   const auto stride = [&](std::size_t axis) {
     return pages.shape[axis] == 1 ? 0 : pages.strides[axis] * size;
   };
-  const Index base = reinterpret_cast<Index>(pages.data);
+  const auto base = reinterpret_cast<Index>(pages.data);
   const Index steps = base | stride(0) | stride(1) | stride(2) | pages.shape[3] * size;
   const auto dim = static_cast<int>(channels_of(pages));
   return {.base = base,

@@ -31,7 +31,7 @@ class Steps::Graph final : public Replayer {
   Graph(Steps& steps, Index sequences, Index tokens)
       : steps_(steps),
         tables_(steps.allocator_, steps.turns_, sequences, tokens),
-        report_(report_word(steps.queue().runtime())) {
+        report_(steps.queue().runtime().report_word()) {
     tables_.note_refusal(kClosed);
     steps.queue().finish();  // Nothing orders a launch outside `replay` after that.
   }

@@ -25,21 +25,21 @@ class Parcel {
     words_.resize(first + static_cast<std::size_t>(ceil_div(std::ssize(bytes), kWordBytes)));
     std::memcpy(&words_[first], bytes.data(), bytes.size());
     pointers_.emplace_back([first, &address](const Word* all) {
-      address = static_cast<const Target*>(static_cast<const void*>(all + first));
+      address = reinterpret_cast<const Target*>(all + first);
     });
   }
 
   /// The same for [rows, columns] of `number(row, column)`.
   template <class Number>
   void add(Index rows, Index columns, const Number& number, Matrix& matrix) {
-    std::vector<float> numbers;
-    for (Index i = 0; i < rows * columns; ++i) numbers.push_back(number(i / columns, i % columns));
+    std::vector<float> numbers(rows * columns);
+    for (Index i = 0; i < rows * columns; ++i) numbers[i] = number(i / columns, i % columns);
     matrix = {nullptr, DType::f32, {rows, columns}, {columns, 1}};
     add(numbers, matrix.data);
   }
 
   /// Takes the workspace, with so many more bytes of scratch, which it returns.
-  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) const {
+  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) {
     const Index bytes = round_up(std::ssize(words_) * kWordBytes, kChunkBytes);
     std::byte* memory = take_workspace(site, launch, bytes + scratch_bytes);
     auto* all = reinterpret_cast<Word*>(memory);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "backends/gpu/runtime.h"
@@ -21,7 +23,7 @@ struct Patch {
 template <int Room>
 struct Patches {
   Index count;
-  Patch list[Room];
+  std::array<Patch, Room> list;
 };
 
 /// A launch can carry 32,764 bytes, and costs less with no more than 4,096.

@@ -48,8 +48,8 @@ DType operand_of(const Side& side, const Problem& problem) {
 }
 
 /// For a kernel in which each warp works on one head in shared memory.
-LaunchShape shape_for_heads(const Problem& problem, Index heads) {
-  return {ceil_div(heads, kTaskWarps), 1, kTaskThreads,
+LaunchShape shape_for_heads(const Runtime& runtime, const Problem& problem, Index heads) {
+  return {ceil_div(heads, kTaskWarps), 1, kTaskWarps * runtime.lanes(),
           sizeof(float) * kTaskWarps * static_cast<std::size_t>(problem.head_floats())};
 }
 
@@ -124,7 +124,7 @@ void Plan::plan_queries() {
   const auto stride = [&](std::size_t axis) {
     return query.shape[axis] == 1 ? 0 : query.strides[axis] * size;
   };
-  const Index address = reinterpret_cast<Index>(query.data);
+  const auto address = reinterpret_cast<Index>(query.data);
   const bool in_chunks =
       query.dtype == problem_.keys.operand && query.strides[2] == 1 &&
       (address | stride(0) | stride(1) | query.shape[2] * size) % kChunkBytes == 0;
@@ -149,12 +149,12 @@ void Plan::queue(std::byte* scratch, Stream stream) const {
   if (state_bytes_ > 0) problem_.states = reinterpret_cast<float*>(scratch + query_bytes_);
   const auto heads = problem_.heads_to_prepare();
   if (const Index count = std::reduce(heads.begin(), heads.end()); count > 0) {
-    runtime_.launch(Kernel::prepare, shape_for_heads(problem_, count), stream, &problem_);
+    runtime_.launch(Kernel::prepare, shape_for_heads(runtime_, problem_, count), stream, &problem_);
   }
   if (rows_ == 0) return;
   runtime_.attend(problem_, parts_, stream);
   if (state_bytes_ > 0) {
-    runtime_.launch(Kernel::merge, shape_for_heads(problem_, rows_), stream, &problem_);
+    runtime_.launch(Kernel::merge, shape_for_heads(runtime_, problem_, rows_), stream, &problem_);
   }
 }
 

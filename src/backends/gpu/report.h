@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backends/gpu/runtime.h"
+#include "core/lengths.h"
 
 // How a device tells the host that it has refused a call, long after the call has returned.
 namespace sinkwell::gpu {
@@ -27,11 +27,5 @@ struct Report {
             static_cast<std::int32_t>(word)};
   }
 };
-
-/// The process's one word of host memory for a `Report`. Graphs hold its address, so it is never
-/// freed.
-std::uint64_t* report_word(const Runtime& runtime);
-/// What has been reported since this was last called.
-Finding take_report();
 
 }  // namespace sinkwell::gpu

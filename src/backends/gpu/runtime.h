@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -48,6 +49,9 @@ class Runtime {
   /// For messages, as users name the device.
   [[nodiscard]] virtual std::string_view name() const = 0;
   virtual void describe(Info& info) const = 0;
+  /// The threads of a warp, or of a sub-group.
+  [[nodiscard]] virtual int lanes() const = 0;
+  [[nodiscard]] virtual bool has_graphs() const = 0;
   /// Refuses a device that is missing, or that the kernels do not run on. The current one unless
   /// given.
   [[nodiscard]] virtual int checked_device(std::optional<Index> index) const = 0;
@@ -82,8 +86,12 @@ class Runtime {
   virtual void free(void* memory, Stream stream) const = 0;
   virtual void clear(void* memory, Index bytes, Stream stream) const = 0;
   virtual void copy(void* to, const void* from, Index bytes, Way way, Stream stream) const = 0;
-  /// Memory of the host that every device can write. It is never freed.
-  [[nodiscard]] virtual void* allocate_on_host(Index bytes) const = 0;
+
+  /// The vendor's one word of host memory for a `Report`, which all its devices can write. Graphs
+  /// hold its address, so it is never freed.
+  [[nodiscard]] std::uint64_t* report_word() const;
+  /// What has been reported since this was last called.
+  [[nodiscard]] Finding take_report() const;
 
   /// `parameter` is the kernel's one, and is copied before this returns.
   virtual void launch(Kernel kernel, const LaunchShape& shape, Stream stream,
@@ -96,6 +104,11 @@ class Runtime {
 
  protected:
   ~Runtime() = default;
+
+ private:
+  [[nodiscard]] virtual void* allocate_on_host(Index bytes) const = 0;
+
+  mutable std::atomic<std::uint64_t*> report_word_ = nullptr;
 };
 
 /// Makes a device current while it lives, and touches no other.

@@ -226,7 +226,8 @@ sinkwell_status sinkwell_get_info(sinkwell_info* info) {
           .isas_count = std::ssize(kLasting->isas),
           .threads = now.threads,
           .threading = now.threading == "openmp" ? "openmp" : "threads",
-          .cuda_kernel = kLasting->first.cuda_kernel.c_str()});
+          .cuda_kernel = kLasting->first.cuda_kernel.c_str(),
+          .xpu_kernel = kLasting->first.xpu_kernel.c_str()});
   });
 }
 

@@ -97,7 +97,7 @@ inline CacheOptions to_options(const sinkwell_cache_options& given,
           .rewind = given.rewind,
           .max_bytes = unless_null(given.max_bytes),
           .device = to_enum<Device>("device", given.device, SINKWELL_DEVICE_CPU,
-                                    SINKWELL_DEVICE_CUDA, "must be a SINKWELL_DEVICE_*."),
+                                    SINKWELL_DEVICE_XPU, "must be a SINKWELL_DEVICE_*."),
           .device_index = unless_null(given.device_index),
           .allocator = has_allocator ? &allocator : nullptr};
 }

@@ -18,7 +18,7 @@ from sinkwell.bench.cuda.workloads import STUDIES
 from sinkwell.bench.results import Result
 from sinkwell.bench.storage import Storage
 from sinkwell.cli import main
-from sinkwell.cli.bench import on_cuda
+from sinkwell.cli.bench import on_gpu
 
 
 class StandIn:
@@ -69,7 +69,7 @@ def shrunk(work):
 @pytest.fixture
 def gpu(monkeypatch):
     gpu = StandIn()
-    monkeypatch.setattr(on_cuda, "Gpu", lambda name: gpu)
+    monkeypatch.setattr(on_gpu, "Gpu", lambda name: gpu)
     monkeypatch.setattr(own, "attention", gpu.attention)
     monkeypatch.setattr(sw.Step, "record", lambda step: "recording", raising=False)
     monkeypatch.setattr(sw.Step, "replay", lambda s, _, go: gpu.replay(s, go), raising=False)

@@ -176,9 +176,7 @@ class TileReader {
     const RowBlock& block = common_.block;
     const Pass pass = piece.pass;
     const int own = first_key() + lane_index();
-    const Keys wanted =
-        pass.token == Pass::kEveryToken ? walk_.some : walk_.keys_of(problem_, block, pass.token);
-    if (!wanted.holds(pass.first_key + own)) {
+    if (!walk_.wanted_in(problem_, block, pass).holds(pass.first_key + own)) {
       if (piece.scales != nullptr) piece.scales->keys[own] = piece.scales->values[own] = 0;
       return 0;
     }

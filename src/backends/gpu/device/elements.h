@@ -27,6 +27,14 @@ SINKWELL_DEVICE int warp_index() {
 /// For a kernel in which each warp has a task of its own.
 SINKWELL_DEVICE Index task_index() { return Index{block_index().x} * kTaskWarps + warp_index(); }
 
+/// Every lane gets the same bits.
+template <class Joiner>
+SINKWELL_DEVICE float across_warp(float value, const Joiner& join) {
+  SINKWELL_UNROLL
+  for (int bit = 1; bit < kWarp; bit *= 2) value = join(value, across_lanes(value, bit));
+  return value;
+}
+
 template <class Item>
 SINKWELL_DEVICE Item* at_address(Index address) {
   return reinterpret_cast<Item*>(address);  // NOLINT(performance-no-int-to-ptr)

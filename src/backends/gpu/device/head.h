@@ -5,7 +5,7 @@
 namespace sinkwell::gpu {
 
 /// One head of one token, as floats in shared memory, on which a warp works together. Lane i looks
-/// after channels i, i + 32 and so on, and all of them are visible to all lanes between calls.
+/// after channels i, i + kWarp and so on, and all of them are visible to all lanes between calls.
 class Head {
  public:
   SINKWELL_DEVICE explicit Head(const Problem& problem)

@@ -5,7 +5,7 @@
 namespace sinkwell::gpu {
 
 /// Each warp joins one row of a caller's partial results. A part whose lse is infinite saw nothing.
-SINKWELL_KERNEL(kTaskThreads) static void join_kernel(SINKWELL_PARAMETER(Join) join) {
+SINKWELL_KERNEL(kTaskWarps* kWarp) static void join_kernel(SINKWELL_PARAMETER(Join) join) {
   const Tensor& out = join.out;
   const Index row = task_index();
   if (row >= out.shape[0] * out.shape[1]) return;

@@ -6,7 +6,7 @@
 namespace sinkwell::gpu {
 
 /// Each warp merges one row's states, in order, and writes its result.
-SINKWELL_KERNEL(kTaskThreads) static void merge_kernel(SINKWELL_PARAMETER(Problem) problem) {
+SINKWELL_KERNEL(kTaskWarps* kWarp) static void merge_kernel(SINKWELL_PARAMETER(Problem) problem) {
   const auto heads = static_cast<int>(problem.query.shape[1]);
   if (is_refused(problem) || task_index() >= problem.query.shape[0] * heads) return;
   const auto index = static_cast<int>(task_index());

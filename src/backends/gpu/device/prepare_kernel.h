@@ -96,7 +96,7 @@ SINKWELL_DEVICE void prepare_query(const Problem& problem, Index task) {
 }
 
 /// Each warp takes one of `Problem::heads_to_prepare`.
-SINKWELL_KERNEL(kTaskThreads) static void prepare_kernel(SINKWELL_PARAMETER(Problem) problem) {
+SINKWELL_KERNEL(kTaskWarps* kWarp) static void prepare_kernel(SINKWELL_PARAMETER(Problem) problem) {
   if (is_refused(problem)) return;
   const auto [keys, values, queries] = problem.heads_to_prepare();
   const Index task = task_index();

@@ -5,13 +5,6 @@
 // A mixed head to codes and a scale, as core/codecs defines them and as the CPU chooses them.
 namespace sinkwell::gpu {
 
-template <class Join>
-SINKWELL_DEVICE float across_warp(float value, const Join& join) {
-  SINKWELL_UNROLL
-  for (int bit = 1; bit < kWarp; bit *= 2) value = join(value, across_lanes(value, bit));
-  return value;
-}
-
 /// The nearest of the integers from -unit to unit - 1.
 SINKWELL_DEVICE float round_within(float x, float unit) {
   return rintf(fminf(fmaxf(x, -unit), unit - 1));

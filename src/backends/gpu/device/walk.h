@@ -103,6 +103,12 @@ struct Walk {
     return within(block.rule(problem).keys_around(position, origin));
   }
 
+  /// The keys that some row sees in a pass.
+  [[nodiscard]] SINKWELL_DEVICE Keys wanted_in(const Problem& problem, const RowBlock& block,
+                                               Pass pass) const {
+    return pass.token == Pass::kEveryToken ? some : keys_of(problem, block, pass.token);
+  }
+
   [[nodiscard]] SINKWELL_DEVICE RowNotes notes_of(const Problem& problem, const RowBlock& block,
                                                   int row) const {
     if (row >= block.rows) return {{0, 0}, -1, 0, 0};

@@ -1,4 +1,4 @@
-// What `sinkwell::borrowed` does on CUDA beyond the random calls that it shares with the CPU.
+// What `sinkwell::borrowed` does on a GPU beyond the random calls that it shares with the CPU.
 #include <cmath>
 
 #include "caller_tensor.h"
@@ -8,7 +8,7 @@
 namespace sinkwell::test {
 namespace {
 
-class CudaBorrowed : public testing::Test {
+class GpuBorrowed : public testing::Test {
  protected:
   /// [numbers, 1, 8], with each token's channels alike.
   Tensor tokens(std::initializer_list<float> numbers) {
@@ -39,7 +39,7 @@ class CudaBorrowed : public testing::Test {
   borrowed::Pages values = zeros();
 };
 
-TEST_F(CudaBorrowed, StoresFirstAndGivesARepeatedSlotItsFirstToken) {
+TEST_F(GpuBorrowed, StoresFirstAndGivesARepeatedSlotItsFirstToken) {
   const std::vector<Index> first{3, -1, 0};
   const std::vector<Index> second{0, 2};
   const std::vector half{0.5F};
@@ -55,18 +55,18 @@ TEST_F(CudaBorrowed, StoresFirstAndGivesARepeatedSlotItsFirstToken) {
                        .value_pages = values,
                        .out = out,
                        .store = borrowed::StoreArgs{keys, values, added},
-                       .on_cuda = device.on_cuda()});
+                       .on_gpu = device.on_gpu()});
   EXPECT_EQ(stored(), (std::vector<double>{2, 0, 6, 1}));
   EXPECT_EQ(firsts(out), (std::vector<float>{-5, 3}));
 }
 
-TEST_F(CudaBorrowed, ARefusedCallStoresNothing) {
+TEST_F(GpuBorrowed, ARefusedCallStoresNothing) {
   const std::vector<Index> good{1};
   const std::vector<Index> bad{4};
   std::array<borrowed::NewTokens, 2> added{
       {{tokens({1}), tokens({1}), good}, {tokens({1}), tokens({1}), bad}}};
   const borrowed::StoreArgs store{
-      .key_pages = keys, .value_pages = values, .tokens = added, .on_cuda = device.on_cuda()};
+      .key_pages = keys, .value_pages = values, .tokens = added, .on_gpu = device.on_gpu()};
   EXPECT_TRUE(refuses<ArgumentError>("a slot is 4", [&] { borrowed::store(store); }));
 
   added[1].slots = good;
@@ -79,16 +79,18 @@ TEST_F(CudaBorrowed, ARefusedCallStoresNothing) {
                                .value_pages = values,
                                .out = tokens({0}),
                                .store = store,
-                               .on_cuda = device.on_cuda()};
+                               .on_gpu = device.on_gpu()};
   const auto attend = [&] { borrowed::attention(args); };
-  EXPECT_TRUE(refuses<DeviceError>("mask is in the host's memory", attend));
+  if (!reads_host_memory()) {
+    EXPECT_TRUE(refuses<DeviceError>("mask is in the host's memory", attend));
+  }
   const borrowed::MaskPlan plan(mask);
   entry = {.queries = 1, .keys = 1, .mask_plan = &plan};
   EXPECT_TRUE(refuses<ArgumentError>("mask_plan is for the cpu", attend));
   entry.mask_plan = nullptr;
-  args.on_cuda->workspace = nullptr;
+  args.on_gpu->workspace = nullptr;
   EXPECT_TRUE(refuses<ArgumentError>("workspace is missing", attend));
-  args.on_cuda.reset();
+  args.on_gpu.reset();
   EXPECT_TRUE(refuses<ArgumentError>("for the store alone", attend));
   EXPECT_EQ(stored(), std::vector<double>(4));
 
@@ -96,7 +98,7 @@ TEST_F(CudaBorrowed, ARefusedCallStoresNothing) {
   EXPECT_EQ(stored(), (std::vector<double>{0, 1, 0, 0}));
 }
 
-TEST_F(CudaBorrowed, MergesOverAPartAndLeavesOutRowsThatSawNothing) {
+TEST_F(GpuBorrowed, MergesOverAPartAndLeavesOutRowsThatSawNothing) {
   const auto lse = [&](std::initializer_list<float> numbers) {
     return std::span(device.copy_of(std::vector(numbers)), numbers.size());
   };
@@ -104,7 +106,7 @@ TEST_F(CudaBorrowed, MergesOverAPartAndLeavesOutRowsThatSawNothing) {
   const std::span sums = lse({std::log(3.0F), -HUGE_VALF, HUGE_VALF});
   const std::array<borrowed::Part, 2> parts{
       {{out, sums}, {tokens({8, 5, kNan}), lse({0, 7, -HUGE_VALF})}}};
-  borrowed::merge({.parts = parts, .out = out, .lse = sums, .on_cuda = device.on_cuda()});
+  borrowed::merge({.parts = parts, .out = out, .lse = sums, .on_gpu = device.on_gpu()});
   const std::vector<float> merged = firsts(out);
   const std::vector<float> merged_sums = device.read(sums.data(), 3);
   EXPECT_FLOAT_EQ(merged[0], 5);

@@ -2,48 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cuda/runtime.h"
 #include "driver.h"
 #include "on_device.h"
 #include "reference.h"
 
-#if __has_include("machine.h")
-#include "machine.h"
-#endif
-
 namespace sinkwell::test {
 namespace {
-
-using cuda::AttentionKernel;
-
-/// Chooses a kernel while it lives. The emulation becomes the device that the kernel needs.
-class WithKernel {
- public:
-  explicit WithKernel(AttentionKernel kernel) : before_(cuda::chosen_kernel().exchange(kernel)) {
-#if __has_include("machine.h")
-    if (kernel == AttentionKernel::hopper) emulation::machine().major = 9;
-#endif
-  }
-  WithKernel(const WithKernel&) = delete;
-  WithKernel& operator=(const WithKernel&) = delete;
-  WithKernel(WithKernel&&) = delete;
-  WithKernel& operator=(WithKernel&&) = delete;
-  ~WithKernel() {
-    cuda::chosen_kernel() = before_;
-#if __has_include("machine.h")
-    emulation::machine().major = emulation::starting_major();
-#endif
-  }
-
-  [[nodiscard]] static bool runs() {
-    int major = 0;
-    must(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
-    return major == 9 || cuda::chosen_kernel() != AttentionKernel::hopper;
-  }
-
- private:
-  AttentionKernel before_;
-};
 
 struct Shape {
   Index head_dim;
@@ -67,7 +31,7 @@ class EachKernel : public testing::TestWithParam<Shape> {
 };
 
 INSTANTIATE_TEST_SUITE_P(
-    Cuda, EachKernel,
+    Gpu, EachKernel,
     testing::Values(Shape{64, 64, Storage::f16}, Shape{128, 128, Storage::bf16},
                     Shape{256, 256, Storage::f16}, Shape{128, 128, Storage::f32},
                     Shape{128, 128, Storage::int8}, Shape{256, 256, Storage::fp8},
@@ -93,7 +57,7 @@ TEST_P(EachKernel, StreamsWithinTheDocumentedBoundAndDecodesToTheSameBits) {
   EXPECT_LT(relative_error(layer, options, tokens, whole, 80),
             std::max(accuracy(layer.storage.key), accuracy(layer.storage.value)));
 
-  Cache cache({layer}, {.device = Device::cuda});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, std::span(tokens).first(87), 50, options);
   EXPECT_TRUE(same_bits(feed(cache, sequence, std::span(tokens).last(3), 1, options),
@@ -116,7 +80,7 @@ TEST_P(EachKernel, AValueThatIsNotFiniteSpoilsOnlyItsChannelAndTheRowsThatSeeIt)
   EXPECT_TRUE(same_bits(found, run(layer, tokens, 32)));
 }
 
-TEST(CudaKernels, MeetsTheDocumentedBoundOn2048Keys) {
+TEST(GpuKernels, MeetsTheDocumentedBoundOn2048Keys) {
   std::mt19937 random(2);
   for (const Storage storage : kStorages) {
     const Layer layer{.kv_heads = 1, .head_dim = 128, .storage = storage};
@@ -125,7 +89,7 @@ TEST(CudaKernels, MeetsTheDocumentedBoundOn2048Keys) {
   }
 }
 
-TEST(CudaKernels, FollowsLogitsThatClimbOrFallSteeply) {
+TEST(GpuKernels, FollowsLogitsThatClimbOrFallSteeply) {
   std::mt19937 random(3);
   const Layer small{.kv_heads = 1, .head_dim = 64, .storage = Storage::f16};
   Tokens tokens = random_tokens(small, 2, 200, random);
@@ -139,7 +103,7 @@ TEST(CudaKernels, FollowsLogitsThatClimbOrFallSteeply) {
   EXPECT_LT(relative_error(small, options, tokens, run(small, tokens, 200, options), 0), 1e-3);
 }
 
-TEST(CudaKernels, TakeEveryHeadSizeUpToTheLargestAndRefuseALargerOne) {
+TEST(GpuKernels, TakeEveryHeadSizeUpToTheLargestAndRefuseALargerOne) {
   std::mt19937 random(5);
   for (Index dim = 8; dim <= 768; dim += dim < 256 ? 8 : 256) {
     const Layer layer{.kv_heads = 1, .head_dim = dim, .storage = kStorages.at(dim / 8 % 6)};
@@ -147,17 +111,17 @@ TEST(CudaKernels, TakeEveryHeadSizeUpToTheLargestAndRefuseALargerOne) {
     EXPECT_LT(relative_error(layer, {}, tokens, run(layer, tokens), 0), accuracy(layer.storage.key))
         << dim;
   }
-  EXPECT_TRUE(refuses<ArgumentError>("head_dim is 776, but on cuda must be at most 768", [] {
-    return Cache({Layer{.kv_heads = 1, .head_dim = 776}}, {.device = Device::cuda});
+  EXPECT_TRUE(refuses<ArgumentError>("head_dim is 776, but on ", [] {
+    return Cache({Layer{.kv_heads = 1, .head_dim = 776}}, {.device = tested_device()});
   }));
 }
 
 // Values of 512 are two slices, each of which reads all of the query.
-TEST(CudaKernels, WriteWideValuesOverTheirQuery) {
+TEST(GpuKernels, WriteWideValuesOverTheirQuery) {
   std::mt19937 random(6);
   const Layer layer{.kv_heads = 1, .head_dim = 512, .storage = Storage::f32};
   const Tokens tokens = random_tokens(layer, 1, 2, random);
-  Cache cache({layer}, {.device = Device::cuda});
+  Cache cache({layer}, {.device = tested_device()});
   Sequence sequence = cache.new_sequence();
   feed(cache, sequence, std::span(tokens).first(1));
   OnDevice device;
@@ -173,73 +137,6 @@ TEST(CudaKernels, WriteWideValuesOverTheirQuery) {
              .out = both,
              .stream = device.stream()});
   EXPECT_EQ(device.read(static_cast<float*>(both.data), 512), run(layer, tokens)[1].out);
-}
-
-class CudaHopper : public testing::TestWithParam<std::tuple<Index, Storage>> {
- protected:
-  void SetUp() override {
-    if (!WithKernel::runs()) GTEST_SKIP() << "This device is no Hopper.";
-  }
-
-  template <class Work>
-  static auto with_mma(const Work& work) {
-    cuda::chosen_kernel() = AttentionKernel::mma;
-    const auto result = work();
-    cuda::chosen_kernel() = AttentionKernel::hopper;
-    return result;
-  }
-
-  WithKernel hopper{AttentionKernel::hopper};
-  std::mt19937 random{8};
-  Layer layer{
-      .kv_heads = 1, .head_dim = std::get<0>(GetParam()), .storage = std::get<1>(GetParam())};
-};
-
-INSTANTIATE_TEST_SUITE_P(Cuda, CudaHopper,
-                         testing::Combine(testing::Values(64, 128),
-                                          testing::Values(Storage::f16, Storage::bf16)));
-
-// A prompt fills both teams, and its last block only one. Whole tiles go in bulk.
-TEST_P(CudaHopper, GivesTheBitsOfMmaWithEveryOptionAndANanThatSomeRowsSee) {
-  layer.window = 150;
-  layer.sink_tokens = 3;
-  layer.rope = Rope{};
-  layer.streaming = true;
-  Tokens tokens = random_tokens(layer, 2, 210, random);
-  tokens[205].value[5] = kNan;
-  const Options options{.softcap = 20, .sinks = {1, -HUGE_VALF}, .slopes = {0.01F, 0}};
-  const Results found = run(layer, tokens, 210, options);
-  EXPECT_TRUE(same_bits(found, with_mma([&] { return run(layer, tokens, 210, options); })));
-  EXPECT_TRUE(std::isnan(found[205].out[5]) && !std::isnan(found[204].out[5]));
-}
-
-// The ring of stages goes round several times, and over the end of a segment.
-TEST_P(CudaHopper, DecodesAndVerifiesATreeAfter1100KeysWithTheBitsOfMma) {
-  const Tokens tokens = random_tokens(layer, 1, 1105, random);
-  Cache on_cpu({layer});
-  Sequence prompt = on_cpu.new_sequence();
-  std::vector<float> keys;
-  for (const Token& token : std::span(tokens).first(1100))
-    keys.insert(keys.end(), token.key.begin(), token.key.end());
-  std::vector<float> out(keys.size());
-  const auto all = ConstTensor::dense(keys.data(), DType::f32, {1100, 1, layer.head_dim});
-  Step first = on_cpu.step({{prompt, 1100}});
-  attention({.step = first,
-             .query = all,
-             .key = all,
-             .value = all,
-             .out = Tensor::dense(out.data(), DType::f32, all.shape)});
-  first.commit();
-
-  const auto go_on = [&] {
-    Cache cache({layer}, {.device = Device::cuda});
-    Sequence sequence = cache.load(prompt.to_bytes());
-    Results results = feed(cache, sequence, std::span(tokens).subspan(1100, 1));
-    Step step = cache.step({{sequence, Tree({-1, 0, 0, 2})}});
-    std::ranges::move(attend(step, 0, std::span(tokens).last(4)), std::back_inserter(results));
-    return results;
-  };
-  EXPECT_TRUE(same_bits(go_on(), with_mma(go_on)));
 }
 
 }  // namespace

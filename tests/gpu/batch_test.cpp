@@ -13,16 +13,6 @@ namespace {
 
 using Numbers = std::vector<Index>;
 
-cuda::Workspace workspace_of(OnDevice& device) {
-  return [&device](Index bytes) {
-    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    must(cudaThreadExchangeStreamCaptureMode(&mode));
-    void* memory = device.allocate(bytes);
-    must(cudaThreadExchangeStreamCaptureMode(&mode));
-    return memory;
-  };
-}
-
 cuda::Integers<1> integers(OnDevice& device, const Numbers& numbers, bool wide = false) {
   const void* data = wide ? static_cast<const void*>(device.copy_of(numbers))
                           : device.copy_of(std::vector<int>(numbers.begin(), numbers.end()));
@@ -152,8 +142,9 @@ TEST_P(RandomBatch, StoresTheBitsAndGivesTheResultsOfTheCpu) {
       .ahead = perhaps({0, 0, 5}),
       .scale = options.scale,
       .softcap = options.softcap,
-      .workspace = workspace_of(device),
-      .stream = device.stream()};
+      .workspace = device.on_gpu().workspace,
+      .stream = device.stream(),
+      .device = tested_device()};
   if (paged) args.page_table = {{device.copy_of(table), false, {batch + 1, columns}, {columns, 1}}};
   if (!options.sinks.empty()) args.sinks = std::span(device.copy_of(options.sinks), heads);
   if (!options.slopes.empty()) {
@@ -283,8 +274,9 @@ class SmallBatch : public testing::Test {
                            .value = filled(3),
                            .cache_seqlens = list({3, 5}),
                            .page_table = table({2, 0, 1, 3}),
-                           .workspace = workspace_of(device),
-                           .stream = device.stream()};
+                           .workspace = device.on_gpu().workspace,
+                           .stream = device.stream(),
+                           .device = tested_device()};
 };
 
 using Args = cuda::AttentionArgs;
@@ -350,24 +342,22 @@ TEST_F(SmallBatch, WhatTheHostCanSeeIsRefusedAtOnce) {
   EXPECT_TRUE(is_refused("without cache_seqlens", [](Args& call) { call.cache_seqlens.reset(); }));
   EXPECT_TRUE(is_refused("has 1 rows", [](Args& call) { call.page_table->shape[0] = 1; }));
   EXPECT_TRUE(is_refused("k_descale has", [&](Args& call) { call.k_descale = matrix({1}, 1); }));
+  if (reads_host_memory()) return;
   const Numbers host{3, 5};
   EXPECT_TRUE(is_refused("cache_seqlens is in the host's memory",
                          [&](Args& call) { call.cache_seqlens->data = host.data(); }));
 }
 
 TEST_F(SmallBatch, AGraphReadsTheLengthsOfEachReplay) {
+  if (!has_graphs()) GTEST_SKIP() << "This back end has no graphs.";
   const cuda::StoreArgs store = store_into({8});
-  device.wait();
-  must(cudaStreamBeginCapture(device.stream(), cudaStreamCaptureModeGlobal));
-  cuda::store(store);
-  cuda::attention(args);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t runnable = nullptr;
-  must(cudaStreamEndCapture(device.stream(), &graph));
-  must(cudaGraphInstantiate(&runnable, graph));
+  const std::function launch = device.capture([&] {
+    cuda::store(store);
+    cuda::attention(args);
+  });
   const auto replay = [&](const Numbers& lengths) {
     device.write(args.cache_seqlens->data, std::as_bytes(std::span(lengths)));
-    must(cudaGraphLaunch(runnable, device.stream()));
+    launch();
     return outputs();
   };
   EXPECT_EQ(outputs(), std::vector<float>(4, -1));
@@ -377,8 +367,6 @@ TEST_F(SmallBatch, AGraphReadsTheLengthsOfEachReplay) {
   EXPECT_EQ(replay({7, 0}), first);
   EXPECT_TRUE(refuses<ArgumentError>("sequence 0 would have 9", cuda::check));
   EXPECT_EQ(replay({3, 3}), (std::vector<float>{15 / 4.0F, 18 / 5.0F, 2.5, 13 / 5.0F}));
-  must(cudaGraphExecDestroy(runnable));
-  must(cudaGraphDestroy(graph));
 }
 
 TEST_F(SmallBatch, RaggedKeysAndUnusedQueries) {

@@ -1,4 +1,4 @@
-"""Hands CUDA tensors to the binding, as the functions of the same names in `_frameworks` do others.
+"""Hands PyTorch's tensors on a GPU to the binding, as `_frameworks` does those of the host.
 
 Nothing here reads one, since that would wait for the GPU.
 """
@@ -7,20 +7,37 @@ import sys
 from typing import Any, NamedTuple
 
 from ._errors import ArgumentError, DeviceError
+from ._frameworks import after_call as after_call
+from ._frameworks import empty_like as empty_like
 from ._frameworks import is_torch, require_plain
 
 
 def holds(tensor: Any) -> bool:
-    return getattr(tensor, "is_cuda", False) is True and is_torch(tensor)
+    flags = (getattr(tensor, "is_cuda", False), getattr(tensor, "is_xpu", False))
+    return (flags[0] is True or flags[1] is True) and is_torch(tensor)
 
 
-def stream_of(tensor: Any) -> int:
-    """PyTorch's current stream on the tensor's device."""
-    return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+def stream_of(tensor: Any) -> tuple[str, int]:
+    """The kind of the tensor's device, and the address of PyTorch's current stream on it."""
+    torch, device = sys.modules["torch"], tensor.device
+    if device.type == "xpu":
+        return "xpu", int(torch.xpu.current_stream(device).sycl_queue)
+    return "cuda", int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def workspace(tensor: Any, size: int) -> tuple[object, int]:
+    """So many bytes beside the tensor, and their address."""
+    memory = tensor.new_empty(size, dtype=sys.modules["torch"].uint8)
+    return memory, memory.data_ptr()
+
+
+def current_xpu() -> int:
+    torch = sys.modules.get("torch")
+    return int(torch.xpu.current_device()) if torch and torch.xpu.is_initialized() else 0
 
 
 def current_stream(index: int) -> int:
-    """The same, on a device by its number. Without PyTorch it is the default stream."""
+    """PyTorch's on a CUDA device. Without PyTorch it is the default stream."""
     torch = sys.modules.get("torch")
     return 0 if torch is None else int(torch.cuda.current_stream(index).cuda_stream)
 
@@ -64,7 +81,7 @@ def torch_memory(index: int | None) -> TorchMemory | None:
 def export(name: str, tensor: Any) -> Any:
     if not holds(tensor):
         what = f"on {tensor.device}" if is_torch(tensor) else f"a {type(tensor).__name__}"
-        raise DeviceError(f"{name} is {what}, but this call runs on cuda. Pass a CUDA tensor.")
+        raise DeviceError(f"{name} is {what}, but this call runs on a GPU. Move it there.")
     require_plain(name, tensor)
     return tensor
 

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <cuda_runtime.h>
-
 #include <cstddef>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "core/elements.h"
 #include "token.h"
+#include "vendor.h"
 
-// Streams and memory for tests, on a real device or the emulated one.
+// Streams and memory for tests, on any GPU. Each vendor's folder supplies vendor.h and the rest.
 namespace sinkwell::test {
 
-/// Throws std::runtime_error.
-void must(cudaError_t status);
+bool has_graphs();
+/// Whether the device is the host's own processor, and so takes any pointer.
+bool reads_host_memory();
 
 /// A stream, and the memory of the work on it, which lives as long as it does.
 class OnDevice {
@@ -25,8 +26,10 @@ class OnDevice {
   OnDevice& operator=(OnDevice&&) = delete;
   ~OnDevice();
 
-  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  [[nodiscard]] Stream stream() const { return stream_; }
   void wait() const;
+  /// Returns what launches the graph of this work.
+  std::function<void()> capture(const std::function<void()>& work) const;
 
   /// Null for no bytes.
   void* allocate(std::size_t bytes);
@@ -67,7 +70,7 @@ class OnDevice {
   /// The same call on this stream, with copies of its tensors.
   AttentionArgs moved(const AttentionArgs& args);
   borrowed::AttentionArgs moved(const borrowed::AttentionArgs& args);
-  borrowed::OnCuda on_cuda();
+  borrowed::OnGpu on_gpu();
 
  private:
   template <class Void, std::size_t Rank>
@@ -81,7 +84,7 @@ class OnDevice {
             static_cast<std::size_t>((last + 1) * element_bytes(tensor.dtype))};
   }
 
-  cudaStream_t stream_ = nullptr;
+  Stream stream_ = nullptr;
   std::vector<void*> memory_;
   std::vector<borrowed::Entry> entries_;
 };

@@ -1,4 +1,4 @@
-// What a cache on CUDA must do beyond the cases that it shares with the CPU.
+// What a cache on a GPU must do beyond the cases that it shares with the CPU.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -11,12 +11,12 @@
 namespace sinkwell::test {
 namespace {
 
-const CacheOptions kOnCuda{.device = Device::cuda};
+CacheOptions on_gpu() { return {.device = tested_device()}; }
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing
 const Layer kSmall{.kv_heads = 1, .head_dim = 64, .storage = Storage::f16};
 
 // With a window of 1, the output is the token's own value.
-TEST(CudaCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
+TEST(GpuCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
   Layer layer = kSmall;
   layer.window = 1;
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
@@ -33,7 +33,7 @@ TEST(CudaCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
           device.copy_of(host.bytes()), dtype, {5, 1, 64}, {strides[1], strides[2], strides[3]}};
       Tensor query = in;
       query.data = device.copy_of(result.bytes());
-      Cache cache({layer}, kOnCuda);
+      Cache cache({layer}, on_gpu());
       Sequence sequence = cache.new_sequence();
       Step step = cache.step({{sequence, 5}});
       attention({.step = step,
@@ -48,8 +48,8 @@ TEST(CudaCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
   }
 }
 
-TEST(CudaCache, APageIsUsedAgainOnlyAfterTheWorkOfAnotherStream) {
-  Cache cache({kSmall}, kOnCuda);
+TEST(GpuCache, APageIsUsedAgainOnlyAfterTheWorkOfAnotherStream) {
+  Cache cache({kSmall}, on_gpu());
   const auto queue = [&](OnDevice& device, Sequence& sequence, Index count, float value) {
     const std::vector<float> zeros(count * 64);
     std::vector<float> values(count * 64, value);
@@ -75,13 +75,13 @@ TEST(CudaCache, APageIsUsedAgainOnlyAfterTheWorkOfAnotherStream) {
 }
 
 // More copies than one launch takes, some of which read what others have written.
-TEST(CudaCache, ALongPathIsKeptAndForkedBeforeAnyOfItsCopiesHasRun) {
+TEST(GpuCache, ALongPathIsKeptAndForkedBeforeAnyOfItsCopiesHasRun) {
   std::vector<Index> parents(150);
   std::iota(parents.begin(), parents.end(), -1);
   parents[1] = -1;
   std::vector<Index> path(149);
   std::iota(path.begin(), path.end(), 1);
-  Cache cache({kSmall}, kOnCuda);
+  Cache cache({kSmall}, on_gpu());
   Sequence sequence = cache.new_sequence();
   Step step = cache.step({{sequence, Tree(parents)}});
   attend(step, 0, probe_tokens(kSmall, -1, 150));
@@ -91,8 +91,8 @@ TEST(CudaCache, ALongPathIsKeptAndForkedBeforeAnyOfItsCopiesHasRun) {
   EXPECT_EQ(feed(cache, child, probe_tokens(kSmall, 149, 1))[0].out[63], 74.5);
 }
 
-TEST(CudaCache, AStepOfManySequencesGivesEachItsOwn) {
-  Cache cache({kSmall}, kOnCuda);
+TEST(GpuCache, AStepOfManySequencesGivesEachItsOwn) {
+  Cache cache({kSmall}, on_gpu());
   std::vector<Sequence> sequences;
   std::vector<StepEntry> entries;
   sequences.reserve(400);
@@ -126,7 +126,7 @@ Results feed_on_cpu(Cache& cache, Sequence& sequence, const Layer& layer,
   return results;
 }
 
-TEST(CudaCache, AFileOfAnyStorageGoesBetweenTheCpuAndTheDevice) {
+TEST(GpuCache, AFileOfAnyStorageGoesBetweenTheCpuAndTheDevice) {
   std::mt19937 random(4);
   for (std::size_t i = 0; i < 2 * kStorages.size(); ++i) {
     Layer layer{.kv_heads = 2,
@@ -140,7 +140,7 @@ TEST(CudaCache, AFileOfAnyStorageGoesBetweenTheCpuAndTheDevice) {
     const Tokens tokens = random_tokens(layer, 2, 84, random);
     const auto prompt = std::span(tokens).first(80);
     const auto rest = std::span(tokens).last(4);
-    Cache cache({layer}, kOnCuda);
+    Cache cache({layer}, on_gpu());
     Cache on_cpu({layer});
     Sequence sequence = cache.new_sequence();
     Sequence twin = on_cpu.new_sequence();
@@ -164,13 +164,14 @@ TEST(CudaCache, AFileOfAnyStorageGoesBetweenTheCpuAndTheDevice) {
   }
 }
 
-TEST(CudaCache, AMissingDeviceIsRefusedByName) {
-  EXPECT_TRUE(refuses<DeviceError>(
-      "cuda:99", [] { return Cache({kSmall}, {.device = Device::cuda, .device_index = 99}); }));
+TEST(GpuCache, AMissingDeviceIsRefusedByName) {
+  EXPECT_TRUE(refuses<DeviceError>(":99, but there are", [] {
+    return Cache({kSmall}, {.device = tested_device(), .device_index = 99});
+  }));
 }
 
-TEST(CudaCache, HostMemoryAndCaptureAreRefusedAndTheStepGoesOn) {
-  Cache cache({kSmall}, kOnCuda);
+TEST(GpuCache, HostMemoryAndCaptureAreRefusedAndTheStepGoesOn) {
+  Cache cache({kSmall}, on_gpu());
   Sequence sequence = cache.new_sequence();
   Step step = cache.step({{sequence, 1}});
   std::vector<float> ones(64, 1);
@@ -180,14 +181,15 @@ TEST(CudaCache, HostMemoryAndCaptureAreRefusedAndTheStepGoesOn) {
       device.moved({.step = step, .query = host, .key = host, .value = host, .out = host});
   AttentionArgs bad = good;
   bad.value = host;
-  EXPECT_TRUE(refuses<DeviceError>("value is in the host's memory", [&] { attention(bad); }));
-
-  device.wait();
-  must(cudaStreamBeginCapture(device.stream(), cudaStreamCaptureModeGlobal));
-  EXPECT_TRUE(refuses<StateError>("being captured", [&] { attention(good); }));
-  cudaGraph_t graph = nullptr;
-  must(cudaStreamEndCapture(device.stream(), &graph));
-  must(cudaGraphDestroy(graph));
+  if (!reads_host_memory()) {
+    EXPECT_TRUE(refuses<DeviceError>("value is in the host's memory", [&] { attention(bad); }));
+  }
+  if (has_graphs()) {
+    device.capture(
+        [&] { EXPECT_TRUE(refuses<StateError>("being captured", [&] { attention(good); })); });
+  } else {
+    EXPECT_TRUE(refuses<DeviceError>("has no graphs", [&] { return step.record(); }));
+  }
 
   attention(good);
   step.commit();

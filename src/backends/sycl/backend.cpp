@@ -1,0 +1,13 @@
+#include "backends/sycl/backend.h"
+
+#include "backends/gpu/backend.h"
+#include "backends/sycl/runtime.h"
+
+namespace sinkwell::xpu {
+
+const Backend& backend() {
+  static const gpu::GpuBackend kBackend(runtime());
+  return kBackend;
+}
+
+}  // namespace sinkwell::xpu
