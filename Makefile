@@ -14,6 +14,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake include integrations
   -name __pycache__ -prune -o -type f -print)
 CPP_FILES = $(shell find include src python tests bench examples integrations \
   -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cu')
+SYCL_FILES = $(wildcard src/backends/sycl/*.cpp tests/sycl/*.cpp)
 DEVELOP := SINKWELL_DEVELOP=ON CMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING $(addprefix -D,$(DEVELOP))
 CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
@@ -82,7 +83,7 @@ lint: .venv/installed .venv/ggml ## Check format, types and includes, and run cl
 	$(BIN)/python tools/check_includes.py
 	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
-	@$(call tidy,lint,$(filter-out integrations/ggml/% tests/install/%,$(CPP_FILES)))
+	@$(call tidy,lint,$(filter-out integrations/ggml/% tests/install/% $(SYCL_FILES),$(CPP_FILES)))
 	$(BIN)/cmake -S integrations/ggml -B build/lint-ggml -G Ninja --log-level=ERROR \
 	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dsinkwell_ROOT="$(SITE)/sinkwell/native" \
 	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
@@ -139,6 +140,31 @@ test-gpu: ## Test and time it on a device, in under eight minutes (GPU_REPORT: t
 
 gpu-kit: ## Put what test-gpu needs on a machine without a network in build/gpu-kit
 	PYTHON=$(PYTHON) sh tools/pack_gpu_kit.sh build/gpu-kit
+
+## The SYCL back end
+.PHONY: test-sycl build-sycl lint-sycl
+
+SYCL := $(CURDIR)/.venv/sycl
+# The kernels are compiled when they first run, and kept in build/sycl.
+ON_SYCL := OCL_ICD_FILENAMES=$(SYCL)/lib/libintelocl.so LD_LIBRARY_PATH=$(SYCL)/lib \
+  SYCL_CACHE_PERSISTENT=1 SYCL_CACHE_DIR=$(CURDIR)/build/sycl/kernels
+
+build-sycl: .venv/tools .venv/sycl/installed
+	$(CONFIGURE) -B build/sycl -DSINKWELL_SYCL=ON -DSINKWELL_SYCL_COMPILER=$(SYCL)/bin/icpx \
+	  -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python -DSINKWELL_KERNELS=
+	$(BIN)/cmake --build build/sycl --target sinkwell_sycl_tests _core
+
+lint-sycl: .venv/tools .venv/sycl/installed ## Run clang-tidy on what needs its headers
+	@printf '%s\n' $(SYCL_FILES) | xargs -I FILE -P 2 $(TIDY) FILE -- -std=c++20 -w \
+	  $(addprefix -I,include src src/backends/sycl tests/cpp tests/gpu tests/sycl) \
+	  $(addprefix -isystem ,$(SYCL)/include .venv/googletest/usr/include)
+
+test-sycl: .venv/installed build-sycl ## Run its tests on the SYCL runtime (QUICK=1: as CI does)
+	$(ON_SYCL) $(if $(QUICK),SINKWELL_TEST_SEEDS=5) build/sycl/tests/sycl/sinkwell_sycl_tests --gtest_brief=1
+	rm -rf build/sycl/package && mkdir build/sycl/package
+	cp -r "$(SITE)/sinkwell" build/sycl/package
+	cp build/sycl/python/binding/_core*.so build/sycl/package/sinkwell
+	$(ON_SYCL) PYTHONPATH=build/sycl/package:$(SYCL)/python $(BIN)/pytest -q tests/sycl
 
 ## Long checks, which CI leaves out
 .PHONY: test-ggml test-install analyse fuzz build-fuzzer test-threads endurance
@@ -223,6 +249,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet uv
 	$(INSTALL) -r tools/requirements.txt
 	sh tools/get_googletest.sh .venv/googletest
+	touch $@
+
+.venv/sycl/installed: tools/get_sycl.sh | .venv/tools
+	sh tools/get_sycl.sh $(SYCL)
 	touch $@
 
 .venv/ggml: tools/get_llama_cpp.sh | .venv/tools

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -155,7 +154,7 @@ def attention(
             out[rows] = 0
         if lse is not None:
             lse[rows] = -np.inf
-    sources = [site.memory, query, key_pages, value_pages, value_query, sinks]
+    sources = [query, key_pages, value_pages, value_query, sinks]
     sources += [tensor for item in new for tensor in (item.key, item.value)]
     sources += [tensor for entry in entries for tensor in (entry.mask, entry.alibi_slopes)]
     device.after_call(out, lse, sources)
@@ -172,8 +171,7 @@ def store(*, key_pages: Any, value_pages: Any, new: Sequence[NewTokens]) -> None
         _new_tokens(device, new),
         site.for_binding(),
     )
-    if device is _dpctl:
-        _dpctl.after_call(key_pages, None, [site.memory, value_pages, *new])
+    device.after_call(key_pages, None, ())
 
 
 def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, Any]:
@@ -187,36 +185,34 @@ def merge(parts: Sequence[tuple[Any, Any]], *, out: Any = None) -> tuple[Any, An
     Returns:
         The (output, lse) pair, of the first part's kind and dtype.
     """
-    pairs = [_part_fields(part) for part in _items("merge: parts", parts, object)]
-    if not pairs:
+    if not [_checked_pair(part) for part in _items("merge: parts", parts, object)]:
         raise ArgumentError("merge: there are no parts. Give at least one.")
     first = parts[0][0]
     device = device_of(first)
-    for output, _ in parts:
-        device.export("merge: a part's output", output)
+    pairs = [_part_fields(device, *part) for part in parts]
     if out is None:
         out = device.empty_like(first, first.shape)
     lse = device.empty_like(first, first.shape[:2], float32=True)
     site = _Site(device, first)
     results = device.export_written("merge: out", out), device.export("merge: lse", lse)
     _core.merge_borrowed(pairs, *results, site.for_binding())
-    device.after_call(out, lse, [site.memory, pairs, *(each for part in parts for each in part)])
+    device.after_call(out, lse, [each for part in parts for each in part])
     return out, lse
 
 
 class _Site:
     """Where a call runs, and the workspace that it has taken there."""
 
-    def __init__(self, device: ModuleType, tensor: Any) -> None:
+    def __init__(self, device: Any, tensor: Any) -> None:
         self._device, self._tensor = device, tensor
-        self.memory: object = None
+        self._memory: object = None
 
     def for_binding(self) -> tuple[object, Callable[[int], int]] | None:
         stream = self._device.stream_of(self._tensor)
         return None if stream is None else (stream, self._take)
 
     def _take(self, size: int) -> int:
-        self.memory, address = self._device.workspace(self._tensor, size)
+        self._memory, address = self._device.workspace(self._tensor, size)
         return int(address)
 
 
@@ -246,7 +242,7 @@ def _scales(name: str, scales: Any) -> object:
     return to_numpy(name, array[None] if array.ndim == 0 else array, np.float32)
 
 
-def _entry_fields(device: ModuleType, entry: Entry) -> tuple[object, ...]:
+def _entry_fields(device: Any, entry: Entry) -> tuple[object, ...]:
     return (
         entry.queries,
         entry.keys,
@@ -262,7 +258,7 @@ def _entry_fields(device: ModuleType, entry: Entry) -> tuple[object, ...]:
     )
 
 
-def _new_tokens(device: ModuleType, new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
+def _new_tokens(device: Any, new: Sequence[NewTokens]) -> list[tuple[object, ...]]:
     return [
         (
             device.export("store: key", item.key),
@@ -275,23 +271,22 @@ def _new_tokens(device: ModuleType, new: Sequence[NewTokens]) -> list[tuple[obje
     ]
 
 
-def _part_fields(part: Any) -> tuple[object, object]:
+def _checked_pair(part: Any) -> object:
     if not isinstance(part, list | tuple) or len(part) != 2:
         raise ArgumentError(f"merge: a part is {shown(part)}, but must be (output, lse).")
-    device = device_of(part[0])
-    output = device.export("merge: a part's output", part[0])
-    lse = part[1] if hasattr(part[1], "shape") else as_array(part[1])
-    if tuple(lse.shape) != tuple(part[0].shape[:2]):
+    return part
+
+
+def _part_fields(device: Any, out: Any, given: Any) -> tuple[object, object]:
+    output = device.export("merge: a part's output", out)
+    lse = given if hasattr(given, "shape") else as_array(given)
+    if tuple(lse.shape) != tuple(out.shape[:2]):
         raise ArgumentError(
             f"merge: a part's lse has shape {list(lse.shape)}, but its output needs "
-            f"{list(part[0].shape[:2])}: [tokens, heads]."
+            f"{list(out.shape[:2])}: [tokens, heads]."
         )
     try:
-        if device is _dpctl:
-            device.export("merge: a part's lse", lse)
-            flat = lse.__array_namespace__().reshape(lse, -1)
-        else:
-            flat = lse.reshape(-1)
+        flat = lse.__array_namespace__().reshape(lse, -1) if _dpctl.holds(lse) else lse.reshape(-1)
         if device is not _frameworks:
             return output, device.export_floats("merge: a part's lse", flat)
         return output, to_numpy("merge: a part's lse", flat, np.float32, len(flat))

@@ -17,59 +17,66 @@ _lock = threading.Lock()
 
 
 def holds(array: Any) -> bool:
-    module = sys.modules.get("dpctl.tensor")
-    return module is not None and isinstance(array, module.usm_ndarray)
+    """Those of dpctl.tensor, and of dpnp, which has taken that module over."""
+    kind = type(array)
+    return hasattr(kind, "__sycl_usm_array_interface__") and hasattr(kind, "__array_namespace__")
 
 
-def stream_of(array: Any) -> tuple[str, int]:
-    return "xpu", int(array.sycl_queue.addressof_ref())
+class Call:
+    """The arrays of one call, which are all on the queue of its first."""
 
+    def __init__(self, first: Any) -> None:
+        self._queue = first.sycl_queue
+        self._held: list[object] = []
 
-def workspace(array: Any, size: int) -> tuple[object, int]:
-    memory = sys.modules["dpctl.memory"].MemoryUSMDevice(size, alignment=16, queue=array.sycl_queue)
-    return memory, memory.__sycl_usm_array_interface__["data"][0]
+    def stream_of(self, array: Any) -> tuple[str, int]:
+        return "xpu", int(self._queue.addressof_ref())
 
+    def workspace(self, array: Any, size: int) -> tuple[object, int]:
+        memory = sys.modules["dpctl.memory"].MemoryUSMDevice(size, alignment=16, queue=self._queue)
+        self._held.append(memory)
+        return memory, memory.__sycl_usm_array_interface__["data"][0]
 
-def export(name: str, array: Any) -> object:
-    if not holds(array):
-        raise DeviceError(
-            f"{name} is a {type(array).__name__}, but this call takes dpctl's arrays. "
-            "dpctl.tensor.asarray makes one."
-        )
-    if array.dtype.name not in ("float32", "float16", "bool"):
-        raise ArgumentError(f"{name} is {array.dtype}, but must be float32 or float16.")
-    try:
-        return array.__dlpack__(max_version=(1, 0))
-    except sys.modules["dpctl.tensor._dlpack"].DLPackCreationError as error:
-        raise DeviceError(f"{name} cannot be passed through DLPack: {error}") from error
+    def export(self, name: str, array: Any) -> object:
+        if not holds(array):
+            raise DeviceError(
+                f"{name} is a {type(array).__name__}, but this call takes dpctl's arrays. "
+                "Move it to the call's device."
+            )
+        if array.sycl_queue != self._queue:  # Nothing orders the work of two.
+            raise DeviceError(f"{name} is on another queue than the call's other arrays. Move it.")
+        if array.dtype.name not in ("float32", "float16", "bool"):
+            raise ArgumentError(f"{name} is {array.dtype}, but must be float32 or float16.")
+        self._held.append(array)
+        try:
+            return array.__dlpack__(max_version=(1, 0))
+        except Exception as error:  # Its class has no public name.
+            raise DeviceError(f"{name} cannot be passed through DLPack: {error}") from error
 
+    def export_written(self, name: str, array: Any) -> object:
+        if holds(array) and not array.flags.writable:
+            raise ArgumentError(f"{name} cannot be written to. Pass a writable array.")
+        return self.export(name, array)
 
-def export_written(name: str, array: Any) -> object:
-    if holds(array) and not array.flags.writable:
-        raise ArgumentError(f"{name} cannot be written to. Pass a writable array.")
-    return export(name, array)
+    def export_floats(self, name: str, array: Any) -> object:
+        """One axis of numbers, as contiguous float32."""
+        self.export(name, array)
+        if array.ndim != 1:
+            raise ArgumentError(f"{name} has shape {list(array.shape)}, but must have one axis.")
+        floats = array.__array_namespace__().asarray(array, dtype="float32", order="C")
+        return self.export(name, floats)
 
+    def empty_like(self, model: Any, shape: tuple[int, ...], *, float32: bool = False) -> Any:
+        dtype = "float32" if float32 else model.dtype
+        try:
+            return model.__array_namespace__().empty(shape, dtype=dtype, sycl_queue=self._queue)
+        except ALLOCATION_ERRORS as error:
+            reraise(f"a result of shape {list(shape)}", error)
 
-def export_floats(name: str, array: Any) -> object:
-    """One axis of float32, without gaps."""
-    capsule = export(name, array)
-    if array.ndim != 1 or array.dtype.name != "float32" or not array.flags.c_contiguous:
-        raise ArgumentError(f"{name} must be contiguous float32 with one axis. Pass such a copy.")
-    return capsule
-
-
-def empty_like(model: Any, shape: tuple[int, ...], *, float32: bool = False) -> Any:
-    dtype = "float32" if float32 else model.dtype
-    try:
-        return sys.modules["dpctl.tensor"].empty(shape, dtype=dtype, sycl_queue=model.sycl_queue)
-    except ALLOCATION_ERRORS as error:
-        reraise(f"a result of shape {list(shape)}", error)
-
-
-def after_call(out: Any, lse: Any, sources: Iterable[object]) -> None:
-    """Keeps a call's arrays for as long as its work may use them."""
-    done = sys.modules["dpctl"].event_status_type.complete
-    event = out.sycl_queue.submit_barrier()
-    with _lock:
-        _in_use[:] = [each for each in _in_use if each[0].execution_status != done]
-        _in_use.append((event, [out, lse, *sources]))
+    def after_call(self, out: Any, lse: Any, sources: Iterable[object]) -> None:
+        """Keeps the call's arrays for as long as its work may use them."""
+        done = sys.modules["dpctl"].event_status_type.complete
+        event = self._queue.submit_barrier()
+        with _lock:
+            _in_use[:] = [each for each in _in_use if each[0].execution_status != done]
+            _in_use.append((event, self._held))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _dpctl
 from ._errors import ArgumentError, DeviceError, shown
 from ._limits import ALLOCATION_ERRORS, MOST_ITEMS, check_count, reraise
 
@@ -55,6 +56,8 @@ def as_array(values: Any) -> NDArray[Any]:
                 return np.asarray(None)
             values = values.detach()
             values = (values.double() if values.is_floating_point() else values).numpy(force=True)
+        elif _dpctl.holds(values):
+            values = values.__array_namespace__().asnumpy(values)
         array: NDArray[Any] = np.asanyarray(values)  # A mask stays, for `to_numpy` to refuse.
         return array
     except (MemoryError, NotImplementedError, TypeError, ValueError):  # ragged, sparse or huge

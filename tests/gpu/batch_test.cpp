@@ -261,7 +261,8 @@ class SmallBatch : public testing::Test {
             .slots = list(slots),
             .value_scale = 0.5,
             .workspace = args.workspace,
-            .stream = args.stream};
+            .stream = args.stream,
+            .device = args.device};
   }
 
   OnDevice device;
@@ -409,7 +410,8 @@ TEST_F(SmallBatch, EveryFp8CodeIsReadExactly) {
                        .value_pages = pages(codes),
                        .out = args.out,
                        .workspace = args.workspace,
-                       .stream = args.stream});
+                       .stream = args.stream,
+                       .device = args.device});
       const auto found = device.read(static_cast<float*>(args.out.data), 256);
       for (unsigned code = 0; code < 256; ++code) {
         const double value = decode(dtype, code);
