@@ -1,7 +1,7 @@
 """These run on a GPU, or with SINKWELL_EMULATED_CORE on the binding of the emulated back end.
 
 That works in the host's memory. For a test that takes `device`, every PyTorch tensor is then passed
-off as a CUDA one. A test that takes `cuda` gets simulated GPUs beside the CPU.
+off as a CUDA one. A test that takes `gpu` gets simulated GPUs beside the CPU.
 """
 
 import sys
@@ -12,7 +12,8 @@ import pytest
 import torch
 
 HERE = Path(__file__).parent
-sys.path += [str(HERE), str(HERE.parent / "python" / "flash")]
+sys.path += [str(HERE), str(HERE.parent / "gpu"), str(HERE.parent / "python" / "flash")]
+pytest.register_assert_rewrite("any_gpu")
 
 import emulated  # noqa: E402
 
@@ -29,13 +30,24 @@ if EMULATED:
 
 
 @pytest.fixture
+def kind():
+    return "cuda"
+
+
+@pytest.fixture
+def gpus():
+    """For another process to enter."""
+    return emulated.gpus
+
+
+@pytest.fixture
 def device():
     torch.manual_seed(0)
     return "cpu" if EMULATED else "cuda"
 
 
 @pytest.fixture
-def gpu(device):
+def real_gpu(device):
     if EMULATED:
         pytest.skip("PyTorch's own streams, graphs and devices need a GPU")
     return device
@@ -51,12 +63,12 @@ def simulation(monkeypatch):
 
 
 @pytest.fixture
-def cuda(simulation):
+def gpu(simulation):
     return torch.device("cuda:0")
 
 
 @pytest.fixture
-def second(cuda):
+def second(gpu):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     return torch.device("cuda:1")

@@ -61,7 +61,7 @@ def gpus():
         attend(step, layer, *arguments)
 
     with (
-        SimulatedGpus().installed() as simulation,
+        SimulatedGpus("cuda", 2).installed() as simulation,
         # PyTorch's allocator has no such GPUs, so the pages come from the emulation's own.
         mock.patch.object(_torch_gpu, "torch_memory", return_value=None),
         mock.patch.object(Pool, "step", step),

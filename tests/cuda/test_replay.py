@@ -15,8 +15,8 @@ def forward(step, x):
     return [sw.attention(step=step, layer=i, query=x, key=x, value=x) for i in range(2)]
 
 
-def prompted(cuda, prompts):
-    cache = sw.Cache(LAYERS, device=cuda)
+def prompted(gpu, prompts):
+    cache = sw.Cache(LAYERS, device=gpu)
     sequences = [cache.new_sequence() for _ in prompts]
     with cache.step(dict(zip(sequences, map(len, prompts), strict=True))) as step:
         forward(step, torch.cat(prompts))
@@ -24,10 +24,10 @@ def prompted(cuda, prompts):
 
 
 @pytest.fixture
-def recorded(cuda):
-    prompts = [torch.randn(count, 1, 64, device=cuda).bfloat16() for count in (62, 3)]
-    cache, sequences = prompted(cuda, prompts)
-    x = torch.zeros(2, 1, 64, dtype=torch.bfloat16, device=cuda)
+def recorded(gpu):
+    prompts = [torch.randn(count, 1, 64, device=gpu).bfloat16() for count in (62, 3)]
+    cache, sequences = prompted(gpu, prompts)
+    x = torch.zeros(2, 1, 64, dtype=torch.bfloat16, device=gpu)
     step = cache.step(dict.fromkeys(sequences, 1))
     recording = step.record()
     with emulated.captured() as launch:
@@ -36,9 +36,9 @@ def recorded(cuda):
     return prompts, cache, sequences, x, outs, recording, launch
 
 
-def test_a_graph_decodes_like_plain_steps_and_never_waits(cuda, recorded, record_waits):
+def test_a_graph_decodes_like_plain_steps_and_never_waits(gpu, recorded, record_waits):
     prompts, cache, sequences, x, outs, recording, launch = recorded
-    other, twins = prompted(cuda, prompts)
+    other, twins = prompted(gpu, prompts)
     for count in (2, 2, 1, 2, 2):
         x.normal_()
         with record_waits() as waits, cache.step(dict.fromkeys(sequences[:count], 1)) as step:

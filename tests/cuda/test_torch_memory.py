@@ -15,7 +15,7 @@ Out = POINTER(c_void_p)
 
 
 @pytest.fixture
-def allocated(cuda):
+def allocated(gpu):
     """Gives the bytes that PyTorch has lent. The emulation has stand-ins for its functions."""
     if torch.version.cuda is None or torch.__version__ < "2.11":
         pytest.skip("this PyTorch may lend no CUDA memory")
@@ -65,11 +65,11 @@ def test_pytorch_declares_its_functions_as_the_stand_ins_take_them():
     ]
 
 
-def test_pages_come_from_pytorch_within_max_bytes_and_go_back(cuda, allocated):
+def test_pages_come_from_pytorch_within_max_bytes_and_go_back(gpu, allocated):
     layers = [sw.Layer(kv_heads=2, head_dim=64), sw.Layer(kv_heads=1, head_dim=256, window=9)]
-    x = torch.ones(5, 2, 64, device=cuda)
+    x = torch.ones(5, 2, 64, device=gpu)
     before, budget = allocated(), 3 << 20
-    cache = sw.Cache(layers, max_bytes=budget, device=cuda)
+    cache = sw.Cache(layers, max_bytes=budget, device=gpu)
     sequence = cache.new_sequence()
     step = cache.step({sequence: 2048})
     assert cache.bytes_in_use == budget

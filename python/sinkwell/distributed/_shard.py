@@ -39,8 +39,8 @@ class Shard:
     Args:
         name: A hub name or a folder, with safetensors weights.
         dtype: The model's type. That of its checkpoint unless given.
-        device: Where this rank's layers and their pages lie. "cuda" is the GPU with the number of
-            the rank on its machine, and "cuda:N" names one.
+        device: Where this rank's layers and their pages lie. "cuda" or "xpu" is the GPU with the
+            number of the rank on its machine, and "cuda:N" or "xpu:N" names one.
         weights: Each rank's share of the layers, the same list on all ranks. Equal unless given.
         max_bytes: The most that the pages of one cache may take on this rank.
         max_forward: The longest chunk that this rank takes.

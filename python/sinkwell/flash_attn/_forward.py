@@ -10,9 +10,9 @@ from ._call import Call, Fields, Q, reword
 
 
 def check_device() -> None:
-    """Raise the ArgumentError of a call that a CUDA device has refused, if there has been one.
+    """Raise the ArgumentError of a call that a GPU has refused, if there has been one.
 
-    The next call on CUDA tensors raises it too. This does not wait for the device, so call it after
+    The next call on a GPU raises it too. This does not wait for the device, so call it after
     something that does, such as reading the results of a graph's replay.
     """
     _core.check_gpus()

@@ -14,6 +14,7 @@ from torch.overrides import has_torch_function_unary
 
 from .. import _core
 from .._errors import ArgumentError, DeviceError, Error, StateError
+from .._gpu_kinds import GPU_KINDS
 from ._call import Call, Counts, Factors, Fields, Q, Window, reword
 from ._forward import forward
 from ._inductor import lower_storage_offsets
@@ -65,8 +66,8 @@ def _define(name: str, written: tuple[str, ...]) -> Any:
         for field, kind, _ in _FIELDS
     )
     _library.define(f"{name}({arguments}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
-    _library.impl(name, _kernel, "CPU")
-    _library.impl(name, _kernel, "CUDA")
+    for kind in ("cpu", *GPU_KINDS):
+        _library.impl(name, _kernel, kind.upper())
     torch.library.register_fake(f"sinkwell::{name}", _fake_kernel, lib=_library)
     return getattr(torch.ops.sinkwell, name).default
 
@@ -143,8 +144,9 @@ def _dispatch(call: Call) -> tuple[Tensor, Tensor]:
 
 
 def _in_reach(call: Call, tensor: Tensor) -> bool:
-    """A call on CUDA has its plain numbers on the CPU, and looks more closely later."""
-    return tensor.is_cpu or (tensor.is_cuda and call.q.is_cuda)
+    """A call on a GPU has its plain numbers on the CPU, and looks more closely later."""
+    kind = tensor.device.type
+    return kind == "cpu" or (kind in GPU_KINDS and kind == call.q.device.type)
 
 
 def _not_a_plain_tensor(call: Call, field: str, value: object) -> Error:
@@ -152,7 +154,7 @@ def _not_a_plain_tensor(call: Call, field: str, value: object) -> Error:
     if not isinstance(value, Tensor):
         error = ArgumentError(f"{field} is a {type(value).__name__}, but must be a PyTorch tensor.")
     elif not _in_reach(call, value):
-        error = DeviceError(f"{field} is on {value.device}. Move it to the cpu, or all to cuda.")
+        error = DeviceError(f"{field} is on {value.device}. Move it to the cpu, or all to one GPU.")
     else:
         error = ArgumentError(f"{field} is {value.layout}. Pass a dense copy.")
     reword(call, error)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import _core, _torch_gpu, borrowed
 from .._errors import ArgumentError, DeviceError, shown
+from .._gpu_kinds import GPU_KINDS
 from .._layer import Layer
 from .._limits import ALLOCATION_ERRORS, reraise
 
@@ -62,7 +63,7 @@ class KVCache:
         num_heads: KV heads.
         head_size: The size of a key, and of a value.
         dtype: float32, float16, bfloat16, float8_e4m3fn or float8_e5m2.
-        device: The CPU, or a CUDA device.
+        device: The CPU, or a CUDA or XPU device.
         block_size: Tokens in a block.
         layout: "HND" is [block, head, token, dim], and "NHD" is [block, token, head, dim].
     """
@@ -88,9 +89,9 @@ class KVCache:
                 raise ArgumentError(f"KVCache: {name} is {shown(size)}, but must be 1 to {most:,}.")
         if dtype not in _FLOATS + _FP8:
             raise ArgumentError(f"KVCache: dtype is {dtype}, but must be one of {_FLOATS + _FP8}.")
-        if torch.device(device).type not in ("cpu", "cuda"):
-            raise DeviceError(f"KVCache: device is {device}, but must be cpu or cuda.")
-        if torch.device(device).type == "cuda":
+        if torch.device(device).type not in ("cpu", *GPU_KINDS):
+            raise DeviceError(f"KVCache: device is {device}, but must be cpu, cuda or xpu.")
+        if torch.device(device).type in GPU_KINDS:
             # Refuses a device or a size that the back end lacks, before any allocation.
             _core.Cache([Layer(kv_heads=num_heads, head_dim=head_size)], device=str(device))
         if layout not in ("HND", "NHD"):

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 import torch
 from transformers.cache_utils import Cache as HostCache
 
+from .. import _torch_gpu
 from .._core import Tree
 from .._errors import ArgumentError, shown
 from .._layer import Storage
@@ -213,7 +214,7 @@ class SinkwellCache(HostCache, BatchGuest):
     def batch_select_indices(self, indices: torch.Tensor) -> None:
         """Keep these rows. Repeated ones share their pages. Indices on a GPU are waited for."""
         if self._batch.rows:
-            if isinstance(indices, torch.Tensor) and indices.is_cuda:
+            if _torch_gpu.holds(indices):
                 indices = indices.cpu()
             try:
                 every = torch.arange(len(self._batch.rows), device=CPU)

@@ -53,7 +53,7 @@ def add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> 
         "--device",
         type=values.list_of(values.device),
         metavar="DEVICE",
-        help="where the model and its cache lie: cpu, cuda or cuda:N (default: cpu)",
+        help="where the model and its cache lie: cpu, cuda[:N] or xpu[:N] (default: cpu)",
     )
     add_threads_flag(parser)
     add("--encoding", help="the text file's encoding (default: detected)")

@@ -133,7 +133,7 @@ def loading(name: str) -> Iterator[None]:
         yield
     except Error:
         raise
-    except torch.cuda.OutOfMemoryError:
+    except torch.OutOfMemoryError:
         raise DeviceError(
             f"the GPU has no room for the model {name}. Choose another --device, a narrower "
             "--dtype, or split the layers with torchrun."

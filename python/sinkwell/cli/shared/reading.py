@@ -35,8 +35,8 @@ def read(
             chunk = slice(start, min(start + length, len(ids)))
             with torch.inference_mode():
                 output = network(input_ids=ids[None, chunk], cache=cache)
-            if output[0].is_cuda:  # or the bar, and any clock, would run ahead of the work
-                torch.cuda.synchronize(output[0].device)
+            # Or the bar, and any clock, would run ahead of a GPU's work.
+            torch.get_device_module(output[0].device).synchronize(output[0].device)
             progress.update(task, completed=chunk.stop)
             yield chunk, output[0][0]
 

@@ -66,8 +66,8 @@ def size(text: str) -> int:
 
 
 def device(text: str) -> str:
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda or cuda:N")
+    if not re.fullmatch(r"cpu|(cuda|xpu)(:(0|[1-9][0-9]?))?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not cpu, cuda, cuda:N, xpu or xpu:N")
     return text
 
 

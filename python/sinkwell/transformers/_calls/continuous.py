@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ... import borrowed
+from ... import _torch_gpu, borrowed
 from ..._errors import ArgumentError
 from ...flash_attn import flash_attn_varlen_func
 from .._context import NAME, with_attention
@@ -113,7 +113,7 @@ def _update(
         return stock(pages, key_states, value_states, layer_idx, kwargs)
     allocator = pages.layer_to_allocator[layer_idx]
     window = getattr(allocator, "sliding_window", None)
-    if key_states.is_cuda:
+    if _torch_gpu.holds(key_states):
         states = stock(pages, key_states, value_states, layer_idx, kwargs)
         starts = kwargs["cu_seq_lens_q"], kwargs["cu_seq_lens_k"]
         kwargs["sinkwell_requests"] = _GpuRequests(*starts, window)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._gpu_kinds import GPU_KINDS
 from .._chunks.inputs import READ_ON_HOST
 from .._model.placement import execution_device
 from .._model.transfers import on_host, with_host_copy
@@ -22,7 +23,7 @@ def keep_on_host(model_kwargs: dict[str, Any]) -> None:
 def past_accelerate(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """With a device_map, a hook would move them to the first GPU, and leave the host no copy."""
     device = execution_device(model)
-    if device is None or device.type != "cuda":
+    if device is None or device.type not in GPU_KINDS:
         return arguments
     return arguments | {
         name: with_host_copy(tensor, device)

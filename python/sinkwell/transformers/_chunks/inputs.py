@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ... import _torch_gpu
 from ..._errors import ArgumentError, DeviceError, shown
 from ..._limits import ALLOCATION_ERRORS, reraise
 from .._model.layout import check_length
@@ -109,7 +110,7 @@ def _tensor(call: str, name: str, value: object) -> torch.Tensor:
         )
     if name in ("input_ids", "token_type_ids") and value.dtype not in (torch.int32, torch.int64):
         raise ArgumentError(f"{call}: {name} is {value.dtype}, but must be int32 or int64.")
-    if not (value.is_cpu or value.is_cuda):
+    if not (value.is_cpu or _torch_gpu.holds(value)):
         raise DeviceError(f"{call}: {name} is on {value.device}. Move it to the model's device.")
     return value
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ... import _torch_gpu
 from .rope import changing_rope_type, rotary_of
 from .transfers import Download
 from .weights import is_adapted, plain_tensors, weights_of
@@ -34,7 +35,7 @@ class Glance:
             if weight.is_cpu and weight.is_contiguous() and weight.numel()
         ]
         self._bytes = b"".join(self._beginnings)
-        has_gpu = any(map(attrgetter("is_cuda"), weights))
+        has_gpu = any(map(_torch_gpu.holds, weights))
         self._on_gpus = _GpuBeginnings(weights) if has_gpu else None
 
     def is_current(self, decoder: Any) -> bool:
@@ -64,7 +65,7 @@ class _GpuBeginnings:
 def _send_for_beginnings(weights: list[torch.Tensor]) -> Download[bytes]:
     parts: dict[torch.device, list[torch.Tensor]] = {}
     for weight in weights:
-        if weight.is_cuda and weight.is_contiguous() and weight.numel():
+        if _torch_gpu.holds(weight) and weight.is_contiguous() and weight.numel():
             first = weight.detach().view(-1)[: FIRST_BYTES // weight.itemsize]
             parts.setdefault(weight.device, []).append(first.view(torch.uint8))
     return Download(

@@ -7,6 +7,7 @@ import torch
 
 from ..._core import Cache
 from ..._errors import DeviceError, shown
+from ..._gpu_kinds import GPU_KINDS
 from ..._layer import Layer
 from .config import text_config
 from .families import text_stack
@@ -30,9 +31,9 @@ def placement_of(model: Any) -> Placement:
     found = _devices(stack, execution_device(model))
     devices = set(found.values())
     for device in devices:
-        if device.type not in ("cpu", "cuda"):
+        if device.type not in ("cpu", *GPU_KINDS):
             raise DeviceError(
-                f"SinkwellCache: the model is on {device}. Move it to the cpu or to cuda."
+                f"SinkwellCache: the model is on {device}. Move it to the cpu, to cuda or to xpu."
             )
     entry = next(iter(found.values()), CPU)
     if len(devices) <= 1:
@@ -42,24 +43,25 @@ def placement_of(model: Any) -> Placement:
 
 
 def usable_device(name: str, given: object, index: int | None = None) -> torch.device:
-    """Refuses what would fail only once a model is loaded. A bare "cuda" gets `index`, if any."""
+    """Refuses what would fail only once a model is loaded. An unnumbered GPU gets any `index`."""
     try:
         device = torch.device(given) if isinstance(given, str | torch.device) else None
     except RuntimeError:
         device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise DeviceError(f"{name} is {shown(given)}, but must be 'cpu', 'cuda' or 'cuda:N'.")
+    if device is None or device.type not in ("cpu", *GPU_KINDS):
+        raise DeviceError(
+            f"{name} is {shown(given)}, but must be 'cpu', 'cuda', 'cuda:N', 'xpu' or 'xpu:N'."
+        )
     if device.type == "cpu":
         return CPU
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = torch.get_device_module(device)
+    count = gpus.device_count() if gpus.is_available() else 0
     if (device.index or 0) >= count:
-        found = f"only {', '.join(f'cuda:{n}' for n in range(count))}" if count else "no GPU"
+        names = ", ".join(f"{device.type}:{n}" for n in range(count))
+        found = f"only {names}" if count else f"no GPU for {device.type}"
         raise DeviceError(f"{name} is {device}, but PyTorch finds {found}. Name another, or cpu.")
-    if device.index is None:
-        device = torch.device(
-            "cuda", torch.cuda.current_device() if index is None else index % count
-        )
-    Cache([Layer(1, 64)], device=str(device))  # for its refusal, in a build without CUDA
+    device = _numbered(device, None if index is None else index % count)
+    Cache([Layer(1, 64)], device=str(device))  # for its refusal, in a build without that back end
     return device
 
 
@@ -68,10 +70,18 @@ def execution_device(module: Any) -> torch.device | None:
     hook = vars(module).get("_hf_hook")
     for each in getattr(hook, "hooks", [hook]):
         if (named := getattr(each, "execution_device", None)) is not None:
-            device = torch.device("cuda", named) if isinstance(named, int) else torch.device(named)
-            is_bare = device.type == "cuda" and device.index is None
-            return torch.device("cuda", torch.cuda.current_device()) if is_bare else device
+            # A mere number is a GPU of the kind that PyTorch was built for.
+            return _numbered(torch.device(named))
     return None
+
+
+def _numbered(device: torch.device, index: int | None = None) -> torch.device:
+    """A GPU without a number gets `index`, or else that of the current one."""
+    if device.type not in GPU_KINDS or device.index is not None:
+        return device
+    if index is None:
+        index = torch.get_device_module(device).current_device()
+    return torch.device(device.type, index)
 
 
 def _devices(stack: Any, outer: torch.device | None) -> dict[Any, torch.device]:

@@ -8,6 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
+from ... import _torch_gpu
+
 CPU = torch.device("cpu")
 
 _Result = TypeVar("_Result")
@@ -35,14 +37,14 @@ def with_host_copy(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 def on_host(tensor: torch.Tensor) -> torch.Tensor:
     """Waits for a GPU, unless the tensor is from `with_host_copy`."""
     known: torch.Tensor = getattr(tensor, "_sinkwell_on_host", tensor)
-    return known.cpu() if known.is_cuda else known
+    return known.cpu() if _torch_gpu.holds(known) else known
 
 
 class Download(Generic[_Result]):
     """What `read` makes of these tensors as they are now, once they have reached the host."""
 
     def __init__(self, tensors: Mapping[Any, torch.Tensor], read: Callable[[Any], _Result]) -> None:
-        gpus = {tensor.device for tensor in tensors.values() if tensor.is_cuda}
+        gpus = {tensor.device for tensor in tensors.values() if _torch_gpu.holds(tensor)}
         self._get: Callable[[], _Result]
         if gpus:
             copies = {
@@ -52,7 +54,9 @@ class Download(Generic[_Result]):
             self._get = lambda: read(copies)
         else:
             self._keep(read(tensors))
-        self._events = [torch.cuda.current_stream(gpu).record_event() for gpu in gpus]
+        self._events = [
+            torch.get_device_module(gpu).current_stream(gpu).record_event() for gpu in gpus
+        ]
 
     @property
     def is_ready(self) -> bool:

@@ -1,0 +1,1 @@
+from any_gpu.borrowed import *  # noqa: F403

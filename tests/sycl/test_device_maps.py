@@ -1,0 +1,1 @@
+from any_gpu.device_maps import *  # noqa: F403

@@ -1,0 +1,1 @@
+from any_gpu.model_commands import *  # noqa: F403

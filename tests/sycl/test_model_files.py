@@ -1,0 +1,1 @@
+from any_gpu.model_files import *  # noqa: F403

@@ -1,0 +1,1 @@
+from any_gpu.model_waits import *  # noqa: F403

@@ -1,0 +1,1 @@
+from any_gpu.models import *  # noqa: F403

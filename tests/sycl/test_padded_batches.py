@@ -1,0 +1,1 @@
+from any_gpu.padded_batches import *  # noqa: F403

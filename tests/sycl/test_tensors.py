@@ -1,0 +1,1 @@
+from any_gpu.tensors import *  # noqa: F403
