@@ -220,6 +220,8 @@ class SimulatedGpus(TorchFunctionMode):
         elif name == self._kind:
             target = self._named(next(iter(args), kwargs.get("device")) or 0)
         else:
+            if args and isinstance(args[0], int):
+                args = (self._named(args[0]), *args[1:])
             target, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
             if args and torch.is_tensor(args[0]):
                 target = device_of(args[0])

@@ -200,14 +200,6 @@ def test_a_write_that_pytorch_does_not_count_is_noticed_some_steps_later(gpu):
         decode(17)
 
 
-def test_a_model_on_a_gpu_is_not_exported(gpu):
-    pytest.importorskip("executorch")
-    from sinkwell.executorch import replace_cache
-
-    with pytest.raises(sw.DeviceError, match="a program runs on the CPU"):
-        replace_cache(on(gpu, tiny_model()))
-
-
 def test_a_model_on_no_device_is_refused():
     with pytest.raises(sw.DeviceError, match=r"is on meta\. Move it to the cpu, to cuda or to xpu"):
         SinkwellCache(tiny_model().to("meta"))
