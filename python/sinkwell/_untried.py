@@ -9,6 +9,7 @@ UNTRIED = {
     "amx": "a software model",
     **dict.fromkeys(("neon", "neondot", "neonbf16"), "qemu"),
     **dict.fromkeys(("mma", "hopper"), "an emulated GPU"),
+    "sycl": "SYCL's CPU device",
 }
 
 

@@ -215,7 +215,19 @@ def test_a_gpu_gets_pytorch_tensors_of_every_type_and_its_own_names(check, monke
     assert "hopper (only on an emulated GPU)" in out
 
 
-@pytest.mark.parametrize(("device", "words"), [("gpu", "cuda:n"), ("cuda:99", "cuda")])
+def test_an_xpu_device_that_pytorch_has_gets_its_tensors(check, monkeypatch):
+    gpu = SimpleNamespace(name="cpu", tensors="cpu", processor="Stand-in", kernel="sycl")
+    monkeypatch.setattr("torch.xpu.device_count", lambda: 2)
+    monkeypatch.setattr(command, "Gpu", {"xpu:1": gpu}.__getitem__)
+    status, out, _ = check("--device", "xpu:1", cases=[replace(SMALL, dtype="bf16")])
+    assert status == 0
+    assert "9 of 9 checks passed" in out
+    assert "sycl (only on SYCL's CPU device)" in out
+
+
+@pytest.mark.parametrize(
+    ("device", "words"), [("gpu", "cuda:n"), ("cuda:99", "cuda"), ("xpu:99", "xpu")]
+)
 def test_a_device_that_is_not_there_gets_one_line(check, device, words):
     status, out, err = check("--device", device)
     assert status in (1, 2)

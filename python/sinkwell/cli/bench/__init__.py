@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Collection
 from pathlib import Path
 
-from ...bench.cuda.workloads import STUDIES as CUDA_STUDIES
+from ...bench.gpu.workloads import SGL_KERNEL
+from ...bench.gpu.workloads import STUDIES as GPU_STUDIES
 from ...bench.peers import PEERS
 from ...bench.workloads import INTERFACES, STUDIES
 from ..shared import values
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, nargs="+", action="extend", choices=choices, metavar="NAME", help=meaning)
 
     add = parser.add_argument
-    names("--workloads", list(STUDIES | CUDA_STUDIES), "all")
+    names("--workloads", list(STUDIES | GPU_STUDIES["cuda"] | GPU_STUDIES["xpu"]), "all")
     add(
         "--storage",
         nargs="+",
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "fp8 and int8)",
     )
     names("--through", INTERFACES, "all these ways to call sinkwell")
-    names("--peers", [*PEERS, NO_PEERS], "those that are installed")
+    names("--peers", [*PEERS, SGL_KERNEL, NO_PEERS], "those that are installed")
     add("--ggml", type=Path, metavar="DIR", help="a native build of ggml, as shared libraries")
     add_threads_flag(parser)
     add(
@@ -41,4 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write every sample and verdict")
     add("--markdown", type=Path, metavar="FILE", help="write the tables")
     add("--plot", type=values.image, metavar="IMAGE", help="draw the results")
-    add("--device", type=values.device, default="cpu", help="cpu, cuda or cuda:N (default: cpu)")
+    add(
+        "--device",
+        type=values.device,
+        default="cpu",
+        help="cpu, cuda, cuda:N, xpu or xpu:N (default: cpu)",
+    )

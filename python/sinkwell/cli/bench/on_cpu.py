@@ -8,6 +8,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ..._core import info
 from ..._errors import ArgumentError
 from ..._output_file import replacing
+from ...bench.gpu.workloads import SGL_KERNEL
+from ...bench.gpu.workloads import STUDIES as GPU_STUDIES
 from ...bench.machine import cold_bytes
 from ...bench.results import Report
 from ...bench.session import Plan, Session
@@ -20,7 +22,10 @@ from .output import show_lines, show_tables, write_files
 
 def _plan(args: argparse.Namespace) -> Plan:
     if other := next((name for name in args.workloads or () if name not in STUDIES), None):
-        raise ArgumentError(f"--workloads {other} is only for a GPU. Add --device cuda.")
+        kind = next(kind for kind, studies in GPU_STUDIES.items() if other in studies)
+        raise ArgumentError(f"--workloads {other} is only for a GPU. Add --device {kind}.")
+    if SGL_KERNEL in (args.peers or ()):
+        raise ArgumentError(f"--peers {SGL_KERNEL} is only for a GPU. Add --device xpu.")
     studies = {name: STUDIES[name] for name in args.workloads or STUDIES}
     offered = {"cache", *(name for study in studies.values() for name in study.interfaces)}
     if name := next((name for name in args.through or () if name not in offered), None):

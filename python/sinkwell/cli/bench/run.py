@@ -3,7 +3,7 @@
 import argparse
 
 from ..._errors import ArgumentError
-from . import NO_PEERS, on_cpu, on_cuda
+from . import NO_PEERS, on_cpu, on_gpu
 from .output import check_files
 
 
@@ -13,4 +13,4 @@ def run(args: argparse.Namespace) -> None:
         if len(args.peers) > 1:
             raise ArgumentError(f"--peers has '{NO_PEERS}' beside other names. Give one or other.")
         args.peers = []
-    (on_cpu if args.device == "cpu" else on_cuda).run(args)
+    (on_cpu if args.device == "cpu" else on_gpu).run(args)

@@ -6,9 +6,10 @@ import time
 from ..._check.cases import CASES, Case
 from ..._check.devices import Device, InNumPy, InPyTorch
 from ..._check.findings import CHECKS, Findings, examine
+from ..._check.in_dpctl import InDpctl
 from ..._core import info
 from ..._errors import Error
-from ..._gpu import Gpu
+from ..._gpu import Gpu, pytorch_has
 from ..._untried import report_heading
 from ..shared.processor import processor_name
 from ..shared.terminal import one_line
@@ -22,6 +23,9 @@ def _open(name: str) -> tuple[Device, str, str]:
     """With the names of its processor and its kernel."""
     if name == "cpu":
         return InNumPy(), processor_name(), info()["isa"]
+    if name.startswith("xpu") and not pytorch_has(name):
+        device = InDpctl(name)
+        return device, device.processor, info()["xpu_kernel"]
     gpu = Gpu(name)
     return InPyTorch(gpu.name, gpu.tensors), gpu.processor, gpu.kernel
 

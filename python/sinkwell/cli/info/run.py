@@ -19,12 +19,13 @@ def run(_: argparse.Namespace) -> None:
     facts = info()
     built = ", ".join(facts["cuda_kernels"])
     cuda = f"{facts['cuda_kernel']} (this build has {built})" if built else "none in this build"
-    never_run = untried([*facts["isas"], *facts["cuda_kernels"]])
+    never_run = untried([*facts["isas"], *facts["cuda_kernels"], facts["xpu_kernel"]])
     rows = {
         "sinkwell": facts["version"],
         "processor": processor_name(),
         "kernel": f"{facts['isa']} (this machine runs {', '.join(facts['isas'])})",
         "cuda kernel": cuda,
+        "xpu kernel": facts["xpu_kernel"] or "none in this build",
         "untried": f"never run on their hardware: {never_run}" if never_run else "none of these",
         "threads": f"{facts['threads']} ({facts['threading']})",
         "default dtype": fast_dtype(),

@@ -22,13 +22,20 @@ def rows(monkeypatch, capsys):
 
 
 def test_it_names_the_kernels_here_that_never_ran_on_their_hardware(rows):
-    shown = rows(isas=["portable", "amx"], cuda_kernel="hopper", cuda_kernels=["mma", "hopper"])
+    shown = rows(
+        isas=["portable", "amx"],
+        cuda_kernel="hopper",
+        cuda_kernels=["mma", "hopper"],
+        xpu_kernel="sycl",
+    )
     assert shown["cuda kernel"] == "hopper (this build has mma, hopper)"
-    assert re.findall(r"(\w+) \(only on", shown["untried"]) == ["amx", "mma", "hopper"]
+    assert re.findall(r"(\w+) \(only on", shown["untried"]) == ["amx", "mma", "hopper", "sycl"]
+    assert shown["xpu kernel"] == "sycl"
 
 
-def test_a_build_without_cuda_on_a_tried_processor_has_nothing_to_admit(rows):
-    shown = rows(isas=["portable", "avx2"], cuda_kernel="", cuda_kernels=[])
+def test_a_build_without_gpus_on_a_tried_processor_has_nothing_to_admit(rows):
+    shown = rows(isas=["portable", "avx2"], cuda_kernel="", cuda_kernels=[], xpu_kernel="")
+    assert shown["xpu kernel"] == "none in this build"
     assert (shown["cuda kernel"], shown["untried"]) == ("none in this build", "none of these")
 
 

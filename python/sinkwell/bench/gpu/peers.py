@@ -1,24 +1,30 @@
-"""PyTorch's flash and cuDNN attention. They only attend, where sinkwell's cache also appends."""
+"""PyTorch's attention. It only attends, where sinkwell's cache also appends."""
 
 import itertools
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..._gpu import Gpu
+from ..runner import UnsupportedError
 from .inputs import Inputs
-from .runner import Runner, in_graph
+from .runner import Runner, repeatable
 
-BACKENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+# With None, PyTorch chooses.
+BACKENDS = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION, "sdpa": None}
 BY_TOKEN, BY_HEAD = "by token", "by head"
 GROUPED, FOLDED, REPEATED = "enable_gqa", "group folded", "KV heads repeated"
 
 
 def settings(gpu: Gpu, inputs: Inputs, peer: str) -> dict[str, Callable[[], Runner]]:
     """Folding a group into the query axis would spoil a causal mask. Repeating costs bandwidth."""
+    if inputs.sinks is not None:
+        raise UnsupportedError("it has no sinks")
     groups = (GROUPED, FOLDED if inputs.work.queries == 1 else REPEATED)
     return {
         f"{order}, {group}": partial(_runner, gpu, inputs, BACKENDS[peer], order, group)
@@ -26,7 +32,7 @@ def settings(gpu: Gpu, inputs: Inputs, peer: str) -> dict[str, Callable[[], Runn
     }
 
 
-def _runner(gpu: Gpu, inputs: Inputs, backend: SDPBackend, order: str, group: str) -> Runner:
+def _runner(gpu: Gpu, inputs: Inputs, backend: SDPBackend | None, order: str, group: str) -> Runner:
     work = inputs.work
 
     def laid_out(tensor: Tensor, repeats: int = 1) -> Tensor:
@@ -44,15 +50,20 @@ def _runner(gpu: Gpu, inputs: Inputs, backend: SDPBackend, order: str, group: st
         (laid_out(inputs.key, repeats), laid_out(inputs.value, repeats)) for _ in range(work.layers)
     ]
 
+    # The mask of is_causal starts at the first key, so it serves only where there is no history.
+    is_causal = work.queries > 1 and not inputs.held
+    mask = (
+        None if is_causal or work.queries == 1 else causal_lower_right(work.queries, work.keys[0])
+    )
+
     def attend() -> list[Tensor]:
-        # The mask of is_causal starts at the first key. A prefill here has no history.
-        with sdpa_kernel(backend):
+        with nullcontext() if backend is None else sdpa_kernel(backend):
             outputs = [
                 scaled_dot_product_attention(
-                    query, key, value, is_causal=work.queries > 1, enable_gqa=group == GROUPED
+                    query, key, value, mask, is_causal=is_causal, enable_gqa=group == GROUPED
                 )
                 for key, value in layers
             ]
         return outputs if group == FOLDED else [out.transpose(1, 2) for out in outputs]
 
-    return in_graph(gpu, attend)
+    return repeatable(gpu, attend)

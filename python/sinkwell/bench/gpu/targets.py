@@ -1,4 +1,4 @@
-"""The speeds that sinkwell aims for on an H100, and whether a run met them."""
+"""The speeds that sinkwell aims for on an H100 and on an Intel GPU, and whether a run met them."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from .session import EAGER, GRAPH
 from .workloads import REPLAY
 
 DECODE_SHARE = 0.90
+XPU_DECODE_SHARE = 0.85
 PREFILL_OPERATIONS = 600e12
 REPLAY_SECONDS = 20e-6
 
@@ -19,21 +20,27 @@ def verdicts(report: Report) -> list[Verdict]:
     """For each storage, the cache is judged by the faster of its eager and its replayed steps."""
     found: list[Verdict] = []
     for timed in report.workloads:
+        judge = _decode_on_xpu if report.setup.on_xpu else _JUDGES[timed.study]
         judged = (GRAPH,) if timed.study == REPLAY else (EAGER, GRAPH)
         results = [result for result in timed.own if result.contender in judged]
         for storage in dict.fromkeys(result.setting for result in results):
             best = min((r for r in results if r.setting == storage), key=lambda r: r.median)
-            found += _JUDGES[timed.study](timed, best)
+            found += judge(timed, best)
     return found
 
 
-def _bandwidth(timed: Timed, result: Result) -> Iterator[Verdict]:
+def _bandwidth(timed: Timed, result: Result, least: float = DECODE_SHARE) -> Iterator[Verdict]:
     if result.width in ("16", "8"):
         achieved = timed.bytes_per_second(result)
         share, rate = achieved / timed.bandwidth, f"{out_of(achieved, timed.bandwidth)} GB/s"
-        target = f"{DECODE_SHARE:.0%} of the bandwidth"
-        met = share >= DECODE_SHARE
+        target = f"{least:.0%} of the bandwidth"
+        met = share >= least
         yield Verdict(timed.name, result.setting, target, f"{share:.1%}", met, rate)
+
+
+def _decode_on_xpu(timed: Timed, result: Result) -> Iterator[Verdict]:
+    if timed.probes:
+        yield from _bandwidth(timed, result, XPU_DECODE_SHARE)
 
 
 def _ahead(timed: Timed, result: Result) -> Iterator[Verdict]:

@@ -1,5 +1,7 @@
 """The random tensors that every contender is given, and the result that it must get."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -23,6 +25,11 @@ class Inputs:
         self.held = work.keys[0] - work.queries
         self.query = normal(work.queries, work.heads)
         self.key, self.value = (normal(work.keys[0], work.kv_heads) for _ in range(2))
+        self.sinks = None
+        if work.sinks:
+            # About as heavy as all the keys, so that ignoring them shows. They are exact in bf16.
+            logits = torch.linspace(-1, 1, work.heads, device=device) + math.log(work.keys[0])
+            self.sinks = logits.bfloat16().float()
         self._expected = torch.stack([self._attend(index) for index in range(len(work.keys))])
 
     def difference(self, outputs: list[Tensor]) -> float:
@@ -41,5 +48,8 @@ class Inputs:
         ):
             scores = torch.einsum("ikgd,jkd->kgij", query * work.head_dim**-0.5, key)
             weights = scores.masked_fill_(positions > own[:, None], -torch.inf).softmax(-1)
+            if self.sinks is not None:
+                sinks = self.sinks.view(work.kv_heads, -1, 1, 1)
+                weights *= (scores.logsumexp(-1, keepdim=True) - sinks).sigmoid()
             parts.append(torch.einsum("kgij,jkd->ikgd", weights, value).flatten(1, 2))
         return torch.cat(parts)

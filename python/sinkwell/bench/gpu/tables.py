@@ -52,7 +52,8 @@ def workload_table(timed: Timed) -> Table:
 
 def closing_tables(report: Report) -> list[Table]:
     omissions = omissions_table(report.omissions, {timed.name for timed in report.workloads})
-    return [omissions, replace(targets_table(verdicts(report)), title="Targets for an H100")]
+    title = f"Targets for {'an Intel GPU' if report.setup.on_xpu else 'an H100'}"
+    return [omissions, replace(targets_table(verdicts(report)), title=title)]
 
 
 def to_markdown(report: Report) -> str:

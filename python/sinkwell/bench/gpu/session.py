@@ -13,15 +13,16 @@ from ..._core import info
 from ..._errors import ArgumentError, CapacityError
 from ..._gpu import Gpu
 from ..results import Omission, Result
+from ..runner import UnsupportedError
 from ..storage import Storage
 from ..timing import Timer, interleave
 from ..workloads import Workload
-from . import own, peers
+from . import own, peers, sgl_kernel
 from .inputs import Inputs
 from .results import Report, Setup, Timed
 from .runner import Runner
 from .timers import DeviceTimer, HostTimer, bandwidth_probes
-from .workloads import REPLAY
+from .workloads import REPLAY, SGL_KERNEL
 
 USUAL = Storage.of("bf16")
 DECODE_STORAGES = (USUAL, Storage.of("fp8"), Storage.of("int8"))
@@ -39,7 +40,8 @@ class Plan:
     # None is 16 and 8 bits for decoding, and bf16 for the rest.
     storages: Sequence[Storage] | None
     interfaces: Sequence[str]
-    with_peers: bool
+    # By their names as contenders.
+    peers: Sequence[str]
     repeats: int
 
 
@@ -53,7 +55,7 @@ class _Entrant:
 
     @property
     def is_peer(self) -> bool:
-        return self.contender in peers.BACKENDS
+        return self.contender in (*peers.BACKENDS, SGL_KERNEL)
 
 
 def new_report(gpu: Gpu, plan: Plan) -> Report:
@@ -91,8 +93,9 @@ class Session:
             with self._omitting(EAGER, str(storage.width)):
                 cache = own.OwnCache(gpu, inputs, storage)
                 yield from self._enter(EAGER, str(storage), storage, cache.eager())
-                with self._omitting(GRAPH, str(storage.width)):
-                    yield from self._enter(GRAPH, str(storage), storage, cache.replayed())
+                if gpu.has_graphs:
+                    with self._omitting(GRAPH, str(storage.width)):
+                        yield from self._enter(GRAPH, str(storage), storage, cache.replayed())
         if "flash_attn" in interfaces and not self._on_host:
             with self._omitting("flash_attn", str(USUAL.width)):
                 runner = own.through_flash_attn(gpu, inputs)
@@ -100,14 +103,21 @@ class Session:
 
     def _peers(self) -> Iterator[_Entrant]:
         """Each at the fastest of its settings whose output is right."""
-        for peer in peers.BACKENDS if self._plan.with_peers and not self._on_host else ():
+        for peer in () if self._on_host else self._plan.peers:
             tried = (
                 entrant
-                for label, make in peers.settings(self._gpu, self._inputs, peer).items()
+                for label, make in self._settings(peer).items()
                 for entrant in self._try_peer(peer, label, make)
             )
             if best := min(tried, key=lambda each: each.timer.best_of(SETTING_TRIES), default=None):
                 yield best
+
+    def _settings(self, peer: str) -> dict[str, Callable[[], Runner]]:
+        with self._omitting(peer, str(USUAL.width)):
+            if peer == SGL_KERNEL:
+                return sgl_kernel.settings(self._gpu, self._inputs)
+            return peers.settings(self._gpu, self._inputs, peer)
+        return {}
 
     def _try_peer(self, peer: str, label: str, make: Callable[[], Runner]) -> Iterator[_Entrant]:
         try:
@@ -175,7 +185,7 @@ class Session:
         """A refusal or a lack of memory costs only this. A fault of the device ends the run."""
         try:
             yield
-        except (ArgumentError, CapacityError) as error:
+        except (ArgumentError, CapacityError, UnsupportedError) as error:
             self._omit(contender, str(error), width)
         except torch.OutOfMemoryError:
             self._omit(contender, "the device has too little memory free", width)

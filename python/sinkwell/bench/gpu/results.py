@@ -40,6 +40,10 @@ class Setup:
     l2_bytes: int
     repeats: int
 
+    @property
+    def on_xpu(self) -> bool:
+        return self.kernel == "sycl"
+
 
 @dataclass
 class Report:

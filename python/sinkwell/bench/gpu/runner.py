@@ -20,12 +20,12 @@ class Runner:
     kept: object = None
 
 
-def in_graph(gpu: Gpu, attend: Callable[[], list[Tensor]]) -> Runner:
-    """Leaves out the host's time, as a server does."""
+def repeatable(gpu: Gpu, attend: Callable[[], list[Tensor]]) -> Runner:
+    """In a graph where there are any, which leaves out the host's time as a server does."""
     outputs: list[Tensor] = []
 
     def call() -> None:
         outputs[:] = attend()
 
     call()  # Kernels are chosen, compiled and loaded outside the capture.
-    return Runner(gpu.capture(call), outputs.copy, kept=attend)
+    return Runner(gpu.capture(call) if gpu.has_graphs else call, outputs.copy, kept=attend)

@@ -1,16 +1,17 @@
 """Runs a workload on sinkwell: in its own cache, and over pages that PyTorch owns."""
 
+from functools import partial
+
 import torch
-from torch import Tensor
 
 from ..._attention import attention
 from ..._core import Cache, Step
 from ..._gpu import Gpu
 from ...flash_attn import flash_attn_with_kvcache
-from ..page_table import PageTable
 from ..storage import Storage
 from .inputs import Inputs
-from .runner import Runner, in_graph
+from .pages import Pages
+from .runner import Runner, repeatable
 
 PAGE = 64
 # The sequences of a batch take turns to grow by this many tokens, which interleaves their pages.
@@ -22,7 +23,7 @@ class OwnCache:
 
     def __init__(self, gpu: Gpu, inputs: Inputs, storage: Storage) -> None:
         work, held = inputs.work, inputs.held
-        self._gpu, self._held = gpu, held
+        self._gpu, self._held, self._sinks = gpu, held, inputs.sinks
         self._cache = Cache([work.layer(storage)] * work.layers, device=gpu.name)
         self._batch = {self._cache.new_sequence(): work.queries for _ in work.keys}
         for first in range(0, held, PIECE):
@@ -61,7 +62,15 @@ class OwnCache:
     def _attend(self, step: Step) -> None:
         query, key, value = self._new
         for layer, out in enumerate(self._outputs):
-            attention(step=step, layer=layer, query=query, key=key, value=value, out=out)
+            attention(
+                step=step,
+                layer=layer,
+                query=query,
+                key=key,
+                value=value,
+                sinks=self._sinks,
+                out=out,
+            )
 
     def _restore(self) -> None:
         for sequence in self._batch:
@@ -69,23 +78,14 @@ class OwnCache:
 
 
 def through_flash_attn(gpu: Gpu, inputs: Inputs) -> Runner:
-    """Over pages in bf16 that hold the new tokens already, as the peers' tensors do."""
-    work, query = inputs.work, inputs.query
-    table = PageTable(work.keys, PAGE).table.to(query.device)
-    lengths = table.new_tensor(work.keys)
-    order = table.flatten().argsort()
-
-    def paged(rows: Tensor) -> Tensor:
-        padded = torch.nn.functional.pad(rows, (0, 0, 0, 0, 0, -rows.shape[1] % PAGE))
-        return padded.view(-1, PAGE, *rows.shape[2:])[order]
-
-    layers = [(paged(inputs.key), paged(inputs.value)) for _ in range(work.layers)]
-    return in_graph(
-        gpu,
-        lambda: [
-            flash_attn_with_kvcache(
-                query, keys, values, cache_seqlens=lengths, page_table=table, causal=True
-            )
-            for keys, values in layers
-        ],
+    pages = Pages(inputs, PAGE)
+    attend = partial(
+        flash_attn_with_kvcache,
+        cache_seqlens=pages.lengths,
+        page_table=pages.table,
+        causal=True,
+        sinks=inputs.sinks,
+    )
+    return repeatable(
+        gpu, lambda: [attend(inputs.query, keys, values) for keys, values in pages.layers]
     )

@@ -1,6 +1,9 @@
-"""`sinkwell bench --device cuda` on small workloads, with the CPU standing in for a GPU."""
+"""`sinkwell bench` for a GPU on small workloads, with the CPU standing in for the device."""
 
+import itertools
 import json
+import re
+import sys
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,12 +12,12 @@ import pytest
 import torch
 
 import sinkwell as sw
-from sinkwell.bench.cuda import inputs, own, peers, session, timers
-from sinkwell.bench.cuda.results import Report, Setup, Timed
-from sinkwell.bench.cuda.runner import Runner
-from sinkwell.bench.cuda.tables import to_markdown
-from sinkwell.bench.cuda.targets import verdicts
-from sinkwell.bench.cuda.workloads import STUDIES
+from sinkwell.bench.gpu import inputs, own, peers, session, timers
+from sinkwell.bench.gpu.results import Report, Setup, Timed
+from sinkwell.bench.gpu.runner import Runner
+from sinkwell.bench.gpu.tables import to_markdown
+from sinkwell.bench.gpu.targets import verdicts
+from sinkwell.bench.gpu.workloads import STUDIES
 from sinkwell.bench.results import Result
 from sinkwell.bench.storage import Storage
 from sinkwell.cli import main
@@ -26,6 +29,7 @@ class StandIn:
 
     name = tensors = "cpu"
     processor, kernel, l2_bytes = "Stand-in (sm_90)", "mma", 1000
+    has_graphs = True
 
     def __init__(self):
         self.noted, self.step = None, None
@@ -59,11 +63,10 @@ class StandIn:
 
 
 def shrunk(work):
-    keys = 70 if work.queries > 1 else 100
+    keys = 70 if work.queries == work.keys[0] else 100
+    queries = keys if work.queries == work.keys[0] else min(work.queries, 5)
     shape = {"heads": 4, "kv_heads": 2, "head_dim": 32, "layers": min(work.layers, 2)}
-    return replace(
-        work, **shape, queries=min(work.queries, keys), keys=(keys,) * len(work.keys[:3])
-    )
+    return replace(work, **shape, queries=queries, keys=(keys,) * len(work.keys[:3]))
 
 
 @pytest.fixture
@@ -83,11 +86,13 @@ def gpu(monkeypatch):
 def bench(gpu, monkeypatch, tmp_path, capsys):
     """Returns the status, stdout, stderr, and the workloads in the JSON by name."""
     monkeypatch.chdir(tmp_path)
-    for name, workloads in STUDIES.items():
-        monkeypatch.setitem(STUDIES, name, tuple(map(shrunk, workloads)))
+    for studies in STUDIES.values():
+        for name, workloads in studies.items():
+            few = [w for w in workloads if name != "sglang" or re.search("b8-.*kv4-d64", w.name)]
+            monkeypatch.setitem(studies, name, tuple(map(shrunk, few)))
 
-    def run(flags=""):
-        status = main(f"bench --device cuda --repeats 2 --json r.json {flags}".split())
+    def run(flags="", device="cuda"):
+        status = main(f"bench --device {device} --repeats 2 --json r.json {flags}".split())
         file = tmp_path / "r.json"
         found = json.loads(file.read_text())["workloads"] if file.exists() else []
         return status, *capsys.readouterr(), {each["name"]: each for each in found}
@@ -123,7 +128,7 @@ def test_a_whole_run_judges_all_four_targets(bench, tmp_path):
 
 @pytest.mark.parametrize("study", ["decode-batch", "prefill"])
 def test_every_setting_of_a_peer_computes_the_workload(gpu, study):
-    given = inputs.Inputs(shrunk(STUDIES[study][0]), "cpu")
+    given = inputs.Inputs(shrunk(STUDIES["cuda"][study][0]), "cpu")
     settings = peers.settings(gpu, given, "flash")
     assert len(settings) == 4
     for make in settings.values():
@@ -202,14 +207,14 @@ def test_the_hosts_time_leaves_out_the_wait_for_the_device_and_the_rewind(monkey
     assert timer.sample() == 3
 
 
-def judged(study, own_seconds, peer_seconds=(), setting="bf16"):
+def judged(study, own_seconds, peer_seconds=(), setting="bf16", kernel="mma"):
     """For a workload of 3e9 bytes and 6e11 operations, on a device that moves 3e12 a second."""
     width = str(Storage.of(setting).width)
     mine = [Result("w", name, setting, width, [s], 0) for name, s in own_seconds.items()]
     theirs = [Result("w", name, "", "16", [s], 0) for name, s in dict(peer_seconds).items()]
     probes = {"sum": 2e12, "copy": 3e12} if study.startswith("decode") else {}
     timed = Timed(study, "w", 6e11, dict.fromkeys([setting, "bf16"], 3e9), probes, mine, theirs)
-    report = Report(Setup("0", "", "mma", "", 0, 1), [timed])
+    report = Report(Setup("0", "", kernel, "", 0, 1), [timed])
     assert all(f"| {verdict.measured} |" in to_markdown(report) for verdict in verdicts(report))
     return [(verdict.measured, verdict.met) for verdict in verdicts(report)]
 
@@ -233,7 +238,7 @@ def test_the_verdicts_follow_from_the_times():
 
 
 def test_the_workloads_are_those_of_the_targets():
-    (prefill,), (single,) = STUDIES["prefill"], STUDIES["decode-16k"]
+    (prefill,), (single,) = STUDIES["cuda"]["prefill"], STUDIES["cuda"]["decode-16k"]
     assert sum(prefill.operations()) == 4 * 32 * 128 * (8192 * 8193 // 2)
     assert single.visible_bytes(Storage.of("bf16")) == 2 * 16384 * 8 * 128 * 2
 
@@ -247,6 +252,8 @@ def test_the_workloads_are_those_of_the_targets():
         "--peers openvino",
         "--through paged",
         "--workloads tree",
+        "--workloads sglang",
+        "--peers sgl_kernel",
         "--workloads replay --through flash_attn",
     ],
 )
@@ -254,3 +261,96 @@ def test_a_flag_that_would_have_no_effect_is_refused(bench, flags):
     status, out, err, _ = bench(flags)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert flags.split()[0] in err
+
+
+@pytest.fixture
+def xpu(gpu, monkeypatch):
+    gpu.kernel, gpu.has_graphs, gpu.capture = "sycl", False, None
+    monkeypatch.setitem(sys.modules, "sgl_kernel.flash_attn", None)
+
+
+def test_a_run_on_xpu_needs_no_graph_and_judges_only_decoding(bench, xpu):
+    status, out, err, found = bench("--storage bf16", "xpu")
+    assert status == 0, err
+    assert len(found) == 7
+    for name, timed in found.items():
+        assert names(timed["own"]) == {("cache", "bf16"), ("flash_attn", "bf16")}
+        assert [peer["contender"] for peer in timed["peers"]] == ["sdpa"] * ("sinks" not in name)
+    assert out.count("85% of the bandwidth") == 4
+    for words in ("Targets for an Intel GPU", "it has no sinks", "cannot be imported"):
+        assert words in out
+    assert "ahead of" not in out
+
+
+def test_sgl_kernel_is_timed_where_it_takes_the_case(bench, xpu, monkeypatch):
+    def attend(
+        q,
+        k,
+        v,
+        *,
+        cache_seqlens,
+        page_table,
+        cu_seqlens_q,
+        max_seqlen_q,
+        max_seqlen_k,
+        sinks,
+        causal,
+    ):
+        if k.shape[1] == 64 or (sinks is not None and causal):
+            raise RuntimeError("not in this stand-in")
+        assert cu_seqlens_q.dtype == cache_seqlens.dtype == page_table.dtype == torch.int32
+        assert cu_seqlens_q.tolist() == [i * max_seqlen_q for i in range(4)]
+        assert max_seqlen_k == 100
+        assert sinks is None or sinks.dtype == q.dtype
+        options = {"cache_seqlens": cache_seqlens, "page_table": page_table, "sinks": sinks}
+        batch = q.unflatten(0, (-1, max_seqlen_q))
+        return own.flash_attn_with_kvcache(batch, k, v, causal=causal, **options).flatten(0, 1)
+
+    module = SimpleNamespace(flash_attn_with_kvcache=attend)
+    monkeypatch.setitem(sys.modules, "sgl_kernel.flash_attn", module)
+    flags = "--workloads sglang --peers sgl_kernel --through cache --storage bf16"
+    status, out, err, found = bench(flags, "xpu")
+    assert status == 0, err
+    ran = {("sgl_kernel", "pages of 128")}
+    assert [names(timed["peers"]) for timed in found.values()] == [ran, ran, ran, set()]
+    assert "not in this stand-in" in out
+
+
+def test_naming_sgl_kernel_without_it_is_an_error(bench, xpu):
+    status, out, err, _ = bench("--peers sgl_kernel", "xpu")
+    assert (status, out) == (1, "")
+    assert "cannot be imported" in err
+
+
+def test_a_cache_that_ignores_sinks_fails_the_run(bench, xpu, monkeypatch):
+    monkeypatch.setattr(own, "attention", lambda **call: sw.attention(**call | {"sinks": None}))
+    status, _, err, _ = bench(
+        "--workloads sglang --peers none --through cache --storage bf16", "xpu"
+    )
+    assert (status, err.count("+sinks through cache"), err.count("through cache")) == (1, 2, 2)
+
+
+def test_decoding_on_xpu_must_reach_85_percent():
+    for seconds, verdict in ((1.16e-3, ("86.2%", True)), (1.19e-3, ("84.0%", False))):
+        assert judged("decode-16k", {session.EAGER: seconds}, kernel="sycl") == [verdict]
+
+
+def test_the_shapes_are_those_that_sglangs_users_time():
+    works = STUDIES["xpu"]["sglang"]
+    shapes = {(len(w.keys), w.queries, w.kv_heads, w.head_dim, w.sinks) for w in works}
+    assert shapes == set(
+        itertools.product((1, 8, 16), (1, 128), (4, 8), (64, 128, 256, 512), (False, True))
+    )
+    assert {(w.heads, *set(w.keys)) for w in works} == {(16, 4096)}
+    assert len({w.name for w in works}) == 96
+
+
+@pytest.mark.parametrize(
+    ("device", "flags"),
+    [("xpu", "--workloads replay"), ("cpu", "--workloads sglang"), ("cpu", "--peers sgl_kernel")],
+)
+def test_what_is_for_another_device_is_refused(bench, device, flags):
+    status, out, err, _ = bench(flags, device)
+    assert (status, out) == (1, "")
+    assert flags in err
+    assert "--device xpu" in err
