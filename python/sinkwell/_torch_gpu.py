@@ -11,6 +11,8 @@ from ._frameworks import after_call as after_call
 from ._frameworks import empty_like as empty_like
 from ._frameworks import is_torch, require_plain
 
+GPU_KINDS = ("cuda", "xpu")
+
 
 def holds(tensor: Any) -> bool:
     flags = (getattr(tensor, "is_cuda", False), getattr(tensor, "is_xpu", False))

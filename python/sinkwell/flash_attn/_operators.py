@@ -14,7 +14,7 @@ from torch.overrides import has_torch_function_unary
 
 from .. import _core
 from .._errors import ArgumentError, DeviceError, Error, StateError
-from .._gpu_kinds import GPU_KINDS
+from .._torch_gpu import GPU_KINDS
 from ._call import Call, Counts, Factors, Fields, Q, Window, reword
 from ._forward import forward
 from ._inductor import lower_storage_offsets

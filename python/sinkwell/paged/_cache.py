@@ -9,9 +9,9 @@ from torch import Tensor
 
 from .. import _core, _torch_gpu, borrowed
 from .._errors import ArgumentError, DeviceError, shown
-from .._gpu_kinds import GPU_KINDS
 from .._layer import Layer
 from .._limits import ALLOCATION_ERRORS, reraise
+from .._torch_gpu import GPU_KINDS
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)

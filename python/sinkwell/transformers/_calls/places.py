@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..._gpu_kinds import GPU_KINDS
+from ..._torch_gpu import GPU_KINDS
 from .._chunks.inputs import READ_ON_HOST
 from .._model.placement import execution_device
 from .._model.transfers import on_host, with_host_copy

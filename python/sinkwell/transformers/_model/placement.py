@@ -7,8 +7,8 @@ import torch
 
 from ..._core import Cache
 from ..._errors import DeviceError, shown
-from ..._gpu_kinds import GPU_KINDS
 from ..._layer import Layer
+from ..._torch_gpu import GPU_KINDS
 from .config import text_config
 from .families import text_stack
 from .transfers import CPU
