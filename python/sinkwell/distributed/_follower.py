@@ -4,11 +4,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from transformers.cache_utils import Cache as HostCache
 
 from .._errors import StateError
 from ..transformers._chunks.views import layer_views
-from ..transformers._context import NAME, OpenChunk, with_attention, within
+from ..transformers._context import NAME, ChunkCache, OpenChunk, with_attention, within
 from ..transformers._model.families import cache_argument
 from ..transformers._model.transfers import CPU, moved
 from ..transformers._rotary import hook_rotary
@@ -24,7 +23,7 @@ class Follower:
         self._stage = stage
         self._decoder = decoder
         views = layer_views(decoder.config.num_hidden_layers, lambda: 0)
-        self._with_cache = {cache_argument(decoder): HostCache(layers=views)}
+        self._with_cache = {cache_argument(decoder): ChunkCache(layers=views)}
         hook_rotary(decoder)
 
     def serve(self) -> None:

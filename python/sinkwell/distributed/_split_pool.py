@@ -18,7 +18,7 @@ from .._interrupts import Change, at_once, locked
 from .._layer import Layer
 from ..transformers._context import OpenChunk
 from ..transformers._model.transfers import moved
-from ..transformers._text.pool import Pool, Reader
+from ..transformers._text.pool import Pool, Reader, Spans
 from ._leader import Handle, Leader
 from ._stage import Tokens
 
@@ -88,7 +88,8 @@ class SplitPool(Pool):
         self._leader.tell("new_sequence", new=sequence.number, pool=self._handle.number)
         return sequence
 
-    def step(self, tokens: Mapping[Any, int | Tree]) -> SplitStep:
+    def step(self, tokens: Mapping[Any, int | Tree], spans: Spans | None = None) -> SplitStep:
+        assert not spans, "no type with towers can be split"
         # A forward brings any refusal of its step back with it, but a tree is opened before that.
         is_tree = any(isinstance(brought, Tree) for brought in tokens.values())
         give = self._leader.ask if is_tree else self._leader.tell

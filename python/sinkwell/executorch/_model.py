@@ -14,12 +14,12 @@ from .._attention_sink import parse_attention_sink
 from .._core import Ring as RingLayout
 from .._errors import ArgumentError, DeviceError
 from .._layer import Layer, Storage
-from ..transformers._model.config import text_config
-from ..transformers._model.families import family_of
+from ..transformers._model.families import context_length, text_config
 from ..transformers._model.function import Function
-from ..transformers._model.layout import check_length, decoder_of, learned_positions, plan_layers
+from ..transformers._model.layout import decoder_of, plan_layers
 from ..transformers._model.placement import placement_of
-from ..transformers._model.rope import changing_rope_type, rotary_of, why_not_streaming
+from ..transformers._model.rope import changing_rope_type, rotaries_of
+from ..transformers._probe.learning import profile_of
 from ..transformers._rotary import no_rotation
 from ..transformers._text.choice import is_split
 from ._eager import run_guarded
@@ -135,8 +135,8 @@ def _twin(model: Any, rotates: bool) -> Any:
     config._attn_implementation = NAME
     # The other ways to run experts have shapes that depend on the data.
     config._experts_implementation = "batched_mm"
-    if rotates:
-        rotary_of(twin).register_forward_hook(_leave_rotation_to_the_ring)
+    for rotary in rotaries_of(twin) if rotates else ():
+        rotary.register_forward_hook(_leave_rotation_to_the_ring)
     return twin
 
 
@@ -177,12 +177,13 @@ def _check_model(model: Any) -> None:
 def _checked_layers(model: Any, layers: list[Layer | None]) -> list[Layer]:
     plain = [layer for layer in layers if layer and not (layer.values_in_keys or layer.chunk)]
     name = model.config.model_type
-    if len(plain) < len(layers) or not family_of(model).packs:
+    profile = profile_of(model)
+    if len(plain) < len(layers) or profile.spells_out or not profile.packs:
         raise ArgumentError(
-            f"A model of type {name!r} cannot be exported: it is not among those known to have "
-            "only full and sliding attention layers. Use sinkwell.transformers to run it."
+            f"A model of type {name!r} cannot be exported: it does not have "
+            "only plain full and sliding attention layers. Use sinkwell.transformers to run it."
         )
-    if kind := changing_rope_type(rotary_of(model)):
+    if kind := changing_rope_type(*rotaries_of(model)):
         raise ArgumentError(
             f"This {name} cannot be exported: RoPE of type {kind!r} depends on the text's length."
         )
@@ -192,10 +193,10 @@ def _checked_layers(model: Any, layers: list[Layer | None]) -> list[Layer]:
 def _checked_length(model: Any, layers: list[Layer], max_length: int | None) -> int | None:
     if max_length is None:
         if all(layer.window for layer in layers):
-            return learned_positions(model.config)
-        return min(DEFAULT_MAX_LENGTH, int(text_config(model.config).max_position_embeddings))
+            return profile_of(model).learned_positions
+        return min(DEFAULT_MAX_LENGTH, context_length(model.config) or DEFAULT_MAX_LENGTH)
     RingLayout(layers[0], 1, max_length)  # refuses what is not a length
-    check_length(model.config, max_length, "Lower max_length")
+    profile_of(model).check_length(max_length, "Lower max_length")
     return int(max_length)
 
 
@@ -229,11 +230,20 @@ def replace_cache(
     _check_model(inner)
     if attention_sink is None and streaming:
         raise ArgumentError("streaming needs an attention_sink. Give one too.")
-    if attention_sink is not None and streaming is not False and (why := why_not_streaming(inner)):
+    if (
+        attention_sink is not None
+        and streaming is not False
+        and (why := profile_of(inner).why_not_streaming)
+    ):
         raise ArgumentError(f"{why}, so it cannot stream. Pass streaming=False.")
     sinks, window = (None, None) if attention_sink is None else parse_attention_sink(attention_sink)
     planned = plan_layers(
-        decoder_of(inner), sink_tokens=sinks, window=window, storage=storage, streaming=streaming
+        decoder_of(inner),
+        profile_of(inner),
+        sink_tokens=sinks,
+        window=window,
+        storage=storage,
+        streaming=streaming,
     )
     layers = _checked_layers(inner, planned)
     max_length = _checked_length(inner, layers, max_length)

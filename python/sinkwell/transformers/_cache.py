@@ -18,12 +18,11 @@ from ._calls.binding import Binding
 from ._calls.guest import BatchGuest
 from ._calls.notices import notice_calls, notice_generate
 from ._chunks.inputs import checked_text
-from ._model.families import family_of
-from ._model.layout import decoder_of, plan_layers, unwrapped
-from ._model.placement import placement_of
+from ._model.layout import decoder_of, unwrapped
 from ._model.rope import rope_border
 from ._model.transfers import CPU
 from ._outer_layers import OuterLayers, refuse_tensors
+from ._probe.learning import quick_plan
 from ._saving.files import load_row, save_row
 from ._saving.pickles import Traits, pickled, unpickled
 from ._text.align import Text, align
@@ -66,16 +65,16 @@ class SinkwellCache(HostCache, BatchGuest):
     ) -> None:
         model = unwrapped(model)
         decoder = decoder_of(model)
-        devices = placement_of(decoder).layers
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
         policy: dict[str, Any] = {"sink_tokens": sink_tokens, "window": window}
         policy |= {"storage": storage, "streaming": streaming}
-        layers = plan_layers(decoder, **policy)
+        runner = quick_plan(model, policy)
         limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
-        batch = Batch(new_pool(decoder, layers, devices, **limits), family_of(model).packs)
-        traits = Traits(decoder.config.model_type, rope_border(decoder), policy)
-        self._set_up(batch, traits, Binding(model, layers))
+        pool = new_pool(decoder, runner.layers, runner.placement.layers, **limits)
+        embeds_types = runner.intake.embeds_types
+        traits = Traits(decoder.config.model_type, rope_border(decoder), policy, embeds_types)
+        self._set_up(Batch(pool, runner.profile.packs), traits, Binding(model, runner))
 
     def _set_up(self, batch: Batch, traits: Traits, binding: Binding | None) -> None:
         notice_generate()
@@ -96,7 +95,8 @@ class SinkwellCache(HostCache, BatchGuest):
     @property
     def bytes_in_use(self) -> int:
         """The bytes of pages that this cache and its copies hold, shared ones once."""
-        return self._batch.pool.bytes_in_use
+        sources = {row.source for row in self._batch.rows if row.source}
+        return self._batch.pool.bytes_in_use + sum(source.bytes_in_use for source in sources)
 
     @property
     def batch_size(self) -> int:
@@ -109,7 +109,7 @@ class SinkwellCache(HostCache, BatchGuest):
     def reset(self) -> None:
         """Forget everything."""
         self._batch.clear()
-        self._speculates = False
+        self._speculates, self._set_aside = False, None
 
     def align(
         self,
@@ -131,7 +131,7 @@ class SinkwellCache(HostCache, BatchGuest):
         """
         given = {"attention_mask": attention_mask, "token_type_ids": token_type_ids}
         text = Text(
-            *checked_text("align", {"input_ids": input_ids, **given}, self._traits.model_type)
+            *checked_text("align", {"input_ids": input_ids, **given}, self._traits.embeds_types)
         )
         batch = self._batch
         batch.require_no_tree("align")
@@ -164,7 +164,7 @@ class SinkwellCache(HostCache, BatchGuest):
         self._batch.require_no_tree("load")
         binding = self._bound("load")
         pool = binding.pool_for(self._batch, self._batch.pool.layers)
-        row, function = load_row(pool, path, binding.decoder)
+        row, function = load_row(pool, path, binding.decoder, binding.runner.recurrent)
         self._batch.replace(pool, [row] if row.columns else [], function)
         self._speculates = False
         return self._batch.columns

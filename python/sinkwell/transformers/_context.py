@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
+from transformers.cache_utils import Cache as HostCache
 
 from .._core import Step
 from .._errors import StateError
@@ -61,8 +62,8 @@ class OpenChunk:
     rotates: bool
     # The largest position of the whole input that the chunk is part of.
     last_position: int
-    # Whether the model caches a latent, and expands it to keys and values before it attends.
-    has_latent: bool = False
+    # The layers that cache a latent and expand it, each with whether sinkwell rotates it.
+    latents: Mapping[int, bool] = field(default_factory=dict)
     # For each layer that stores nothing, the layer whose keys and values it reads.
     owners: Mapping[int, int] = field(default_factory=dict)
     # Each layer's step, in place of `step`, if the layers lie on several devices.
@@ -71,6 +72,18 @@ class OpenChunk:
     shared: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
     # The layer, keys and values of an update that attention has not consumed yet.
     pending: tuple[int, torch.Tensor, torch.Tensor] | None = None
+    # Takes the next call of attention, if the model has just fetched the keys of cross-attention.
+    crossing: Callable[..., torch.Tensor] | None = None
+    # The layers in which the tokens of a span do not see later ones.
+    without_spans: frozenset[int] = frozenset()
+    # As in a `Profile`.
+    spells_out: bool = False
+    # Takes the place of attention in a probe.
+    watch: Any = None
+
+
+class ChunkCache(HostCache):
+    """What a decoder is given inside a chunk."""
 
 
 open_chunk: ContextVar[OpenChunk | None] = ContextVar("open_chunk", default=None)

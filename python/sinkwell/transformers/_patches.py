@@ -33,6 +33,12 @@ PHI3_INPUTS = Target(
     "logits_to_keep, **kwargs",
 )
 
+# With the first cache for a model whose images have positions on several axes, on its own class.
+POSITION_AXES = Target(
+    "transformers:Qwen2VLForConditionalGeneration._prepare_position_ids_for_generation",
+    "self, inputs_tensor, model_kwargs",
+)
+
 _BATCHING = "transformers.generation.continuous_batching"
 
 # At import, and the only one. Continuous batching refuses any attention that it does not know,

@@ -3,22 +3,37 @@
 A command feeds its text in pieces, so it has to ask beforehand what one whole call would be told.
 """
 
+from typing import Any
+
+from .._errors import ArgumentError
 from ._cache import DEFAULT_MAX_FORWARD as DEFAULT_MAX_FORWARD
 from ._cache import DEFAULT_REWIND as DEFAULT_REWIND
 from ._cache import SinkwellCache
 from ._model.config import own_layers as own_layers
-from ._model.config import text_config as text_config
+from ._model.families import context_length as context_length
+from ._model.families import text_config as text_config
 from ._model.families import without_head as without_head
 from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
 from ._model.layout import DTYPE_OF as DTYPE_OF
 from ._model.layout import STORAGE_OF as STORAGE_OF
-from ._model.layout import check_config as check_config
-from ._model.layout import check_length as check_length
 from ._model.layout import impose_window as impose_window
 from ._model.layout import widest_window as widest_window
 from ._model.placement import usable_device as usable_device
-from ._model.rope import why_not_streaming as why_not_streaming
 from ._model.transfers import CPU as CPU
+from ._probe.learning import profile_of as profile_of
+
+
+def check_config(config: Any) -> None:
+    """Refuses what can be refused before the weights are loaded."""
+    if config.is_encoder_decoder:
+        raise ArgumentError(
+            f"A {config.model_type} has an encoder, but the commands take models that continue a "
+            "text. Use sinkwell.transformers for it."
+        )
+
+
+def why_not_streaming(model: Any) -> str | None:
+    return profile_of(model).why_not_streaming
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:

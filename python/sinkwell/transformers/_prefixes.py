@@ -11,9 +11,8 @@ import torch
 from .._errors import ArgumentError, shown
 from .._limits import MOST_ITEMS, check_count, listed
 from ._cache import SinkwellCache
-from ._model.config import recurrent_layers
 from ._model.function import Function, function_of
-from ._model.rope import changing_rope_type, rotary_of
+from ._model.rope import changing_rope_type, rotaries_of
 from ._text.history import History
 from ._text.rows import Row
 
@@ -34,13 +33,16 @@ class SinkwellPrefixes:
         self, cache: SinkwellCache, *, interval: int | None = 1024, max_bytes: int | None = None
     ) -> None:
         _require_cache("SinkwellPrefixes", cache)
-        self._decoder = cache._bound("SinkwellPrefixes").decoder
-        if kind := changing_rope_type(rotary_of(self._decoder)):
+        binding = cache._bound("SinkwellPrefixes")
+        self._decoder = binding.decoder
+        if not cache._batch.columns:
+            binding.plan_again(cache._batch, cache._traits.policy)
+        if kind := changing_rope_type(*rotaries_of(self._decoder)):
             raise ArgumentError(
                 f"SinkwellPrefixes: RoPE of type {kind!r} depends on the text's length, so texts "
                 "with a common prefix do not have common keys."
             )
-        self._recurrent = bool(recurrent_layers(self._decoder.config))
+        self._recurrent = bool(binding.runner.recurrent)
         self._index = cache._batch.pool.new_index(
             # A state is known only between forwards, so checkpoints inside one would be of no use.
             interval=None if self._recurrent else interval,
@@ -91,6 +93,7 @@ class SinkwellPrefixes:
         """
         _require_cache("insert", cache)
         row = cache._batch.only_row("insert")
+        row.require_no_source("insert")
         length = row.sequence.length
         if input_ids is not None:
             text = _one_text("insert", input_ids)

@@ -8,29 +8,29 @@ from typing import Any
 import torch
 
 from ._context import seen_chunk
-from ._model.rope import changing_rope_type, rotary_of
+from ._model.rope import changing_rope_type, rotaries_of
 
 
-def no_rotation(angles: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The cos and sin that leave queries and keys as they are, in place of these."""
-    return torch.ones_like(angles[0]), torch.zeros_like(angles[1])
+def no_rotation(angles: Any) -> Any:
+    """What leaves queries and keys as they are, in place of these: a cos and a sin, or phases."""
+    if isinstance(angles, torch.Tensor):
+        return torch.ones_like(angles) if angles.is_complex() else angles
+    return torch.ones_like(angles[0]), torch.zeros_like(angles[1]), *angles[2:]
 
 
 def hook_rotary(model: Any) -> None:
     """Adds those hooks that are missing. They do nothing outside a chunk."""
-    rotary = rotary_of(model)
-    if rotary is None:
-        return
-    changes = changing_rope_type(rotary)
-    if changes and _add_last_position not in rotary._forward_pre_hooks.values():
-        rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True)
-    after = _drop_last_position if changes else _leave_rotation_to_sinkwell
-    if after not in rotary._forward_hooks.values():
-        rotary.register_forward_hook(after)
+    for rotary in rotaries_of(model):
+        changes = changing_rope_type(rotary)
+        if changes and _add_last_position not in rotary._forward_pre_hooks.values():
+            rotary.register_forward_pre_hook(_add_last_position, with_kwargs=True)
+        after = _drop_last_position if changes else _leave_rotation_to_sinkwell
+        if after not in rotary._forward_hooks.values():
+            rotary.register_forward_hook(after)
 
 
 def unhook_rotary(model: Any) -> None:
-    if (rotary := rotary_of(model)) is not None:
+    for rotary in rotaries_of(model):
         remove_hooks(rotary, _add_last_position, _drop_last_position, _leave_rotation_to_sinkwell)
 
 

@@ -4,7 +4,6 @@ Layer 0 is handed the whole prompt, so only code around the decoder can chunk it
 Calls with any other cache go straight through. A pickle of a model names its hook by this module.
 """
 
-import inspect
 import operator
 import threading
 import weakref
@@ -16,8 +15,8 @@ from typing import Any, TypeVar, cast
 import torch
 
 from .._interrupts import at_once, locked
-from ._context import seen_chunk, streamed, with_attention, within
-from ._model.families import CACHE_ARGUMENTS, without_head
+from ._context import ChunkCache, seen_chunk, streamed, with_attention, within
+from ._model.families import CACHE_ARGUMENTS, parameters_of, text_stack, without_head
 from ._rotary import hook_rotary, remove_hooks, unhook_rotary
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,12 +32,24 @@ def uncompiled(function: _Function) -> _Function:
     return cast(_Function, torch.compiler.disable(function))
 
 
-class Guest(ABC):
+class Runs(ABC):
     """A cache that runs the decoder itself."""
+
+    @abstractmethod
+    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """`forward` is the decoder's own."""
+
+
+class Guest(Runs):
+    """One that users hand to a model."""
 
     @abstractmethod
     def reset(self) -> None:
         """Forget everything."""
+
+    @abstractmethod
+    def _brings_media(self, arguments: dict[str, Any]) -> bool:
+        """Whether these keywords of its model have images or sound."""
 
     @abstractmethod
     def _meet(self, model: Any) -> None:
@@ -51,10 +62,6 @@ class Guest(ABC):
     @abstractmethod
     def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """What the model with its head is to be called with, in place of these keywords."""
-
-    @abstractmethod
-    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        """`forward` is the decoder's own."""
 
 
 def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,7 +83,10 @@ class Lease:
         takeover = _takeovers.setdefault(id(decoder), Takeover(decoder))
         weakref.finalize(self, takeover.leave_if_unused)
         takeover.admit(self)
-        self.own_forward = takeover.__wrapped__
+        self.own_forward = takeover.own_forward
+        # Of a model with towers, the part that an input with images is chunked at.
+        stack = text_stack(decoder)
+        self.of_stack = None if stack is decoder else Lease(stack)
 
 
 class Takeover:
@@ -91,7 +101,11 @@ class Takeover:
         self._is_in = False
         self._was_patched = False
         self.__wrapped__ = decoder.forward
-        self._parameters = list(inspect.signature(decoder.forward).parameters)
+        self._parameters = parameters_of(decoder)
+
+    @property
+    def own_forward(self) -> Any:
+        return self.__wrapped__
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of the model gets its own forward back."""
@@ -100,8 +114,10 @@ class Takeover:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(self._parameters, args, strict=False), **kwargs)
         for name in CACHE_ARGUMENTS:
-            if isinstance(arguments.get(name), Guest):
+            if isinstance(arguments.get(name), Runs):
                 return self._serve(arguments.pop(name), arguments)
+            if isinstance(arguments.get(name), ChunkCache):
+                return self.__wrapped__(*args, **kwargs)
         if not torch.compiler.is_compiling():
             streamed.set(False)
         if seen_chunk() is None:
@@ -111,7 +127,7 @@ class Takeover:
         return with_attention(None, None, own)
 
     @uncompiled
-    def _serve(self, guest: Guest, arguments: dict[str, Any]) -> Any:
+    def _serve(self, guest: Runs, arguments: dict[str, Any]) -> Any:
         return guest._run(self._decoder, self.__wrapped__, arguments)
 
     def admit(self, lease: Lease) -> None:
@@ -134,7 +150,8 @@ class Takeover:
             return
         for head in self._heads:
             remove_hooks(head, _let_guest_prepare)
-        unhook_rotary(self._decoder)
+        if text_stack(self._decoder) is self._decoder:
+            unhook_rotary(self._decoder)
         own = vars(self._decoder)
         restore = partial(own.update, forward=self.__wrapped__)
         leave = restore if self._was_patched else partial(own.pop, "forward")

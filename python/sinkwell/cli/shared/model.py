@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,11 +28,10 @@ from ...transformers._planning import (
     DEFAULT_SINK_TOKENS,
     DTYPE_OF,
     check_config,
-    check_length,
     check_room,
+    context_length,
     expect_length,
-    own_layers,
-    text_config,
+    profile_of,
     usable_device,
     why_not_streaming,
     widest_window,
@@ -72,7 +72,7 @@ class Model:
 
     @property
     def context_length(self) -> int:
-        return int(text_config(self.network.config).max_position_embeddings)
+        return context_length(self.network.config) or sys.maxsize
 
     @property
     def end_tokens(self) -> set[int]:
@@ -81,7 +81,7 @@ class Model:
 
     def fit_window(self, window: int) -> int:
         """`window`, or the widest of the model's own if they are all narrower."""
-        return min(window, widest_window(own_layers(self.network.config)) or window)
+        return min(window, widest_window(list(profile_of(self.network).layers)) or window)
 
     def cache_options(self, policy: Policy, drafts: int = 0) -> dict[str, Any]:
         return asdict(policy) | {
@@ -102,7 +102,7 @@ class Model:
         check_room(self.new_cache(policy, drafts), [tokens + drafts] * sequences)
 
     def check_length(self, tokens: int, advice: str, role: str = "this model") -> None:
-        check_length(self.network.config, tokens, advice, role)
+        profile_of(self.network).check_length(tokens, advice, role)
 
     def warn_of_length(self, policy: Policy, tokens: int, *, is_window_given: bool) -> None:
         """Says so if a query may see further back than the model was trained to."""
@@ -238,7 +238,7 @@ def _load_whole(args: argparse.Namespace) -> Model:
 
 
 def _policy(args: argparse.Namespace, model: Model) -> Policy:
-    obstacle = None if args.no_streaming else why_not_streaming(model.network.base_model)
+    obstacle = None if args.no_streaming else why_not_streaming(model.network)
     if args.window == OWN_LAYERS or (obstacle and args.window is None and not args.sink_tokens):
         return Policy()
     if obstacle:

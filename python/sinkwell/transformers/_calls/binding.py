@@ -1,6 +1,7 @@
 """A cache's hold on its model: runs the decoder for it, if the keys are of its present function."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,29 +9,28 @@ import torch
 from ..._autograd import forbid_backward
 from ..._errors import ArgumentError, StateError
 from ..._layer import Layer
-from .._chunks.check import check_once
 from .._chunks.inputs import Inputs, checked_inputs
+from .._chunks.outputs import states_of
 from .._chunks.repeats import without_repeats
-from .._chunks.runner import Runner, states_of
+from .._chunks.runner import Runner
 from .._context import streamed
-from .._model.families import UNTESTED, family_of
+from .._media.arguments import brings_media, of_text
+from .._media.reading import read_rows, through_towers
 from .._model.function import Function, function_of
-from .._model.layout import plan_layers
+from .._probe.learning import profile_of, thorough_plan
 from .._rotary import hook_rotary
 from .._takeover import Lease
 from .._text.batch import Batch
 from .._text.choice import new_pool
 from .._text.pool import Pool
-from .notices import notice_dropped_caches
+from .notices import notice_model
 
 
 class Binding(Lease):
-    def __init__(self, model: Any, layers: list[Layer | None]) -> None:
+    def __init__(self, model: Any, runner: Runner) -> None:
         super().__init__(model)
-        notice_dropped_caches(model)
-        self.runner = Runner(self.decoder, layers)
-        if family_of(model) is UNTESTED:
-            check_once(self.decoder, self.own_forward)
+        notice_model(model)
+        self.runner = runner
 
     @property
     def embedding(self) -> Any:
@@ -38,16 +38,20 @@ class Binding(Lease):
 
     def plan_again(self, batch: Batch, policy: dict[str, Any]) -> None:
         """Has an empty batch follow the model as it is now: windows, RoPE, dtype and devices."""
-        hook_rotary(self.decoder)
-        pool = self.pool_for(batch, plan_layers(self.decoder, **policy))
+        pool = self._pool_of(thorough_plan(self.model, policy), batch)
+        batch.packs = self.runner.profile.packs
         if pool is not batch.pool:
             batch.replace(pool, [], batch.function)
 
     def pool_for(self, batch: Batch, layers: list[Layer | None]) -> Pool:
         """A pool of these layers where the model is now: the batch's own, if that is one."""
-        runner, pool = Runner(self.decoder, layers), batch.pool
-        if (layers, runner.placement.layers) != (pool.layers, pool.devices):
-            pool = new_pool(self.decoder, layers, runner.placement.layers, **pool.limits)
+        return self._pool_of(Runner(self.decoder, profile_of(self.model), layers), batch)
+
+    def _pool_of(self, runner: Runner, batch: Batch) -> Pool:
+        hook_rotary(self.decoder)
+        pool = batch.pool
+        if (runner.layers, runner.placement.layers) != (pool.layers, pool.devices):
+            pool = new_pool(self.decoder, runner.layers, runner.placement.layers, **pool.limits)
         self.runner = runner
         return pool
 
@@ -57,12 +61,22 @@ class Binding(Lease):
         return not (batch.difference(function) or _counts_from_the_end(function))
 
     def run(
-        self, forward: Callable[..., Any], arguments: dict[str, Any], batch: Batch, length: int
+        self,
+        forward: Callable[..., Any],
+        arguments: dict[str, Any],
+        batch: Batch,
+        length: int,
+        earlier: Batch | None = None,
     ) -> Any:
-        """A RoPE that depends on the text's length takes it to be at least `length`."""
-        before = batch.columns
-        arguments, repeats = without_repeats(arguments, batch)
-        inputs = checked_inputs(arguments, self.decoder.config, batch)
+        """A RoPE that depends on the text's length takes it to be at least `length`.
+
+        An input with images takes what serves from the rows of `earlier`.
+        """
+        before, intake = batch.columns, self.runner.intake
+        has_media, text, repeats = brings_media(arguments, intake), of_text(arguments, intake), 1
+        if not has_media:
+            text, repeats = without_repeats(text, batch)
+        inputs = checked_inputs(text, intake, batch)
         inputs.last_position = max(inputs.last_position, length - 1)
         function = function_of(self.decoder, glance=before > 0)
         if difference := batch.difference(function):
@@ -73,10 +87,19 @@ class Binding(Lease):
         _check_call_options(function, inputs, batch, repeats)
         batch.function = function
         try:
-            output = self.runner.run(forward, inputs, batch, repeats)
+            if has_media:
+                batch.require_no_tree("SinkwellCache: to read an image")
+                read = partial(read_rows, self.runner, batch, earlier)
+                output = through_towers(
+                    self.decoder, forward, arguments, inputs, self.runner, batch, read
+                )
+            else:
+                output = self.runner.run(forward, inputs, batch, repeats)
         finally:
             if repeats > 1 and batch.columns > before:
                 batch.repeat(repeats)
+        if inputs.encoded:
+            batch.note_encoded(arguments["encoder_hidden_states"])
         if not before:
             # Some layers repack their weights when they first run.
             batch.function = function_of(self.decoder, glance=True)

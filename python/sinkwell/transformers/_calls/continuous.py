@@ -14,11 +14,10 @@ from ... import _torch_gpu, borrowed
 from ..._errors import ArgumentError
 from ...flash_attn import flash_attn_varlen_func
 from .._context import NAME, with_attention
-from .._model.config import own_layers
-from .._model.families import family_of
 from .._model.layout import decoder_of
 from .._model.placement import placement_of, usable_device
 from .._patches import CHECK_ATTENTION, PROBE_SHAPES, UPDATE_PAGES
+from .._probe.learning import profile_of
 from .._text.choice import is_split
 
 
@@ -84,8 +83,9 @@ def _accept_sinkwell(stock: Any, manager: Any, model: Any, *args: Any, **kwargs:
     # Now, because an error in the manager's thread is only logged.
     decoder = decoder_of(model)
     usable_device("The model's device", placement_of(decoder).entry)
-    shares = any(layer and layer.shares is not None for layer in own_layers(decoder.config))
-    if shares or not family_of(model).packs or is_split(decoder):
+    profile = profile_of(model)
+    shares = any(layer and layer.shares is not None for layer in profile.layers)
+    if shares or profile.spells_out or not profile.packs or is_split(decoder):
         raise ArgumentError(
             f"Continuous batching on sinkwell's attention does not handle this "
             f"{model.config.model_type}. Use generate with a SinkwellCache."

@@ -5,16 +5,19 @@ from typing import Any
 
 from ..._errors import ArgumentError, FormatError, StateError
 from .._chunks.inputs import WANTED, wants_every_column
+from .._chunks.runner import Runner
+from .._media.arguments import brings_media, of_text
 from .._model.families import without_head
 from .._model.function import Function, function_of
 from .._model.layout import decoder_of
+from .._probe.learning import profile_of
 from .._saving.pickles import Traits
 from .._takeover import Guest, uncompiled
 from .._text.align import Text, keep_what_serves
 from .._text.batch import Batch
 from .binding import Binding
 from .places import past_accelerate
-from .resume import text_fed_again, text_to_prefill, without_columns
+from .resume import is_whole_text, starts_over, text_fed_again, text_to_prefill, without_columns
 
 
 class BatchGuest(Guest):
@@ -25,6 +28,8 @@ class BatchGuest(Guest):
     _speculates = False
     # The least length for which a RoPE that depends on the length picks its frequencies.
     _expected_length = 0
+    # Its rows, while a whole text with images is on its way to the layers that can compare it.
+    _set_aside: Batch | None = None
 
     def _bound(self, call: str) -> Binding:
         if self._binding is None:
@@ -75,19 +80,39 @@ class BatchGuest(Guest):
             function = function_of(decoder_of(model))
             if difference := self._function().difference(function):
                 raise FormatError(f"SinkwellCache: the pickle is from another model: {difference}.")
-            met = Binding(model, self._batch.pool.layers)
+            met = Binding(
+                model, Runner(without_head(model), profile_of(model), self._batch.pool.layers)
+            )
             self._batch.move_to(met.pool_for(self._batch, self._batch.pool.layers))
             self._batch.function, self._binding = function, met
         # A cache that has met only the decoder has yet to hear from the head.
         elif binding.model is not model and binding.model is without_head(model):
-            self._binding = Binding(model, self._batch.pool.layers)
+            self._binding = Binding(model, binding.runner)
 
     def _is_for(self, model: Any) -> bool:
         return self._binding is not None and self._binding.decoder is without_head(model)
 
     def _prefill(self, model: Any, ids: Any, config: Any, arguments: dict[str, Any]) -> None:
-        if self._batch.columns and self._is_for(model):
-            self._start(text_to_prefill(ids, config, arguments, self._traits.model_type))
+        if not self._is_for(model):
+            return
+        if self._brings_media(arguments):
+            config.prefill_chunk_size = None  # whose chunks might cut a span
+            if is_whole_text(ids, config, arguments):
+                self._start_with_media()
+        elif self._batch.columns:
+            text = of_text(arguments, self._bound("generate").runner.intake)
+            self._start(text_to_prefill(ids, config, text, self._traits.embeds_types))
+
+    def _brings_media(self, arguments: dict[str, Any]) -> bool:
+        return self._binding is not None and brings_media(arguments, self._binding.runner.intake)
+
+    def _start_with_media(self) -> None:
+        """The model needs all of such a text to place its images, so the cache looks empty."""
+        batch = self._batch
+        batch.require_no_tree("generate")
+        if batch.columns and not self._traits.rope_border:
+            self._set_aside = Batch(batch.pool, batch.packs, batch.rows, batch.function)
+        batch.clear()
 
     @uncompiled
     def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -95,18 +120,21 @@ class BatchGuest(Guest):
 
     def _with_wanted_columns(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         wanted = arguments.get("logits_to_keep")
-        if not (isinstance(wanted, int) and wanted > 0):
+        if not (isinstance(wanted, int) and wanted > 0) or model.config.is_encoder_decoder:
             return arguments
         # `generate` never says that it has stopped drafting, but its calls all give positions.
         if self._speculates and arguments.get("position_ids") is not None:
             self._check_drafts(wanted - 1)
         wants_all = wants_every_column(arguments, without_head(model).config)
-        text = text_fed_again(arguments, self._traits.model_type) if self._batch.columns else None
-        if text and self._is_for(model):
-            if wants_all:
-                text.wanted = text.marks.shape[1]
-            self._start(text)
-            arguments = without_columns(arguments, self._batch.columns)
+        if self._batch.columns and starts_over(arguments) and self._is_for(model):
+            if self._brings_media(arguments):
+                self._start_with_media()
+            else:
+                text = text_fed_again(arguments, self._traits.embeds_types)
+                if wants_all:
+                    text.wanted = text.marks.shape[1]
+                self._start(text)
+                arguments = without_columns(arguments, self._batch.columns)
         return arguments if wants_all else arguments | {WANTED: wanted}
 
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -114,9 +142,16 @@ class BatchGuest(Guest):
         binding = self._bound("forward")
         if decoder is not binding.decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
+        earlier, self._set_aside = self._set_aside, None
         if not self._batch.columns and self._batch.drafts is None:
             binding.plan_again(self._batch, self._traits.policy)
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
-        output = binding.run(forward, arguments, self._batch, self._expected_length)
+        if earlier and (
+            self._batch.columns
+            or earlier.pool is not self._batch.pool
+            or not binding.may_resume(earlier)
+        ):
+            earlier = None
+        output = binding.run(forward, arguments, self._batch, self._expected_length, earlier)
         output[binding.runner.cache_argument] = self
         return output.to_tuple() if as_dict is False else output

@@ -8,8 +8,9 @@ from typing import Any
 from transformers import GenerationMixin
 
 from .._context import streamed
-from .._model.rope import changing_rope_type, rotary_of
-from .._patches import CALL, PHI3_INPUTS, PREFILL, PREPARE_CACHE
+from .._model.families import has_position_axes, without_head
+from .._model.rope import changing_rope_type, rotaries_of
+from .._patches import CALL, PHI3_INPUTS, POSITION_AXES, PREFILL, PREPARE_CACHE
 from .._takeover import Guest
 from .places import keep_on_host
 
@@ -28,7 +29,13 @@ def notice_calls() -> None:
     CALL.wrap(_call)
 
 
-def notice_dropped_caches(model: Any) -> None:
+def notice_model(model: Any) -> None:
+    if has_position_axes(without_head(model)) and POSITION_AXES.name in dir(type(model)):
+        POSITION_AXES.wrap(_positions, type(model))
+    _notice_dropped_caches(model)
+
+
+def _notice_dropped_caches(model: Any) -> None:
     """Phi-3 drops the cache when the text outgrows `original_max_position_embeddings`.
 
     It means to read all again with the frequencies for long texts, and would go on with a stock
@@ -48,6 +55,9 @@ def _prepare_cache(
     if isinstance(cache := model_kwargs.get("cache"), Guest):
         cache._meet(model)
         keep_on_host(model_kwargs)
+        # Every key depends on the encoder's input, which is seldom the same twice.
+        if model.config.is_encoder_decoder and not generation_config.is_assistant:
+            cache.reset()
         # Training leaves this default behind. It says not to make a cache, and this one is made.
         if False in (model.generation_config.use_cache, getattr(model.config, "use_cache", None)):
             generation_config.use_cache = True
@@ -69,6 +79,16 @@ def _prefill(
     return stock(model, input_ids, generation_config, model_kwargs, *args, **kwargs)
 
 
+def _positions(stock: Stock, model: Any, inputs_tensor: Any, model_kwargs: Any) -> Any:
+    """The model would shift them by what it remembers of its last image, from whichever cache."""
+    if not isinstance(cache := model_kwargs.get("cache"), Guest):
+        return stock(model, inputs_tensor, model_kwargs)
+    cache._meet(model)
+    if cache._brings_media(model_kwargs):
+        return stock(model, inputs_tensor, model_kwargs | {"cache": None})
+    return GenerationMixin._prepare_position_ids_for_generation(model, inputs_tensor, model_kwargs)
+
+
 def _call(stock: Stock, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     for argument in (*args, *kwargs.values()):
         if isinstance(argument, Guest):
@@ -87,7 +107,7 @@ def _inputs_with_cache(model: Any, own: Stock, /, input_ids: Any, *args: Any, **
         return inputs
     positions = kwargs.get("position_ids")
     is_whole = positions is None or not positions[..., 0].any()
-    if changing_rope_type(rotary_of(model)) and is_whole:
+    if changing_rope_type(*rotaries_of(model)) and is_whole:
         cache.reset()
         return inputs | {"cache": cache}
     # The frequencies stay as they are, and so the cached keys stay right.

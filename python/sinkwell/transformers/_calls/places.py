@@ -15,7 +15,7 @@ from .._model.transfers import on_host, with_host_copy
 
 
 def keep_on_host(model_kwargs: dict[str, Any]) -> None:
-    for name in READ_ON_HOST:
+    for name in (*READ_ON_HOST, "decoder_attention_mask", "decoder_position_ids"):
         if isinstance(tensor := model_kwargs.get(name), torch.Tensor):
             model_kwargs[name] = on_host(tensor)
 

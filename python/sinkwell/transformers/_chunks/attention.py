@@ -1,7 +1,7 @@
 """The functions that transformers calls inside a layer.
 
 The cache's `update` stores nothing: it notes the new keys and values and hands them back. The
-attention function then checks that they arrive untouched, and appends and attends in one call.
+attention function then appends them, as they reach it, and attends in one call.
 """
 
 from collections.abc import Callable
@@ -14,16 +14,22 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from ..._attention import attention
 from ..._errors import ArgumentError, StateError
 from .._context import NAME, current_chunk
+from .spelled_out import stand_ins
 
 
-def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
+def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> tuple[Any, Any]:
     chunk = current_chunk()
     if chunk.pending is not None:
         raise StateError(
-            f"Layer {chunk.pending[0]} updated the cache but did not call sinkwell's attention. "
-            "Models with attention code of their own are not handled."
+            f"Layer {chunk.pending[0]} updated the cache but did not call sinkwell's attention."
         )
     chunk.pending = (layer, key, value)
+    return handed_back(key, value)
+
+
+def handed_back(key: torch.Tensor, value: torch.Tensor) -> tuple[Any, Any]:
+    chunk = current_chunk()
+    return stand_ins(key, value, chunk.watch or attend) if chunk.spells_out else (key, value)
 
 
 def attend(
@@ -47,17 +53,24 @@ def attend(
     if sinkwell_requests is not None:  # continuous batching
         return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
     chunk = current_chunk()
+    if attention_mask is not None:
+        raise StateError("The model makes a mask of its own, which a SinkwellCache cannot follow.")
+    if crossing := chunk.crossing:
+        chunk.crossing = None
+        return crossing(query, **call), None
     pending, chunk.pending = chunk.pending, None
     layer: Any = getattr(module, "layer_idx", None) if pending is None else pending[0]
     call["step"] = chunk.steps.get(layer, chunk.step)
+    if layer in chunk.without_spans:
+        call["spans"] = False
     if pending is None:
         _require_same(module, key, value, chunk.shared.get(chunk.owners.get(layer, -1)))
         out = attention(layer=layer, query=by_token(query), **call)
-    elif chunk.has_latent:
+    elif layer in chunk.latents:
         latent, rotated = map(by_token, pending[1:])
-        out = _attend_to_latent(module, by_token(query), latent, rotated, layer=layer, **call)
+        parts = by_token(query), latent, rotated
+        out = _attend_to_latent(module, *parts, chunk.latents[layer], layer=layer, **call)
     else:
-        _require_same(module, key, value, pending[1:])
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value
         out = attention(
@@ -72,30 +85,43 @@ def by_token(states: torch.Tensor) -> torch.Tensor:
     return states.squeeze(2) if states.shape[2] == 1 else states.transpose(1, 2).flatten(0, 1)
 
 
+def folds_latent(module: Any) -> bool:
+    """Whether it expands its latent with a plain matrix, which can be folded into the queries."""
+    expansion = getattr(module, "kv_b_proj", None)
+    return type(expansion) is torch.nn.Linear and expansion.bias is None
+
+
 def _attend_to_latent(
-    module: Any, query: torch.Tensor, latent: torch.Tensor, rotated: torch.Tensor, **call: Any
+    module: Any,
+    query: torch.Tensor,
+    latent: torch.Tensor,
+    rotated: torch.Tensor,
+    rotates: bool,
+    **call: Any,
 ) -> torch.Tensor:
     """Attention over a latent that is stored once and never expanded, as in DeepSeek V3.
 
     A head's key is [K c, r] and its value V c, for the latent c and the rotated channels r. Since
     q . K c = K'q . c, and V can be applied after the weights, [c, r] serves all heads as key and
-    value. Tensors are [tokens, heads, dim], and the last two have one head.
+    value. If sinkwell `rotates`, it is [r, c]. Tensors are [tokens, heads, dim], and the last two
+    have one head.
     """
     expansion = module.kv_b_proj
-    if type(expansion) is not torch.nn.Linear or expansion.bias is not None:
+    if not folds_latent(module):
         raise ArgumentError(
-            f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but must be a plain matrix "
-            "to be folded into the queries. Merge its adapters, or leave it unquantised."
+            f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but was a plain matrix when "
+            "the text began. Call reset()."
         )
     plain = query.shape[2] - rotated.shape[2]
     weight = expansion.weight.unflatten(0, (query.shape[1], -1))
     to_keys, to_values = weight[:, :plain], weight[:, plain:]
     folded = (query[..., :plain].transpose(0, 1) @ to_keys).transpose(0, 1)
+    order = -1 if rotates else 1
     mixed: torch.Tensor = attention(
-        query=torch.cat([folded, query[..., plain:]], 2),
-        key=torch.cat([latent, rotated], 2),
+        query=torch.cat([folded, query[..., plain:]][::order], 2),
+        key=torch.cat([latent, rotated][::order], 2),
         **call,
-    )
+    )[..., -latent.shape[2] :]
     return (mixed.transpose(0, 1) @ to_values.mT).transpose(0, 1)
 
 

@@ -1,18 +1,20 @@
 """Checks the arguments of a decoder's `forward` before anything is stored."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from ... import _torch_gpu
-from ..._errors import ArgumentError, DeviceError, shown
+from ..._errors import ArgumentError, DeviceError
 from ..._limits import ALLOCATION_ERRORS, reraise
-from .._model.layout import check_length
 from .._model.transfers import CPU, on_host
 from .._text.batch import Batch
 from .._text.history import marks_of
+from .cross import ENCODED, Encoded, checked_encoded
+from .intake import Intake
+from .positions import Positions, checked_mask, checked_positions
 
 # Arguments with an entry for each token.
 PER_TOKEN = ("input_ids", "inputs_embeds", "token_type_ids")
@@ -28,56 +30,91 @@ HANDED_DOWN = ("labels", "tokenizer", "assistant_tokenizer")
 FIXED = {"use_cache": True, "is_causal": True, "output_attentions": False}
 # How the model with its head tells the decoder that only so many last columns are wanted.
 WANTED = "sinkwell_columns_wanted"
+OF_TEXT = {*PER_TOKEN, *PASSED_ON, *FIXED, *PLACES, *HANDED_DOWN, WANTED}
 
 
 @dataclass
 class Inputs:
-    # Each is [rows, columns, ...]. position_ids is among them.
+    # Each is [rows, columns, ...].
     per_token: dict[str, torch.Tensor]
+    # Those of them, or others, from which the tokens' marks are made.
+    marked: dict[str, torch.Tensor]
+    positions: Positions
     # [rows, columns] on the host, False for padding.
     is_token: torch.Tensor
     passed_on: dict[str, Any]
     # How many last columns the output has.
     wanted: int
     last_position: int
+    # Whether the model is to make its `position_ids` itself.
+    counts_itself: bool = False
+    encoded: Encoded | None = None
+    # For an input of one row: the columns that see each other, and the layers where they do not.
+    spans: list[range] = field(default_factory=list)
+    without_spans: frozenset[int] = frozenset()
+    # Gives a chunk's arguments the form that the model takes.
+    adapt: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+    def complete(self, tokens: dict[str, Any]) -> dict[str, Any]:
+        """A chunk's arguments, from its part of `per_token` and of the positions."""
+        arguments = self.adapt(tokens) | self.passed_on
+        if self.counts_itself:
+            del arguments["position_ids"]
+        elif arguments["position_ids"].ndim == 3:
+            arguments["position_ids"] = arguments["position_ids"].permute(2, 0, 1)
+        return arguments
 
 
-def checked_inputs(arguments: dict[str, Any], config: Any, batch: Batch) -> Inputs:
+def checked_inputs(arguments: dict[str, Any], intake: Intake, batch: Batch) -> Inputs:
     given = {name: value for name, value in arguments.items() if value is not None}
-    # `generate` gives a model with towers what they have made, even if that is nothing.
-    if isinstance(made := given.get("mm_encoder_outputs"), Mapping) and not any(made.values()):
-        del given["mm_encoder_outputs"]
     # Gemma 4's head leaves it to the decoder to cut the columns.
     if isinstance(given.get("logits_to_keep"), int) and (kept := given.pop("logits_to_keep")) > 0:
         given[WANTED] = kept
-    _check_options(given, config)
-    per_token = _per_token("SinkwellCache", given, config.model_type)
+    _check_options(given, intake)
+    per_token = _per_token("SinkwellCache", given, intake.embeds_types)
     shape = _shape(per_token)
     lengths = batch.lengths(shape[0])
     try:
-        is_token = _is_token(given.get("attention_mask"), shape, batch.columns, lengths)
-        positions = _positions(batch, lengths, is_token)
+        is_token = checked_mask(given.get("attention_mask"), shape, batch.columns, lengths)
+        positions = checked_positions(given, batch, lengths, is_token)
     except ALLOCATION_ERRORS as error:
         reraise(f"an input of shape {list(shape)}", error)
-    if "position_ids" in given:
-        _check_positions(given["position_ids"], positions, is_token)
-    if "cache_position" in given:
-        _check_columns(given["cache_position"], batch.columns, shape[1])
-    last_position = int(positions.max())
-    check_length(config, last_position + 1, "Shorten it")
-    passed_on = {name: given[name] for name in PASSED_ON if name in given}
-    wanted = min(given.get(WANTED, shape[1]), shape[1])
+    check_axes(positions, is_token, intake)
+    last_position = int(positions.in_text.max())
+    intake.profile.check_length(last_position + 1, "Shorten it")
     return Inputs(
-        {**per_token, "position_ids": positions}, is_token, passed_on, wanted, last_position
+        per_token,
+        per_token,
+        positions,
+        is_token,
+        {name: given[name] for name in PASSED_ON if name in given},
+        min(given.get(WANTED, shape[1]), shape[1]),
+        last_position,
+        intake.profile.counts_otherwise and "position_ids" not in given,
+        checked_encoded(given, shape[0], batch),
     )
 
 
+def check_axes(positions: Positions, is_token: torch.Tensor, intake: Intake) -> None:
+    if positions.for_model.ndim == 2:
+        return
+    if not intake.takes_axes:
+        raise ArgumentError(
+            "SinkwellCache: position_ids has shape [axes, rows, tokens], but this model has one axis."
+        )
+    if intake.rotates and (positions.for_model != positions.in_text[..., None])[is_token].any():
+        raise ArgumentError(
+            "SinkwellCache: an image has positions on several axes here, which streaming positions "
+            "cannot follow. Make the cache with streaming=False, or without a window."
+        )
+
+
 def checked_text(
-    call: str, arguments: dict[str, Any], model_type: str
+    call: str, arguments: dict[str, Any], embeds_types: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The marks of a whole text, and where it is not padding."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    per_token = _per_token(call, given, model_type)
+    per_token = _per_token(call, given, embeds_types)
     name = "inputs_embeds" if "inputs_embeds" in per_token else "input_ids"
     shape = _tensor(call, name, given.get(name)).shape[:2]
     for name, tensor in given.items():
@@ -115,16 +152,17 @@ def _tensor(call: str, name: str, value: object) -> torch.Tensor:
     return value
 
 
-def _per_token(call: str, given: dict[str, Any], model_type: str) -> dict[str, torch.Tensor]:
+def _per_token(call: str, given: dict[str, Any], embeds_types: bool) -> dict[str, torch.Tensor]:
     """Also brings to the host, in `given`, what is read there."""
     for name in given.keys() & {*PER_TOKEN, *PLACES}:
         tensor = _tensor(call, name, given[name])
         given[name] = on_host(tensor) if name in READ_ON_HOST else tensor
     per_token = {name: given[name] for name in PER_TOKEN if name in given}
-    # GPT-2 embeds a token's type. Other models mark with it the tokens of an image.
-    has_marks = "token_type_ids" in per_token and model_type != "gpt2"
+    has_marks = "token_type_ids" in per_token and not embeds_types
     if has_marks and per_token.pop("token_type_ids").any():
-        raise ArgumentError(f"{call}: token_type_ids must be 0. Only text is handled.")
+        raise ArgumentError(
+            f"{call}: token_type_ids marks an image, but only text is handled here."
+        )
     return per_token
 
 
@@ -132,13 +170,13 @@ def _axes(name: str) -> int:
     return 3 if name == "inputs_embeds" else 2
 
 
-def _check_options(given: dict[str, Any], config: Any) -> None:
-    known = {*PER_TOKEN, *PASSED_ON, *FIXED, *PLACES, WANTED}
-    for name in sorted(given.keys() - known - set(HANDED_DOWN)):
+def _check_options(given: dict[str, Any], intake: Intake) -> None:
+    crosses = ENCODED if ENCODED[0] in intake.parameters else ()
+    for name in sorted(given.keys() - OF_TEXT - set(crosses)):
         raise ArgumentError(f"SinkwellCache: the argument {name} is not handled. Leave it out.")
     for name, needed in FIXED.items():
         # A config's use_cache only says whether to make a cache when none is passed.
-        default = needed if name == "use_cache" else getattr(config, name, needed)
+        default = needed if name == "use_cache" else getattr(intake.config, name, needed)
         if bool(given.get(name, default)) != needed:
             raise ArgumentError(
                 f"SinkwellCache: {name}={not needed} is not handled. Pass {name}={needed}."
@@ -156,60 +194,3 @@ def _shape(per_token: dict[str, torch.Tensor]) -> tuple[int, int]:
                 "[batch, tokens] and not be empty."
             )
     return shape[0], shape[1]
-
-
-def _is_token(mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tensor) -> torch.Tensor:
-    if mask is None:
-        return torch.ones(shape, dtype=torch.bool, device=CPU)
-    expected = [shape[0], seen + shape[1]]
-    if (found := list(mask.shape)) != expected:
-        raise ArgumentError(
-            f"SinkwellCache: attention_mask is {found}, but must be a padding mask of shape "
-            f"{expected}: {seen} columns that the cache has seen, and {shape[1]} new ones. "
-            "For another text, call align or reset first."
-        )
-    is_token: torch.Tensor = mask != 0
-    if not torch.equal(is_token[:, :seen].sum(1), lengths):
-        raise ArgumentError(
-            "SinkwellCache: attention_mask changes the padding of earlier columns. "
-            "Tokens cannot be hidden once they are cached."
-        )
-    return is_token[:, seen:]
-
-
-def _positions(batch: Batch, lengths: torch.Tensor, is_token: torch.Tensor) -> torch.Tensor:
-    if batch.drafts is None:
-        return (lengths[:, None] + is_token.cumsum(1) - 1).clamp(min=0)
-    positions = batch.drafts.positions
-    if is_token.shape != positions.shape or not is_token.all():
-        raise ArgumentError(
-            f"SinkwellCache: the input is {list(is_token.shape)}, but the open tree needs "
-            f"{list(positions.shape)}: a token for each node, and no padding."
-        )
-    return positions
-
-
-def _check_positions(given: torch.Tensor, expected: torch.Tensor, is_token: torch.Tensor) -> None:
-    rows, columns = expected.shape
-    if given.shape not in ((columns,), (1, columns), (rows, columns)):
-        raise ArgumentError(
-            f"SinkwellCache: position_ids has shape {list(given.shape)}, "
-            f"but the input is {[rows, columns]}."
-        )
-    given = given.expand_as(expected)
-    for row, column in ((given != expected) & is_token).nonzero()[:1].tolist():
-        raise ArgumentError(
-            f"SinkwellCache: position_ids puts a token of row {row} at {int(given[row, column])}, "
-            f"but it comes at {int(expected[row, column])}. Each input must continue the cached "
-            "text by at least one token, padded on the left only. "
-            "For another text, call align or reset first."
-        )
-
-
-def _check_columns(given: torch.Tensor, seen: int, columns: int) -> None:
-    expected = torch.arange(seen, seen + columns, device=CPU)
-    if given.shape != (columns,) or (given != expected).any():
-        raise ArgumentError(
-            f"SinkwellCache: cache_position is {shown(given)}, but must count from {seen} to "
-            f"{seen + columns - 1}: the input's columns, after those that the cache has seen."
-        )

@@ -11,6 +11,7 @@ import torch
 from ..._errors import ArgumentError
 from ..._limits import MOST_SEQUENCES
 from .._text.batch import Batch
+from .cross import ENCODED
 from .inputs import PER_TOKEN
 
 
@@ -25,13 +26,12 @@ def without_repeats(arguments: dict[str, Any], batch: Batch) -> tuple[dict[str, 
         return arguments, 1
     if (rows := tokens.shape[0]) > MOST_SEQUENCES:
         raise ArgumentError(f"SinkwellCache: the input has more than {MOST_SEQUENCES} rows.")
-    by_row = {
-        name: tensor
-        for name in (*PER_TOKEN, "attention_mask", "position_ids")
-        if isinstance(tensor := arguments.get(name), torch.Tensor)
-        and tensor.ndim >= 2
-        and tensor.shape[0] == rows
-    }
+    tensors = (
+        (name, tensor.transpose(0, _row_axis(name, tensor)))
+        for name in (*PER_TOKEN, "attention_mask", "position_ids", *ENCODED)
+        if isinstance(tensor := arguments.get(name), torch.Tensor) and tensor.ndim >= 2
+    )
+    by_row = {name: tensor for name, tensor in tensors if len(tensor) == rows}
     run_starts = (
         row
         for row in range(1, rows)
@@ -40,4 +40,12 @@ def without_repeats(arguments: dict[str, Any], batch: Batch) -> tuple[dict[str, 
     repeats = math.gcd(rows, *run_starts)
     if held:
         repeats = rows // held if rows % held == 0 and repeats % (rows // held) == 0 else 1
-    return arguments | {name: tensor[::repeats] for name, tensor in by_row.items()}, repeats
+    firsts = {
+        name: tensor[::repeats].transpose(0, _row_axis(name, tensor))
+        for name, tensor in by_row.items()
+    }
+    return (arguments | firsts if repeats > 1 else arguments), repeats
+
+
+def _row_axis(name: str, tensor: torch.Tensor) -> int:
+    return int(name == "position_ids" and tensor.ndim == 3)

@@ -26,8 +26,7 @@ class LayerView(CacheLayerMixin):
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        note_update(self._index, key_states, value_states)
-        return key_states, value_states
+        return note_update(self._index, key_states, value_states)
 
     def get_seq_length(self) -> int:
         return self._columns()

@@ -1,7 +1,8 @@
-"""Reads from a model's config what each of its layers stores and sees.
+"""Reads from a config alone what each layer stores and sees, when there are no weights to watch.
 
-A config alone does not say how its model reads it: Llama pays no heed to a `sliding_window`, and
-some models cache more heads than they declare. So only the types listed here are read.
+That is for sizing a cache, and for dividing a model among ranks. A config does not say how its
+model reads it: Llama pays no heed to a `sliding_window`, and some models cache more heads than they
+declare. So only the types listed here are read.
 """
 
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..._errors import ArgumentError
 from ..._layer import Layer, Storage
+from .families import text_config
 
 # Every layer sees the whole text.
 FULL = (
@@ -31,12 +33,10 @@ READABLE_TYPES = tuple(sorted(FULL + SLIDING + MIXED + LATENT))
 # Entries of `layer_types`. A hybrid layer has a recurrent state beside full attention.
 SEES_ALL = ("full_attention", "hybrid")
 STORES_NO_KEYS = ("linear_attention", "conv", "moe", "mlp")
-RECURRENT = ("linear_attention", "conv", "hybrid")
 
 
-def text_config(config: Any) -> Any:
-    """The config of the decoder, which may be part of a larger model."""
-    text = config.get_text_config(decoder=True)
+def _readable(config: Any) -> Any:
+    text = text_config(config)
     if text.model_type not in READABLE_TYPES:
         raise ArgumentError(
             f"The layers of a model of type {text.model_type!r} are not known. "
@@ -51,7 +51,7 @@ def text_config(config: Any) -> Any:
 
 def own_layers(config: Any, storage: Storage = "bf16") -> list[Layer | None]:
     """The model's layers as it was trained, with None for those that are not attention."""
-    config = text_config(config)
+    config = _readable(config)
     kinds = _kinds(config)
     layers = [
         _layer(kind, each, storage)
@@ -66,11 +66,6 @@ def own_layers(config: Any, storage: Storage = "bf16") -> list[Layer | None]:
                 raise ArgumentError(f"num_kv_shared_layers leaves no {kind} layer that stores.")
             layers[index] = replace(layer, shares=owner_of[kind])
     return layers
-
-
-def recurrent_layers(config: Any) -> list[int]:
-    """The layers that keep a state of their own from one token to the next."""
-    return [index for index, kind in enumerate(_kinds(text_config(config))) if kind in RECURRENT]
 
 
 def _kinds(config: Any) -> list[str]:

@@ -1,7 +1,7 @@
-"""What a config does not say: how a model's code uses positions, and where its parts are."""
+"""Where a model's parts are, and what they take."""
 
 import inspect
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -10,59 +10,65 @@ from transformers import PreTrainedModel
 
 from ..._errors import ArgumentError
 
-
-@dataclass(frozen=True)
-class Family:
-    # Whether a token depends on the others only through attention and `position_ids`, so that
-    # the rows of a batch, or the nodes of a tree, can go through the model as one row.
-    packs: bool = True
-    # Why sinkwell cannot rotate in the model's place. It follows the model's type in a sentence.
-    cannot_stream: str | None = None
-
-
-# Each is tested against its own eager attention, and with streaming positions if it has them.
-FAMILIES = {
-    **dict.fromkeys(("llama", "mistral", "ministral", "mixtral", "phi3", "smollm3"), Family()),
-    **dict.fromkeys(("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "gpt_oss"), Family()),
-    **dict.fromkeys(("gemma2", "gemma3", "gemma3_text", "gemma3n", "gemma3n_text"), Family()),
-    "deepseek_v3": Family(cannot_stream="stores its rotated channels inside its latent"),
-    "gpt2": Family(cannot_stream="has learned positions"),
-    "llama4_text": Family(packs=False, cannot_stream="scales its queries by their position"),
-    "qwen3_next": Family(packs=False),
-}
-# Any other model is compared with its own attention before it is used.
-UNTESTED = Family(packs=False, cannot_stream="is not among the types whose RoPE is known")
-LEARNED_POSITIONS = ("gpt2", "opt")
 # transformers has called the argument both.
 CACHE_ARGUMENTS = ("cache", "past_key_values")
+CONTEXT_LENGTHS = ("max_position_embeddings", "max_target_positions", "max_seq_len")
 
 
 def without_head(model: Any) -> Any:
     """The outermost part that returns hidden states. It may have towers for images and sound."""
     # Llama 4 names a base model that it does not have.
-    base = getattr(model, "model", model) if model.base_model is model else model.base_model
-    # OPT's head calls past its base model.
-    return getattr(base, "decoder", base) if base.config.model_type == "opt" else base
+    base = _part(model, model.base_model_prefix, "model") or model
+    # A head calls past the base model to a `decoder`, and so does a model with an encoder.
+    decoder = _part(base, "decoder")
+    return base if decoder is None else without_head(decoder)
 
 
 def text_stack(model: Any) -> Any:
     """The part that has the layers of text, and their rotary embedding."""
     decoder = without_head(model)
-    inner = getattr(decoder, "language_model", None)
-    return without_head(inner) if isinstance(inner, PreTrainedModel) else decoder
+    inner = _part(decoder, "language_model", "text_model")
+    return decoder if inner is None else without_head(inner)
 
 
-def family_of(model: Any) -> Family:
-    decoder = without_head(model)
-    # A model that brings code of its own may do anything under a known name.
-    is_stock = type(decoder).__module__.startswith("transformers.models.")
-    return FAMILIES.get(decoder.config.model_type, UNTESTED) if is_stock else UNTESTED
+def _part(model: Any, *names: str) -> Any:
+    parts = (model._modules.get(name) for name in names)
+    return next((part for part in parts if isinstance(part, PreTrainedModel)), None)
+
+
+def text_config(config: Any) -> Any:
+    """The settings of the decoder, which may be part of a larger model. It may be a copy."""
+    return config.get_text_config(decoder=True)
+
+
+def context_length(config: Any) -> int | None:
+    lengths = (getattr(text_config(config), name, None) for name in CONTEXT_LENGTHS)
+    return next((length for length in lengths if length and length > 0), None)
+
+
+def has_position_axes(decoder: Any) -> bool:
+    """Whether the tokens of an image have positions in time, height and width."""
+    return hasattr(type(decoder), "get_rope_index")
+
+
+def parameters_of(module: torch.nn.Module) -> tuple[str, ...]:
+    """The names that its `forward` takes."""
+    forward = vars(module).get("forward")
+    while forward is not None and not inspect.ismethod(forward) and hasattr(forward, "__wrapped__"):
+        forward = forward.__wrapped__
+    if forward is None or inspect.ismethod(forward):
+        return _parameters(type(module).forward if forward is None else forward.__func__)[1:]
+    return tuple(inspect.signature(forward).parameters)
+
+
+@lru_cache(64)
+def _parameters(function: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
 
 
 def cache_argument(module: torch.nn.Module) -> str:
     """The name that the installed release prefers."""
-    parameters = inspect.signature(module.forward).parameters
-    for name in filter(parameters.__contains__, CACHE_ARGUMENTS):
+    for name in filter(parameters_of(module).__contains__, CACHE_ARGUMENTS):
         return name
     raise ArgumentError(
         f"SinkwellCache: the forward of this {type(module).__name__} takes no cache. "

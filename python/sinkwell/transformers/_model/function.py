@@ -6,7 +6,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from .config import text_config
+from .families import text_config
 from .glance import Glance
 from .weights import digest_of, weights_of
 
@@ -30,6 +30,8 @@ class Function:
     # Tells of changes that the samples miss, but means nothing in another process or copy.
     live: str | None = None
     call_options: dict[str, Any] = field(default_factory=dict)
+    # A digest of the buffers that no checkpoint has, such as RoPE's frequencies.
+    computed: str | None = None
 
     def difference(self, now: "Function") -> str | None:
         """How the function that made some keys differs from the present one, if it does."""
@@ -79,6 +81,7 @@ def function_of(decoder: Any, *, glance: bool = False) -> Function:
         digest_of(weights.stored),
         digest_of(weights.computed, repr([weights.identities(), weights.has_dropout]).encode()),
         weights.call_options,
+        digest_of(weights.computed),
     )
     if latest and function == latest[1]:
         function = latest[1]  # which `difference` knows at once

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ... import _torch_gpu
-from .rope import changing_rope_type, rotary_of
+from .rope import changing_rope_type, rotaries_of
 from .transfers import Download
 from .weights import is_adapted, plain_tensors, weights_of
 
@@ -27,8 +27,9 @@ class Glance:
     """It holds no weight, and so keeps none alive."""
 
     def __init__(self, decoder: Any) -> None:
-        self._rope_changes = changing_rope_type(rotary_of(decoder)) is not None
-        weights, self._facts = _survey(decoder, self._rope_changes)
+        # These rewrite their frequencies in every forward.
+        self._changing = list(filter(changing_rope_type, rotaries_of(decoder)))
+        weights, self._facts = _survey(decoder, self._changing)
         self._beginnings = [
             (ctypes.c_char * min(FIRST_BYTES, weight.nbytes)).from_address(weight.data_ptr())
             for weight in weights
@@ -39,7 +40,7 @@ class Glance:
         self._on_gpus = _GpuBeginnings(weights) if has_gpu else None
 
     def is_current(self, decoder: Any) -> bool:
-        weights, facts = _survey(decoder, self._rope_changes)
+        weights, facts = _survey(decoder, self._changing)
         # The beginnings are read only once the same addresses are known to hold weights still.
         if facts != self._facts or b"".join(self._beginnings) != self._bytes:
             return False
@@ -74,15 +75,15 @@ def _send_for_beginnings(weights: list[torch.Tensor]) -> Download[bytes]:
     )
 
 
-def _survey(decoder: Any, rope_changes: bool) -> tuple[list[torch.Tensor], list[object]]:
+def _survey(decoder: Any, left_out: list[Any]) -> tuple[list[torch.Tensor], list[object]]:
     kinds, tables, level = {type(decoder)}, [], [vars(decoder)]
     while level:
         tables += level
         children = _values("_modules", level)
         kinds.update(map(type, children))
         level = list(map(attrgetter("__dict__"), children))
-    if rope_changes:  # It rewrites its frequencies in every forward.
-        tables = list(filter(partial(is_not, vars(rotary_of(decoder))), tables))
+    for module in left_out:
+        tables = list(filter(partial(is_not, vars(module)), tables))
     weights = _values("_parameters", tables) + _values("_buffers", tables)
     if not set(map(type, weights)) <= {torch.nn.Parameter, torch.Tensor}:
         weights = list(plain_tensors(weights))

@@ -8,10 +8,9 @@ import torch
 from transformers import PreTrainedModel
 
 from ..._errors import ArgumentError
-from ..._layer import Layer, Storage, StorageName
-from .config import own_layers
-from .families import LEARNED_POSITIONS, without_head
-from .rope import own_ropes
+from ..._layer import Layer, Rope, Storage, StorageName
+from .families import without_head
+from .profile import Profile
 
 STORAGE_OF: dict[torch.dtype, StorageName] = {
     torch.float32: "f32",
@@ -20,14 +19,6 @@ STORAGE_OF: dict[torch.dtype, StorageName] = {
 }
 DTYPE_OF = {name: dtype for dtype, name in STORAGE_OF.items()}
 DEFAULT_SINK_TOKENS = 4
-
-
-def check_config(config: Any) -> None:
-    """Refuses what can be refused before the weights are loaded."""
-    if not any(own_layers(config)):
-        raise ArgumentError(
-            f"This {config.model_type} has no attention layers to keep a cache for."
-        )
 
 
 def unwrapped(model: Any) -> Any:
@@ -49,32 +40,17 @@ def decoder_of(model: object) -> Any:
             f"SinkwellCache: model is a {type(model).__name__}, "
             "but must be a loaded transformers model."
         )
-    check_config(model.config)
     if model.dtype not in STORAGE_OF:
         raise ArgumentError(
             f"SinkwellCache: the model is {model.dtype}, but must be float32, float16 or bfloat16."
         )
     decoder = without_head(model)
-    if decoder.can_generate():
+    if decoder is model and decoder.can_generate():
         raise ArgumentError(
             f"SinkwellCache: a {type(model).__name__} has no decoder apart from its head. "
             "Load its text model, with AutoModelForCausalLM."
         )
     return decoder
-
-
-def learned_positions(config: Any) -> int | None:
-    """How many positions the model has embeddings for, or None if it needs none."""
-    return config.max_position_embeddings if config.model_type in LEARNED_POSITIONS else None
-
-
-def check_length(config: Any, tokens: int, advice: str, role: str = "this model") -> None:
-    limit = learned_positions(config)
-    if limit is not None and tokens > limit:
-        raise ArgumentError(
-            f"the text would reach {tokens:,} tokens, but {role} has learned only {limit:,} "
-            f"positions. {advice}, or use a model with RoPE."
-        )
 
 
 def widest_window(layers: list[Layer | None]) -> int | None:
@@ -106,6 +82,7 @@ def impose_window(
 
 def plan_layers(
     decoder: Any,
+    profile: Profile,
     *,
     sink_tokens: int | None,
     window: int | None,
@@ -113,7 +90,8 @@ def plan_layers(
     streaming: bool | None,
 ) -> list[Layer | None]:
     """With streaming positions each layer gets its own `Rope`, and the model must not rotate."""
-    layers = own_layers(decoder.config, STORAGE_OF[decoder.dtype] if storage is None else storage)
+    storage = STORAGE_OF[decoder.dtype] if storage is None else storage
+    layers = [layer and replace(layer, storage=storage) for layer in profile.layers]
     if window is None:
         for name, value in (("sink_tokens", sink_tokens), ("streaming", streaming)):
             if value:
@@ -121,6 +99,17 @@ def plan_layers(
         return layers
     Layer(1, 1, window=window, streaming=streaming is None or streaming)  # for its refusals
     if streaming is None or streaming:
-        ropes = zip(layers, own_ropes(decoder), strict=True)
-        layers = [layer and replace(layer, rope=rope) for layer, rope in ropes]
+        if reason := profile.why_not_streaming:
+            raise ArgumentError(
+                f"SinkwellCache: {reason}, so it cannot use streaming positions. "
+                "Turn streaming off, or give no window."
+            )
+        layers = list(map(rotating, layers, profile.ropes))
     return impose_window(layers, window, sink_tokens)
+
+
+def rotating(layer: Layer | None, rope: Rope | None) -> Layer | None:
+    """sinkwell rotates leading channels, so a latent then comes last, and the value is all."""
+    if layer is None or rope is None:
+        return layer
+    return replace(layer, rope=rope, value_dim=None if layer.values_in_keys else layer.value_dim)

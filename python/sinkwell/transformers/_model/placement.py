@@ -9,8 +9,7 @@ from ..._core import Cache
 from ..._errors import DeviceError, shown
 from ..._layer import Layer
 from ..._torch_gpu import GPU_KINDS
-from .config import text_config
-from .families import text_stack
+from .families import text_config, text_stack
 from .transfers import CPU
 
 
@@ -25,9 +24,10 @@ class Placement:
         return any(device != CPU for device in (self.entry, *self.layers))
 
 
-def placement_of(model: Any) -> Placement:
+def placement_of(model: Any, count: int = 0) -> Placement:
+    """`count` is that of the cache's layers, which some models have more of than their config."""
     stack = text_stack(model)
-    count = text_config(stack.config).num_hidden_layers
+    count = count or text_config(stack.config).num_hidden_layers
     found = _devices(stack, execution_device(model))
     devices = set(found.values())
     for device in devices:
@@ -99,7 +99,8 @@ def _devices(stack: Any, outer: torch.device | None) -> dict[Any, torch.device]:
 
 def _layers(stack: Any, count: int) -> list[Any]:
     for name in ("layers", "h"):
-        if isinstance(layers := getattr(stack, name, None), torch.nn.ModuleList):
+        layers = getattr(stack, name, None)
+        if isinstance(layers, torch.nn.ModuleList) and len(layers) >= count:
             return list(layers)[:count]
     raise DeviceError(
         f"SinkwellCache: this {type(stack).__name__} lies on several devices, and has no list of "

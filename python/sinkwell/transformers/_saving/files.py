@@ -2,12 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from ..._errors import ArgumentError, FormatError, shown
-from .._model.config import recurrent_layers
 from .._model.function import Function, function_of
 from .._model.weights import digest_of
 from .._text.pool import Pool
@@ -32,19 +31,21 @@ def save_row(
     pool.save(row.sequence, path, {**metadata, KEY: record_of(row, function)})
 
 
-def load_row(pool: Pool, path: str | os.PathLike[str], decoder: Any) -> tuple[Row, Function]:
+def load_row(
+    pool: Pool, path: str | os.PathLike[str], decoder: Any, recurrent: Iterable[int]
+) -> tuple[Row, Function]:
     """The row, and the decoder's present function, which has been found to be the row's."""
     source = repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "the data"
     sequence, metadata = pool.load(path)
     try:
-        return _checked(sequence, metadata, decoder, f"load: {source}")
+        return _checked(sequence, metadata, decoder, recurrent, f"load: {source}")
     except BaseException:
         sequence.free()  # or the traceback would hold its pages
         raise
 
 
 def _checked(
-    sequence: Any, metadata: dict[str, str], decoder: Any, source: str
+    sequence: Any, metadata: dict[str, str], decoder: Any, recurrent: Iterable[int], source: str
 ) -> tuple[Row, Function]:
     if KEY not in metadata:
         raise FormatError(
@@ -58,7 +59,7 @@ def _checked(
         compared = replace(function, adapters=UNRECORDED, weights=digest_of(decoder.parameters()))
     if difference := saved.difference(compared):
         raise FormatError(f"{source} is from another model: {difference}. Read the text afresh.")
-    recurrent = recurrent_layers(decoder.config) if sequence.length else ()
+    recurrent = recurrent if sequence.length else ()
     if {name.partition(".")[0] for name in row.state} != set(map(str, recurrent)):
         raise damaged(source)
     if compared.weights != function.weights:

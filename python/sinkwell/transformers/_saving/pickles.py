@@ -24,6 +24,8 @@ class Traits:
     rope_border: RopeBorder | None
     # The options from which its layers are planned.
     policy: dict[str, Any]
+    # Whether `token_type_ids` are part of a text.
+    embeds_types: bool
 
 
 def pickled(batch: Batch, function: Function, traits: Traits) -> dict[str, Any]:
@@ -49,4 +51,6 @@ def unpickled(state: dict[str, Any]) -> tuple[Batch, Traits]:
     read = [read_record(record, pool.load(data)[0], source) for data, record in state["rows"]]
     batch = Batch(pool, state["packs"], (row for row, _ in read if row.columns), read[0][1])
     border = state["traits"]["rope_border"]
-    return batch, Traits(**state["traits"] | {"rope_border": border and RopeBorder(**border)})
+    # Pickles of release 0.1.0 do not say which model embeds types.
+    traits = {"embeds_types": state["traits"]["model_type"] == "gpt2"} | state["traits"]
+    return batch, Traits(**traits | {"rope_border": border and RopeBorder(**border)})

@@ -3,6 +3,7 @@
 import base64
 import json
 from array import array
+from operator import index
 from typing import Any
 
 import safetensors.torch
@@ -19,6 +20,7 @@ UNRECORDED = "unrecorded"
 
 
 def record_of(row: Row, function: Function) -> str:
+    row.require_no_source("save")
     record = {
         "version": VERSION,
         "config": function.config,
@@ -30,6 +32,7 @@ def record_of(row: Row, function: Function) -> str:
         "digested": row.history.digested,
         "digest": row.history.digest.hex(),
         "padding": row.padding,
+        "shifts": row.shifts,
         "state": base64.b64encode(row.state_bytes()).decode(),
     }
     return json.dumps(record, separators=(",", ":"))
@@ -51,6 +54,7 @@ def read_record(text: str, sequence: Any, source: str) -> tuple[Row, Function]:
                 array("q", record["tokens"]), record["digested"], bytes.fromhex(record["digest"])
             ),
             safetensors.torch.load(base64.b64decode(record["state"])),
+            tuple((index(length), index(shift)) for length, shift in record.get("shifts", ())),
         )
         adapters = record.get("adapters", UNRECORDED), list(record.get("adapter_names", ()))
         if _is_consistent(row):
@@ -71,5 +75,6 @@ def _is_consistent(row: Row) -> bool:
     return (
         history.digested + len(history.recent) == length
         and 0 <= history.digested <= length - row.sequence.rewindable
+        and all(0 < start <= length and abs(shift) < 2**40 for start, shift in row.shifts)
         and row.padding == sorted({column for column in row.padding if 0 <= column < row.columns})
     )

@@ -3,9 +3,10 @@
 A sequence and its row's record always change `at_once`, so that no interrupt can part them.
 """
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from .drafts import Drafts
 from .history import Marks
 from .pool import Pool
 from .rows import Row, State
+from .sources import Source
 
 
 @dataclass
@@ -34,6 +36,17 @@ class Group:
     states: list[State]
 
 
+@dataclass
+class Extras:
+    """What a step notes beside its tokens. Each list is empty, or has an entry for each row."""
+
+    # Positions that see each other.
+    spans: list[list[tuple[int, int]]] = field(default_factory=list)
+    # The shift of later positions, after each token.
+    shifts: list[list[int]] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
+
+
 class Batch:
     """It has no rows until its first step. Unless it `packs`, only rows in step run together."""
 
@@ -46,6 +59,11 @@ class Batch:
         # The function that made the keys. It means nothing while there are none.
         self.function = function
         self.drafts: Drafts | None = None
+        # The output of an encoder that the rows were last read with, while it lives.
+        self.encoded: Callable[[], torch.Tensor | None] = lambda: None
+
+    def note_encoded(self, states: torch.Tensor) -> None:
+        self.encoded = weakref.ref(states)
 
     @property
     def columns(self) -> int:
@@ -103,7 +121,11 @@ class Batch:
             raise
 
     def step(
-        self, is_token: torch.Tensor, marks: Marks, run: Callable[[list[Group]], object]
+        self,
+        is_token: torch.Tensor,
+        marks: Marks,
+        run: Callable[[list[Group]], object],
+        extras: Extras,
     ) -> None:
         """Has `run` attend in steps for the True cells of [rows, columns], and commits them all."""
         if self.drafts is not None and self.drafts._open:
@@ -113,14 +135,14 @@ class Batch:
             self.drafts._marks = marks
             return
         rows = self._rows_for(is_token.shape[0])
-        cells = is_token.tolist()
+        cells, packs = is_token.tolist(), self.packs and not extras.sources
         together: dict[object, dict[int, int]] = {}
         for index, (row, count) in enumerate(zip(rows, map(sum, cells), strict=True)):
             if count:
-                together.setdefault(self.packs or (row.sequence.length, count), {})[index] = count
+                together.setdefault(packs or (row.sequence.length, count), {})[index] = count
         steps: list[Any] = []
         try:
-            groups = [self._begin(steps, rows, counts) for counts in together.values()]
+            groups = [self._begin(steps, rows, counts, extras) for counts in together.values()]
             run(groups)
             changes: list[Change] = [
                 partial(setattr, rows[index], "state", state)
@@ -129,6 +151,10 @@ class Batch:
             ]
             for index, (row, kept) in enumerate(zip(rows, cells, strict=True)):
                 changes += row.extension(marks, index, kept)
+            for row, shifts in zip(rows, extras.shifts, strict=False):
+                changes += row.shifting(shifts)
+            for row, source in zip(rows, extras.sources, strict=False):
+                changes.append(partial(setattr, row, "source", source))
             self._commit(steps, rows, changes)
         except BaseException:
             self.pool.abort(steps)
@@ -186,10 +212,16 @@ class Batch:
             return self.rows
         return [Row(self.pool.new_sequence()) for _ in range(size)]
 
-    def _begin(self, steps: list[Any], rows: list[Row], counts: dict[int, int]) -> Group:
+    def _begin(
+        self, steps: list[Any], rows: list[Row], counts: dict[int, int], extras: Extras
+    ) -> Group:
         members = [rows[index] for index in counts]
+        tokens = {rows[index].sequence: count for index, count in counts.items()}
+        spans = {
+            rows[i].sequence: extras.spans[i] for i in counts if extras.spans and extras.spans[i]
+        }
         # Straight into the list: a step that only a variable held would stay open in a traceback.
-        steps.append(self.pool.step({rows[index].sequence: n for index, n in counts.items()}))
+        steps.append(self.pool.step(tokens, spans) if spans else self.pool.step(tokens))
         states = [row.state for row in members]
         return Group(list(counts), steps[-1], members[0].sequence.length, states)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress
 from os import PathLike
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import torch
 
@@ -16,6 +16,8 @@ from ..._layer import Layer
 from .._context import OpenChunk, within
 from .._model.transfers import CPU
 from .rows import Row
+
+Spans: TypeAlias = Mapping[Any, list[tuple[int, int]]]
 
 
 class Reader(Protocol):
@@ -60,8 +62,8 @@ class Pool:
     def new_sequence(self) -> Any:
         return self._cache.new_sequence()
 
-    def step(self, tokens: Mapping[Any, int | Tree]) -> Any:
-        return self._cache.step(tokens)
+    def step(self, tokens: Mapping[Any, int | Tree], spans: Spans | None = None) -> Any:
+        return self._cache.step(tokens, spans=spans) if spans else self._cache.step(tokens)
 
     def commit(self, steps: list[Any], changes: list[Change]) -> None:
         """Commits the steps, and makes the changes at once with that."""

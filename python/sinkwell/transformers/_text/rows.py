@@ -1,17 +1,21 @@
 """One row of a batch: a sequence, and what the adapter knows of its text."""
 
 import operator
-from bisect import bisect_left
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
+from math import inf
 from typing import TypeAlias
 
 import safetensors.torch
 import torch
 
 from ..._core import Sequence
+from ..._errors import ArgumentError
 from ..._interrupts import Change
 from .history import History, Marks
+from .sources import Source
 
 # What one row's recurrent layers remember, by "LAYER.conv.INDEX" and "LAYER.recurrent.INDEX".
 State: TypeAlias = dict[str, torch.Tensor]
@@ -25,10 +29,25 @@ class Row:
     history: History = field(default_factory=History)
     # Forks share it, so it is replaced and never written to.
     state: State = field(default_factory=dict)
+    # Where an image has positions on several axes, those of later tokens are shifted. Each pair is
+    # a length of the text, and the shift from there on. It is replaced and never written to.
+    shifts: tuple[tuple[int, int], ...] = ()
+    # What its cross-attention reads.
+    source: Source | None = None
+
+    @property
+    def shift(self) -> int:
+        return self.shifts[-1][1] if self.shifts else 0
 
     @property
     def columns(self) -> int:
         return self.sequence.length + len(self.padding)
+
+    def require_no_source(self, call: str) -> None:
+        if self.source:
+            raise ArgumentError(
+                f"{call}: a text that was read with an encoder's output cannot be kept for later."
+            )
 
     def tokens_before(self, column: int) -> int:
         return column - bisect_left(self.padding, column)
@@ -48,7 +67,8 @@ class Row:
         return safetensors.torch.save(tensors)
 
     def fork(self) -> "Row":
-        return Row(self.sequence.fork(), self.padding.copy(), self.history.copy(), self.state)
+        own = self.sequence.fork(), self.padding.copy(), self.history.copy()
+        return replace(self, sequence=own[0], padding=own[1], history=own[2])
 
     def extension(self, marks: Marks, row: int, is_token: list[bool]) -> list[Change]:
         """What notes the columns of one row of `marks`, together with the commit of its tokens."""
@@ -56,11 +76,20 @@ class Row:
         padding = [column for column, kept in enumerate(is_token, self.columns) if not kept]
         return [*self.history.extension(marks, row, tokens), partial(self.padding.extend, padding)]
 
+    def shifting(self, shifts: list[int]) -> list[Change]:
+        """What notes the shift after each new token, together with their commit."""
+        steps = enumerate(pairwise([self.shift, *shifts]), self.sequence.length + 1)
+        new = tuple((length, after) for length, (before, after) in steps if after != before)
+        return [partial(setattr, self, "shifts", self.shifts + new)] if new else []
+
     def truncation(self, columns: int) -> list[Change]:
         """What forgets the later columns, together with the rewind of their tokens."""
         tokens = self.tokens_before(columns)
         return [
             *self.history.truncation(tokens),
+            partial(
+                setattr, self, "shifts", self.shifts[: bisect_right(self.shifts, (tokens, inf))]
+            ),
             partial(operator.delitem, self.padding, slice(columns - tokens, None)),
         ]
 

@@ -17,7 +17,7 @@ from ..._interrupts import Change, at_once
 from ..._layer import Layer
 from .._context import OpenChunk
 from .._model.transfers import CPU
-from .pool import Pool
+from .pool import Pool, Spans
 
 
 @dataclass(eq=False)
@@ -77,11 +77,12 @@ class SpreadPool(Pool):
     def new_sequence(self) -> SpreadSequence:
         return SpreadSequence([part.new_sequence() for part in self._parts])
 
-    def step(self, tokens: Mapping[Any, int | Tree]) -> SpreadStep:
+    def step(self, tokens: Mapping[Any, int | Tree], spans: Spans | None = None) -> SpreadStep:
         step = SpreadStep([])
         try:
-            for part, own in self._by_part(tokens):
-                step.parts.append(part.step(own))
+            pairs = zip(self._by_part(tokens), self._by_part(spans or {}), strict=True)
+            for (part, own), (_, own_spans) in pairs:
+                step.parts.append(part.step(own, own_spans))
             return step
         except BaseException:
             self.abort([step])

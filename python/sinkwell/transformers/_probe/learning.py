@@ -1,0 +1,142 @@
+"""Learns each decoder once, and again when it has become another."""
+
+import weakref
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..._errors import ArgumentError, DeviceError, Error
+from ..._interrupts import ending_with
+from .._chunks.runner import Runner
+from .._context import within
+from .._model.config import own_layers
+from .._model.families import text_stack, without_head
+from .._model.function import function_of
+from .._model.layout import decoder_of, plan_layers
+from .._model.profile import Profile
+from .._model.rope import rotaries_of
+from .._takeover import Lease, uncompiled
+from .._text.choice import is_split
+from .survey import survey
+from .trial import confirmed
+from .twin import twin_of
+
+# How many sets of options a decoder's plans are kept for.
+MOST_PLANS = 16
+
+
+@dataclass
+class _Lesson:
+    profile: Profile
+    # What it was learned from: what can be told at once, the kinds of module, and the weights.
+    outline: list[object]
+    kinds: list[type]
+    weights: str
+    plans: dict[str, Runner] = field(default_factory=dict)
+
+
+_lessons: "weakref.WeakKeyDictionary[Any, _Lesson]" = weakref.WeakKeyDictionary()
+
+
+def profile_of(model: Any) -> Profile:
+    return _lesson(model, thorough=True).profile
+
+
+def quick_plan(model: Any, policy: dict[str, Any]) -> Runner:
+    """Takes a model for unchanged if its settings and its embedding are."""
+    lesson, key = _lesson(model, thorough=False), repr(policy)
+    if (plan := lesson.plans.get(key)) is None:
+        plan = _planned(without_head(model), lesson.profile, policy)
+        lesson.plans = dict([*lesson.plans.items(), (key, plan)][-MOST_PLANS:])
+    return plan
+
+
+def thorough_plan(model: Any, policy: dict[str, Any]) -> Runner:
+    """Weights can bear on the rotation: a norm after it, for one, changes it unless it is even."""
+    decoder, lesson = without_head(model), _lesson(model, thorough=True)
+    plan = _planned(decoder, lesson.profile, policy)
+    if plan.rotates and lesson.weights != _weights(decoder):
+        _lessons[decoder] = lesson = _learned(model)
+        plan = _planned(decoder, lesson.profile, policy)
+    lesson.plans.update({repr(policy): plan} if repr(policy) in lesson.plans else {})
+    return plan
+
+
+def _planned(decoder: Any, profile: Profile, policy: dict[str, Any]) -> Runner:
+    return Runner(decoder, profile, plan_layers(decoder, profile, **policy))
+
+
+def _lesson(model: Any, *, thorough: bool) -> _Lesson:
+    decoder = decoder_of(model)
+    lesson = _lessons.get(decoder)
+    is_stale = lesson is None or lesson.outline != _outline(decoder)
+    if lesson is None or is_stale or (thorough and lesson.kinds != _kinds(decoder)):
+        _lessons[decoder] = lesson = _learned(model)
+    return lesson
+
+
+def _outline(decoder: Any) -> list[object]:
+    """A setting that cannot be compared, such as a user's own object, stands as its type."""
+    weight = next(decoder.parameters())
+    settings = vars(text_stack(decoder).config)
+    plain = int | float | str | list | tuple | dict | None
+    return [
+        (weight.dtype, weight.device),
+        {
+            name: repr(value) if isinstance(value, plain) else type(value)
+            for name, value in settings.items()
+            if not name.startswith(("_attn", "output_")) and name != "use_cache"
+        },
+    ]
+
+
+def _kinds(decoder: Any) -> list[type]:
+    rotaries_of(decoder, anew=True)
+    return list(map(type, decoder.modules()))
+
+
+def _weights(decoder: Any) -> str:
+    function = function_of(decoder, glance=True)
+    return f"{function.weights} {function.computed}"
+
+
+@uncompiled
+def _learned(model: Any) -> _Lesson:
+    decoder = without_head(model)
+    kinds = _kinds(decoder)
+    restore = partial(_restore, torch.is_grad_enabled(), torch.get_rng_state())
+    try:
+        profile = ending_with(restore, partial(within, None, partial(_probed, model)))
+    except DeviceError:
+        raise
+    except Exception as cause:  # the model's own code may fail in any way
+        reason = str(cause) if isinstance(cause, Error) else f"A trial raised {cause!r}."
+        raise ArgumentError(
+            f"SinkwellCache: this {decoder.config.model_type} cannot run on sinkwell's attention. "
+            f"{reason}"
+        ) from (None if isinstance(cause, Error) else cause)
+    return _Lesson(profile, _outline(decoder), kinds, _weights(decoder))
+
+
+def _probed(model: Any) -> Profile:
+    torch.set_grad_enabled(False)
+    lease = Lease(without_head(model))  # for the hooks on the model's own rotary embedding
+    twin = twin_of(lease.decoder, lease.own_forward)
+    has_encoder = model.config.is_encoder_decoder or getattr(
+        twin.decoder.config, "add_cross_attention", False
+    )
+    profile = confirmed(twin, survey(twin), has_encoder=has_encoder)
+    return _of_all_ranks(lease.decoder, profile) if is_split(lease.decoder) else profile
+
+
+def _restore(has_grad: bool, random_state: torch.Tensor) -> None:
+    torch.set_grad_enabled(has_grad)
+    torch.set_rng_state(random_state)
+
+
+def _of_all_ranks(decoder: Any, own: Profile) -> Profile:
+    """This rank has only the first layers. In each type that can be split, all rotate alike."""
+    layers = tuple(own_layers(decoder.config, "f32"))
+    return replace(own, layers=layers, ropes=own.ropes[:1] * len(layers))

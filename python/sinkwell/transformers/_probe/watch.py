@@ -1,0 +1,114 @@
+"""Shows a decoder one token at several positions, and notes what reaches each layer's attention.
+
+Each position has a row of its own, where attention gives the token's own value. So the rows differ
+only in what the model does with positions.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from transformers.cache_utils import LinearAttentionCacheLayerMixin
+
+from transformers import AttentionInterface, DynamicCache
+
+from ..._errors import ArgumentError
+from .._chunks.attention import folds_latent
+from .._chunks.masks import NOTED, Mask, mask_named_by, masks_so_far, noting_masks
+from .._chunks.views import layer_views, put_states, take_states
+from .._context import ChunkCache, OpenChunk, current_chunk, within
+from .._model.families import cache_argument, text_config, text_stack
+from .._model.placement import placement_of
+from .twin import Twin
+
+# The tensors that attention honours, and those that a model only hands down.
+KNOWN_TENSORS = ("s_aux", "position_ids", "cache_position", "input_ids", "token_type_ids")
+# More layers than any model has in its cache for each one in its config.
+MOST_CALLS_PER_LAYER = 16
+
+
+@dataclass
+class Sighting:
+    """Tensors are [positions, heads, 1, dim], and a latent layer's have their rotated part first."""
+
+    query: torch.Tensor
+    key: torch.Tensor
+    value: torch.Tensor
+    mask: Mask | None
+    is_latent: bool = False
+    shares: int | None = None
+
+
+@dataclass
+class Watch:
+    layers: dict[int, Sighting] = field(default_factory=dict)
+    recurrent: tuple[int, ...] = ()
+
+    def __call__(
+        self, module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
+    ) -> tuple[torch.Tensor, None]:
+        chunk = current_chunk()
+        pending, chunk.pending = chunk.pending, None
+        for name, option in options.items():
+            if isinstance(option, torch.Tensor) and name not in KNOWN_TENSORS:
+                raise ArgumentError(f"Its attention takes a tensor {name}, which is not handled.")
+        mask = (
+            masks_so_far()[0]
+            if chunk.spells_out and masks_so_far()
+            else mask_named_by(attention_mask)
+        )
+        if mask is None and attention_mask is not None:
+            raise ArgumentError("It makes a mask of its own, or adds a bias to one.")
+        seen = Sighting(query, key, value, mask)
+        if pending is None:
+            owners = (index for index, each in self.layers.items() if each.key is key)
+            index, seen.shares = getattr(module, "layer_idx", None), next(owners, None)
+            if seen.shares is None or index is None:
+                raise ArgumentError("It attends to keys that it does not keep in its cache.")
+        else:
+            index, latent, rotated = pending
+            if latent is not key and latent.shape[1] == 1 and folds_latent(module):
+                query = query.roll(rotated.shape[3], 3)
+                seen = Sighting(query, torch.cat([rotated, latent], 3), latent, mask, True)
+        if index in self.layers or key.shape[2] != 1:
+            raise ArgumentError(f"Its layer {index} attends twice, or to more keys than tokens.")
+        self.layers[index] = seen
+        return value.repeat_interleave(query.shape[1] // value.shape[1], 1).transpose(1, 2), None
+
+
+def stock_layers(decoder: Any) -> list[Any]:
+    return list(DynamicCache(config=text_config(decoder.config)).layers)
+
+
+def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = True) -> Watch:
+    """The cache claims to hold `length` tokens. Unless the model `rotates`, its angles are 0."""
+    decoder, seen = twin.decoder, Watch()
+    config, stock = text_config(decoder.config), stock_layers(decoder)
+    placement = placement_of(decoder)
+    recurrent = {
+        index: placement.layers[index]
+        for index, layer in enumerate(stock)
+        if isinstance(layer, LinearAttentionCacheLayerMixin)
+    }
+    views = layer_views(MOST_CALLS_PER_LAYER * config.num_hidden_layers, lambda: length)
+    put_states(views, recurrent, getattr(config, "number_of_conv_states", 1), [{}])
+    places = torch.tensor(positions, device=placement.entry)[:, None]
+    arguments = {
+        "input_ids": torch.full_like(places, config.vocab_size // 3),
+        "position_ids": places,
+        cache_argument(decoder): ChunkCache(layers=views),
+    }
+    spells_out = not type(text_stack(decoder))._can_set_attn_implementation()
+    no_step: Any = None
+    chunk = OpenChunk(no_step, not rotates, max(positions), spells_out=spells_out, watch=seen)
+    forward = partial(twin.forward, **arguments, use_cache=True, return_dict=True)
+    noting_masks(text_stack(decoder).config, partial(within, chunk, forward))
+    if chunk.pending is not None:
+        raise ArgumentError("It attends with code of its own, which cannot be followed.")
+    names = take_states(views, recurrent, 1)[0]
+    seen.recurrent = tuple(sorted({int(name.partition(".")[0]) for name in names}))
+    return seen
+
+
+AttentionInterface.register(NOTED, lambda *args, **options: current_chunk().watch(*args, **options))
