@@ -37,6 +37,7 @@ struct Rope {
   /// Pair i turns by theta ** (-2i / dims) radians per position. 10,000 unless given.
   std::optional<double> theta = std::nullopt;
   /// How many leading channels are rotated: all, or two for each of `frequencies`, unless given.
+  /// In a layer with `values_in_keys`, they are those that follow the values.
   std::optional<std::int64_t> dims = std::nullopt;
   /// Pairs are channels (2i, 2i + 1) in place of (i, i + dims / 2).
   bool interleaved = false;

@@ -20,6 +20,7 @@ class Rope:
     Args:
         theta: Pair i turns by theta ** (-2i / dims) radians per position. 10,000 unless given.
         dims: How many leading channels are rotated. All, or two per frequency, unless given.
+            In a layer with `values_in_keys`, they are those that follow the values.
         interleaved: Pairs are channels (2i, 2i + 1) in place of (i, i + dims / 2).
         frequencies: Radians per position for each pair, in place of `theta`.
         magnitude: A factor on cos and sin, as in YaRN.

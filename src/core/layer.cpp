@@ -26,10 +26,6 @@ void check_values_in_keys(const Layer& layer) {
   if (layer.storage.key != layer.storage.value) {
     refuse("Layer: values_in_keys stores keys and values once. Give one storage type, not two.");
   }
-  if (layer.rope) {
-    refuse("Layer: rope would rotate the channels that values_in_keys reads as values. ",
-           "Rotate the keys' other channels yourself, and give no rope.");
-  }
 }
 
 void check_rule(const Layer& layer) {

@@ -13,16 +13,17 @@ namespace {
 
 constexpr double kDefaultTheta = 10000;
 
-Index rotated_dims(const Rope& rope, Index head_dim) {
-  const Index listed = rope.frequencies ? 2 * std::ssize(*rope.frequencies) : head_dim;
+Index rotated_dims(const Rope& rope, Index head_dim, Index first) {
+  const Index most = head_dim - first;
+  const Index listed = rope.frequencies ? 2 * std::ssize(*rope.frequencies) : most;
   const Index dims = rope.dims.value_or(listed);
   if (rope.frequencies && dims != listed) {
     refuse("Rope: dims is ", dims, ", but there are ", listed / 2,
            " frequencies. Give one frequency for each pair of channels.");
   }
-  if (dims < 2 || dims > head_dim || dims % 2 != 0) {
+  if (dims < 2 || dims > most || dims % 2 != 0) {
     refuse("Rope: ", dims, " channels would be rotated, but that must be an even number from 2 to ",
-           "head_dim (", head_dim, "). Change dims or frequencies.");
+           first > 0 ? "head_dim less the values in the keys (" : "head_dim (", most, "). Change dims or frequencies.");
   }
   return dims;
 }
@@ -58,12 +59,14 @@ Rotation make_rotation(const Layer& layer) {
   const StandardFloatMode mode;
   const Rope& rope = *layer.rope;
   Rotation rotation{.turns = {},
+                    .first = layer.values_in_keys ? layer.value_dim.value_or(layer.head_dim) : 0,
                     .interleaved = rope.interleaved,
                     .magnitude = static_cast<float>(rope.magnitude)};
   if (!std::isfinite(rotation.magnitude) || rotation.magnitude <= 0) {
     refuse("Rope: magnitude is ", rope.magnitude, ", but must be positive and finite in float32.");
   }
-  for (const double radians : radians_per_position(rope, rotated_dims(rope, layer.head_dim))) {
+  const Index dims = rotated_dims(rope, layer.head_dim, rotation.first);
+  for (const double radians : radians_per_position(rope, dims)) {
     rotation.turns.push_back(to_turns(radians));
   }
   return rotation;

@@ -13,6 +13,8 @@ struct Rotation {
   /// Each pair's frequency, in units of 2^-64 turns per position. The wrapping product with a
   /// position is the angle, exactly, however long the stream. Empty when nothing is rotated.
   std::vector<std::uint64_t> turns;
+  /// The first channel that is rotated.
+  Index first = 0;
   bool interleaved = false;
   float magnitude = 1;
 

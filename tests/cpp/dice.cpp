@@ -45,6 +45,8 @@ Layer random_layer(Dice& dice) {
   layer.values_in_keys = dice.one_in(5);
   if (layer.values_in_keys) {
     layer.value_dim = dice.between(1, layer.head_dim);
+    const Index beyond = (layer.head_dim - *layer.value_dim) / 2 * 2;
+    if (beyond > 0) layer.rope = Rope{.dims = beyond, .interleaved = beyond % 4 == 0};
   } else {
     if (dice.one_in(2)) layer.value_dim = dice.pick({1, 5, 16, 40, 64, 113});
     if (dice.one_in(4)) layer.storage.value = kStorages[dice.between(0, 5)];

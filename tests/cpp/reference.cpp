@@ -24,16 +24,17 @@ std::vector<double> rotated(const Layer& layer, const std::vector<float>& heads,
   std::vector<double> x(first, first + layer.head_dim);
   if (!layer.rope) return x;
   const Rope& rope = *layer.rope;
-  const Index pairs =
-      rope.frequencies ? std::ssize(*rope.frequencies) : rope.dims.value_or(layer.head_dim) / 2;
+  const Index skipped = layer.values_in_keys ? *layer.value_dim : 0;
+  const Index pairs = rope.frequencies ? std::ssize(*rope.frequencies)
+                                       : rope.dims.value_or(layer.head_dim - skipped) / 2;
   for (Index i = 0; i < pairs; ++i) {
     const double exponent = -static_cast<double>(i) / static_cast<double>(pairs);
     const double frequency =
         rope.frequencies ? (*rope.frequencies)[i] : std::pow(rope.theta.value_or(1e4), exponent);
     const double cos = rope.magnitude * std::cos(frequency * static_cast<double>(position));
     const double sin = rope.magnitude * std::sin(frequency * static_cast<double>(position));
-    const Index a = rope.interleaved ? 2 * i : i;
-    const Index b = rope.interleaved ? 2 * i + 1 : i + pairs;
+    const Index a = skipped + (rope.interleaved ? 2 * i : i);
+    const Index b = skipped + (rope.interleaved ? 2 * i + 1 : i + pairs);
     x[a] = first[a] * cos - first[b] * sin;
     x[b] = first[a] * sin + first[b] * cos;
   }

@@ -49,7 +49,7 @@ TEST_P(EachKernel, StreamsWithinTheDocumentedBoundAndDecodesToTheSameBits) {
   layer.kv_heads = layer.head_dim > 128 ? 1 : 2;
   layer.window = 40;
   layer.sink_tokens = 3;
-  if (!layer.values_in_keys) layer.rope = Rope{.interleaved = layer.head_dim == 128};
+  layer.rope = Rope{.interleaved = layer.head_dim == 128};
   layer.streaming = true;
   const Tokens tokens = random_tokens(layer, 6, 90, random);
   const Options options{.softcap = 20, .sinks = {0, 1, 2, 3, -1, -HUGE_VALF}};

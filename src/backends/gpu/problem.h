@@ -73,6 +73,8 @@ struct Span : Extent {
 /// RoPE, from frequencies in `Rotation`'s fixed point or from a caller's tables.
 struct Rotary {
   int pairs = 0;
+  /// The first channel that is rotated.
+  int first = 0;
   bool interleaved = false;
   /// Whether each query is rotated at its own position, rather than all at the first's.
   bool queries_advance = true;

@@ -27,6 +27,7 @@ Problem step_problem(const Batch& batch) {
   problem.values = values_of(layer.spec);
   const auto pairs = static_cast<int>(layer.rotation.turns.size());
   problem.rotary = {.pairs = pairs,
+                    .first = static_cast<int>(layer.rotation.first),
                     .interleaved = layer.rotation.interleaved,
                     .streaming = pairs > 0 && layer.spec.streaming && layer.spec.sink_tokens > 0,
                     .magnitude = layer.rotation.magnitude};

@@ -47,7 +47,7 @@ TEST(Layer, ContradictionsAreRefusedByName) {
   EXPECT_TRUE(refused("both window and chunk", {.window = 4, .chunk = 4}));
   EXPECT_TRUE(refused("need a window", {.streaming = true}));
   EXPECT_TRUE(refused("at most head_dim", {.value_dim = 9, .values_in_keys = true}));
-  EXPECT_TRUE(refused("no rope", {.values_in_keys = true, .rope = Rope{}}));
+  EXPECT_TRUE(refused("less the values", {.values_in_keys = true, .rope = Rope{}}));
   EXPECT_TRUE(
       refused("one storage", {.values_in_keys = true, .storage = {Storage::f16, Storage::f32}}));
   EXPECT_TRUE(refused("7 channels", {.head_dim = 7, .rope = Rope{}}));

@@ -14,6 +14,7 @@ class Rotator {
   void rotate(float* row, Index position) {
     if (pairs_ == 0) return;
     if (position != position_) turn_to(position);
+    row += rotation_->first;
     if (rotation_->interleaved) {
       rotate_pairs<2>(row, row + 1);
     } else {

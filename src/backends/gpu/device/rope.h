@@ -11,8 +11,8 @@ struct ChannelPair {
 };
 
 SINKWELL_DEVICE ChannelPair channels_of(const Rotary& rotary, int pair) {
-  return rotary.interleaved ? ChannelPair{2 * pair, 2 * pair + 1}
-                            : ChannelPair{pair, pair + rotary.pairs};
+  const int first = rotary.first + (rotary.interleaved ? 2 * pair : pair);
+  return {first, first + (rotary.interleaved ? 1 : rotary.pairs)};
 }
 
 /// An angle is a function of its position alone.
