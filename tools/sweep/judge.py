@@ -7,6 +7,7 @@ import torch
 
 import sinkwell as sw
 from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers._planning import profile_of
 
 from .small_models import small_model
 
@@ -42,13 +43,14 @@ def judge(model_type: str) -> Verdict:
     _compare("chunks and decode", _in_pieces(model, cache, ids), expected)
     _check_padded_generate(model, ids)
     # No layer's own window is narrower than the one imposed, so this one changes nothing.
-    widest = max((each.window or TOKENS for each in cache._batch.pool.layers if each), default=0)
+    widest = max((each.window or TOKENS for each in profile_of(model).layers if each), default=0)
     try:
         stream = SinkwellCache(model, window=widest, sink_tokens=0, max_forward=17)
     except sw.ArgumentError as error:
         return Verdict(None, str(error))
     _compare("streaming", _in_pieces(model, stream, ids), expected)
-    _check_stream_has_no_end(model, ids)
+    if not profile_of(model).recurrent:  # whose state never forgets
+        _check_stream_has_no_end(model, ids)
     return Verdict()
 
 

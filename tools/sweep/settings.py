@@ -19,7 +19,7 @@ SIZES = {
     **_each(VOCABULARY, "unpadded_vocab_size pronunciation_vocab_size shape_vocab_size"),
     **_each(64, "hidden_size d_model n_embd embedding_size emb_dim word_embed_proj_dim"),
     **_each(64, "out_hidden_size lru_width input_embedding_size output_embedding_size"),
-    **_each(64, "embedding_dim attention_hidden_size"),
+    **_each(64, "embedding_dim adapter_in_dim adapter_out_dim"),
     **_each(256, "max_position_embeddings n_positions max_target_positions max_seq_len"),
     **_each(4, "num_attention_heads decoder_attention_heads encoder_attention_heads n_head"),
     **_each(4, "n_heads num_heads attention_heads swa_num_attention_heads"),
@@ -52,16 +52,16 @@ CHOICES = {"is_decoder": True, "use_sliding_window": True, "pad_token_id": 0}
 # Heads that expand a latent are not grouped.
 LATENT = {"num_key_value_heads": 4, "head_dim": 8}
 _EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1}
-_INDEXER = {
-    "indexer_n_heads": 2,
-    "indexer_kv_heads": 1,
-    "indexer_head_dim": 16,
-    "indexer_budget": 48,
-}
+_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16}
+_THREE_AXES = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
 SPECIAL: dict[str, dict[str, Any]] = {
     **_each({"head_dim": 16}, "hunyuan_v1_dense hunyuan_v1_moe ministral"),
     "bamba": {"attn_layer_indices": [1, 3]},
-    "dots1": _EXPERTS,
+    "cohere_compass_text": {"rope_parameters": {"full_attention": _THREE_AXES}},
+    "dbrx": {"attn_config": {"rope_theta": 1e4, "kv_n_heads": 2, "clip_qkv": 8.0}},
+    **_each(_EXPERTS, "deepseek_v2 dots1"),
+    **_each(_INDEXER | {"indexer_budget": 48, "indexer_compress_ratio": 4}, "qwen4_exp_text"),
+    "zamba": {"attention_hidden_size": 128, "attention_head_dim": 32},
     "gpt_neo": {"attention_types": [[["global", "local"], 2]]},
     "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 2},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},

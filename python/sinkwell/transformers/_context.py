@@ -62,8 +62,8 @@ class OpenChunk:
     rotates: bool
     # The largest position of the whole input that the chunk is part of.
     last_position: int
-    # The layers that cache a latent and expand it, each with whether sinkwell rotates it.
-    latents: Mapping[int, bool] = field(default_factory=dict)
+    # The layers that cache a latent, and expand it to keys and values before they attend.
+    latents: frozenset[int] = frozenset()
     # For each layer that stores nothing, the layer whose keys and values it reads.
     owners: Mapping[int, int] = field(default_factory=dict)
     # Each layer's step, in place of `step`, if the layers lie on several devices.

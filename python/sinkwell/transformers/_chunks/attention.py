@@ -68,8 +68,7 @@ def attend(
         out = attention(layer=layer, query=by_token(query), **call)
     elif layer in chunk.latents:
         latent, rotated = map(by_token, pending[1:])
-        parts = by_token(query), latent, rotated
-        out = _attend_to_latent(module, *parts, chunk.latents[layer], layer=layer, **call)
+        out = _attend_to_latent(module, by_token(query), latent, rotated, layer=layer, **call)
     else:
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value
@@ -92,19 +91,13 @@ def folds_latent(module: Any) -> bool:
 
 
 def _attend_to_latent(
-    module: Any,
-    query: torch.Tensor,
-    latent: torch.Tensor,
-    rotated: torch.Tensor,
-    rotates: bool,
-    **call: Any,
+    module: Any, query: torch.Tensor, latent: torch.Tensor, rotated: torch.Tensor, **call: Any
 ) -> torch.Tensor:
     """Attention over a latent that is stored once and never expanded, as in DeepSeek V3.
 
     A head's key is [K c, r] and its value V c, for the latent c and the rotated channels r. Since
     q . K c = K'q . c, and V can be applied after the weights, [c, r] serves all heads as key and
-    value. If sinkwell `rotates`, it is [r, c]. Tensors are [tokens, heads, dim], and the last two
-    have one head.
+    value. Tensors are [tokens, heads, dim], and the last two have one head.
     """
     expansion = module.kv_b_proj
     if not folds_latent(module):
@@ -116,12 +109,11 @@ def _attend_to_latent(
     weight = expansion.weight.unflatten(0, (query.shape[1], -1))
     to_keys, to_values = weight[:, :plain], weight[:, plain:]
     folded = (query[..., :plain].transpose(0, 1) @ to_keys).transpose(0, 1)
-    order = -1 if rotates else 1
     mixed: torch.Tensor = attention(
-        query=torch.cat([folded, query[..., plain:]][::order], 2),
-        key=torch.cat([latent, rotated][::order], 2),
+        query=torch.cat([folded, query[..., plain:]], 2),
+        key=torch.cat([latent, rotated], 2),
         **call,
-    )[..., -latent.shape[2] :]
+    )
     return (mixed.transpose(0, 1) @ to_values.mT).transpose(0, 1)
 
 

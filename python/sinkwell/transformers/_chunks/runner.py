@@ -35,7 +35,7 @@ class Runner:
         self.recurrent = {index: self.placement.layers[index] for index in profile.recurrent}
         self._states_per_layer = getattr(self.config, "number_of_conv_states", 1)
         attending = {index: layer for index, layer in enumerate(layers) if layer}
-        self._latents = {i: bool(each.rope) for i, each in attending.items() if each.values_in_keys}
+        self._latents = frozenset(i for i, each in attending.items() if each.values_in_keys)
         self._owners = {i: each.shares for i, each in attending.items() if each.shares is not None}
 
     def run(

@@ -70,6 +70,9 @@ def cache_argument(module: torch.nn.Module) -> str:
     """The name that the installed release prefers."""
     for name in filter(parameters_of(module).__contains__, CACHE_ARGUMENTS):
         return name
+    stack = text_stack(module)
+    if stack is not module and parameters_of(module)[-1] == "kwargs":
+        return cache_argument(stack)
     raise ArgumentError(
         f"SinkwellCache: the forward of this {type(module).__name__} takes no cache. "
         "If it has been replaced, give the replacement the same signature, with functools.wraps."

@@ -109,7 +109,4 @@ def plan_layers(
 
 
 def rotating(layer: Layer | None, rope: Rope | None) -> Layer | None:
-    """sinkwell rotates leading channels, so a latent then comes last, and the value is all."""
-    if layer is None or rope is None:
-        return layer
-    return replace(layer, rope=rope, value_dim=None if layer.values_in_keys else layer.value_dim)
+    return layer and replace(layer, rope=rope)

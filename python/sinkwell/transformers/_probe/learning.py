@@ -112,7 +112,10 @@ def _learned(model: Any) -> _Lesson:
     except DeviceError:
         raise
     except Exception as cause:  # the model's own code may fail in any way
-        reason = str(cause) if isinstance(cause, Error) else f"A trial raised {cause!r}."
+        reason = f"Its own code fails on a cache that is not its own: {cause!r}."
+        if isinstance(cause, Error):
+            reason = str(cause).removeprefix("SinkwellCache: ")
+            reason = reason[0].upper() + reason[1:]
         raise ArgumentError(
             f"SinkwellCache: this {decoder.config.model_type} cannot run on sinkwell's attention. "
             f"{reason}"

@@ -19,13 +19,10 @@ def agree(one: torch.Tensor, other: torch.Tensor) -> bool:
     return _error(one, other) < TOLERANCE
 
 
-def same_sightings(one: Watch, other: Watch | None = None) -> bool:
-    """Without `other`, whether every position has the same as the first."""
-    return all(
-        agree(tensor, getattr(other.layers[index], name) if other else tensor[:1])
-        for index, seen in one.layers.items()
-        for name, tensor in (("query", seen.query), ("key", seen.key), ("value", seen.value))
-    )
+def same_sightings(seen: Watch) -> bool:
+    """Whether every position has the same as the first."""
+    layers = seen.layers.values()
+    return all(agree(t, t[:1]) for each in layers for t in (each.query, each.key, each.value))
 
 
 def ropes_of(

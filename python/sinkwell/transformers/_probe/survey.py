@@ -18,6 +18,7 @@ from .watch import Sighting, Watch, stock_layers, watch
 
 # For a config that gives no context length.
 SHORTEST_CONTEXT = 64
+FAR = 2**20
 
 
 def survey(twin: Twin) -> Profile:
@@ -27,23 +28,22 @@ def survey(twin: Twin) -> Profile:
     positions = [min(position, last) for position in (0, 1, 7, 61)] + [last]
     seen = watch(twin, positions)
     layers = _layers(decoder, seen)
-    plain = watch(twin, positions, length=last, rotates=False)
-
-    first = next(iter(seen.layers))
-    values = seen.layers[first].value
-    has_table = values.any() and not (
-        agree(values, values[:1]) and agree(values, plain.layers[first].value)
-    )
+    values = next(iter(seen.layers.values())).value
+    has_table = values.any() and not agree(values, values[:1])
+    # A model that computes its angles has no last position, and a stream goes far beyond this one.
+    far = max(last, FAR) if rotaries_of(decoder) and not has_table else last
+    plain = watch(twin, [*positions[:-1], far], length=far, rotates=False)
+    has_table |= values.any() and not agree(values, next(iter(plain.layers.values())).value)
     ropes = ropes_of(decoder, positions, seen, plain) if same_sightings(plain) else None
     # Such a model takes a position from the length of the cache, which packed rows do not share.
-    reads_length = ropes is None and not _are_equal(seen, watch(twin, positions, length=last))
+    reads_length = ropes is None and not _are_equal(seen, watch(twin, positions, length=far))
     obstacle = _known_obstacle(decoder)
     if has_table:
         obstacle = "has learned positions"
     elif ropes is None and not obstacle:
-        obstacle = "uses positions in a way that is not plain RoPE"
-        if reads_length or not same_sightings(plain):
-            obstacle = "scales its queries by their position, or uses positions beside RoPE"
+        obstacle = (
+            _unlike_rope(same_sightings(plain) and not reads_length) if rotaries_of(decoder) else "has no rotary module to stand in for"
+        )
     return Profile(
         decoder.config.model_type,
         layers,
@@ -54,6 +54,12 @@ def survey(twin: Twin) -> Profile:
         packs=not (seen.recurrent or reads_length),
         spells_out=not type(text_stack(decoder))._can_set_attn_implementation(),
     )
+
+
+def _unlike_rope(is_only_rotation: bool) -> str:
+    if is_only_rotation:
+        return "does more to its queries and keys than RoPE does, such as a norm after it"
+    return "scales its queries by their position, or uses positions beside RoPE"
 
 
 def _are_equal(one: Watch, other: Watch) -> bool:

@@ -11,11 +11,13 @@ from typing import Any
 
 import torch
 
+from transformers import DynamicCache, EncoderDecoderCache
+
 from ..._errors import ArgumentError
 from .._chunks.inputs import checked_inputs
 from .._chunks.runner import Runner
 from .._context import with_attention
-from .._model.families import context_length, parameters_of, text_config, text_stack
+from .._model.families import cache_argument, context_length, parameters_of, text_config, text_stack
 from .._model.layout import rotating
 from .._model.profile import Profile
 from .._model.transfers import CPU
@@ -24,7 +26,7 @@ from .._text.batch import Batch
 from .._text.choice import new_pool
 from .twin import Twin
 
-PIECES = (6, 1, 1)
+CUTS = (6, 7, 8)
 TOKENS = 14
 # By how many columns the second text lags.
 LAG = 2
@@ -42,6 +44,11 @@ def confirmed(twin: Twin, profile: Profile, *, has_encoder: bool) -> Profile:
         errors.append(trial.error(claim))
         if errors[-1] <= TOLERANCES[trial.precision]:
             return claim
+    if trial.stock_error() > TOLERANCES[trial.precision]:
+        raise ArgumentError(
+            "Even with transformers' own cache, it gives other results for a text in pieces than "
+            "for the whole."
+        )
     raise ArgumentError(
         f"On a trial text, its hidden states differ by {min(errors):.1%} from those of eager "
         "attention."
@@ -74,10 +81,7 @@ class _Trial:
             width = getattr(config, "cross_attention_hidden_size", None) or config.hidden_size
             states = torch.randn(2, ENCODER_TOKENS, width, generator=generator, device=CPU)
             self._encoded["encoder_hidden_states"] = states.to(placement.entry, decoder.dtype)
-        plain = partial(
-            twin.forward, input_ids=self._ids, use_cache=False, return_dict=True, **self._encoded
-        )
-        expected = with_attention(text_stack(decoder).config, "eager", plain).last_hidden_state
+        expected = self._eager(self._ids, use_cache=False)
         self._expected = torch.cat([expected[0], expected[1, :-LAG]]).float()
         self.precision = _precision(decoder, placement.entry)
 
@@ -91,16 +95,34 @@ class _Trial:
         ids = torch.stack([self._ids[0], self._ids[1].roll(LAG)])
         mask = torch.arange(tokens, device=CPU) >= torch.tensor([[0], [LAG]], device=CPU)
         found = []
-        for piece in ids.tensor_split(torch.tensor(PIECES, device=CPU).cumsum(0), 1):
-            if columns := piece.shape[1]:
-                call = {"input_ids": piece, "attention_mask": mask[:, : batch.columns + columns]}
-                inputs = checked_inputs(call | self._encoded, runner.intake, batch)
-                found.append(runner.run(self._twin.forward, inputs, batch).last_hidden_state)
+        for piece in _pieces(ids):
+            call = {"input_ids": piece, "attention_mask": mask[:, : batch.columns + piece.shape[1]]}
+            inputs = checked_inputs(call | self._encoded, runner.intake, batch)
+            found.append(runner.run(self._twin.forward, inputs, batch).last_hidden_state)
         states = torch.cat(found, 1)
-        errors = (torch.cat([states[0], states[1, LAG:]]) - self._expected).norm(dim=-1)
+        return self._error_of(states[0], states[1, LAG:])
+
+    def stock_error(self) -> float:
+        decoder = self._twin.decoder
+        cache: Any = DynamicCache(config=text_config(decoder.config))
+        cache = EncoderDecoderCache(cache, DynamicCache()) if self._encoded else cache
+        call = {cache_argument(decoder): cache, "use_cache": True}
+        states = torch.cat([self._eager(piece, **call) for piece in _pieces(self._ids)], 1)
+        return self._error_of(states[0], states[1, :-LAG])
+
+    def _eager(self, ids: torch.Tensor, **call: Any) -> Any:
+        run = partial(self._twin.forward, input_ids=ids, return_dict=True, **self._encoded, **call)
+        return with_attention(text_stack(self._twin.decoder).config, "eager", run).last_hidden_state
+
+    def _error_of(self, *texts: torch.Tensor) -> float:
+        errors = (torch.cat(texts) - self._expected).norm(dim=-1)
         errors = (errors / self._expected.norm(dim=-1).clamp(min=1e-30)).cpu()
         # In half precision, rounding may send a few tokens to another expert.
         return float(errors.max() if self.precision == torch.float32 else errors.quantile(0.75))
+
+
+def _pieces(ids: torch.Tensor) -> list[torch.Tensor]:
+    return [piece for piece in ids.tensor_split(CUTS, 1) if piece.numel()]
 
 
 def _precision(decoder: Any, device: torch.device) -> torch.dtype:

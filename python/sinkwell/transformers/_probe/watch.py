@@ -78,14 +78,21 @@ class Watch:
 
 
 def stock_layers(decoder: Any) -> list[Any]:
-    return list(DynamicCache(config=text_config(decoder.config)).layers)
+    """Those that transformers would make, which tell what a layer keeps beside keys and values."""
+    layers = DynamicCache(config=text_config(decoder.config)).layers
+    for index, layer in enumerate(layers):
+        if any(word in type(layer).__name__ for word in ("Compressed", "Indexed")):
+            raise ArgumentError(
+                f"Its layer {index} compresses its keys, or has an indexer that picks among them."
+            )
+    return list(layers)
 
 
 def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = True) -> Watch:
     """The cache claims to hold `length` tokens. Unless the model `rotates`, its angles are 0."""
-    decoder, seen = twin.decoder, Watch()
-    config, stock = text_config(decoder.config), stock_layers(decoder)
-    placement = placement_of(decoder)
+    stack, seen = text_stack(twin.decoder), Watch()
+    config, stock = text_config(stack.config), stock_layers(stack)
+    placement = placement_of(stack)
     recurrent = {
         index: placement.layers[index]
         for index, layer in enumerate(stock)
@@ -97,13 +104,18 @@ def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = 
     arguments = {
         "input_ids": torch.full_like(places, config.vocab_size // 3),
         "position_ids": places,
-        cache_argument(decoder): ChunkCache(layers=views),
+        cache_argument(stack): ChunkCache(layers=views),
     }
-    spells_out = not type(text_stack(decoder))._can_set_attn_implementation()
+    spells_out = not type(stack)._can_set_attn_implementation()
     no_step: Any = None
     chunk = OpenChunk(no_step, not rotates, max(positions), spells_out=spells_out, watch=seen)
-    forward = partial(twin.forward, **arguments, use_cache=True, return_dict=True)
-    noting_masks(text_stack(decoder).config, partial(within, chunk, forward))
+    forward = partial(
+        twin.forward if stack is twin.decoder else stack,
+        **arguments,
+        use_cache=True,
+        return_dict=True,
+    )
+    noting_masks(stack.config, partial(within, chunk, forward))
     if chunk.pending is not None:
         raise ArgumentError("It attends with code of its own, which cannot be followed.")
     names = take_states(views, recurrent, 1)[0]
