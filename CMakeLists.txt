@@ -60,6 +60,7 @@ add_library(sinkwell
   src/cache/page_pool.cpp
   src/cache/prefix_index.cpp
   src/cache/prefixes.cpp
+  src/cache/reading.cpp
   src/cache/saved/crc32.cpp
   src/cache/saved/file.cpp
   src/cache/saved/handles.cpp
@@ -74,6 +75,7 @@ add_library(sinkwell
   src/cache/step_state.cpp
   src/cache/token_tree.cpp
   src/core/control_groups.cpp
+  src/core/decoding.cpp
   src/core/findings.cpp
   src/core/layer.cpp
   src/core/mask_tiles.cpp

@@ -113,6 +113,7 @@ test-arm: build-arm ## Run the C++ tests for Arm, under qemu
 
 # The emulation is slow. Without FULL=1 it leaves out the long cases, and takes seeds that are short.
 CUDA_SHARED := *Batch*:Cases/*:*RandomDrafts*/3:*RandomScenario*/0:*RandomScenario*/7
+CUDA_SHARED := $(CUDA_SHARED):Spans.*:Contents.*:*RandomSpans*/1:*RandomContents*/1
 CUDA_LONG := *On2048Keys*:*ThreadsThatSplit*
 CUDA_QUICK := Cuda*:Gpu*:Emulated*:*Borrowed*:*Blocks*:$(CUDA_SHARED):*RandomScenario*/13:-$(CUDA_LONG)
 HOPPER_QUICK := $(CUDA_SHARED):-$(CUDA_LONG)

@@ -18,7 +18,8 @@ target_precompile_headers(sinkwell_driver PRIVATE
 # The cases that every back end goes through.
 add_library(sinkwell_cases OBJECT
   cpp/frontend/borrowed_blocks_test.cpp cpp/frontend/borrowed_property_test.cpp
-  cpp/frontend/cases_test.cpp cpp/frontend/drafts_test.cpp cpp/frontend/property_test.cpp)
+  cpp/frontend/cases_test.cpp cpp/frontend/contents_test.cpp cpp/frontend/drafts_test.cpp
+  cpp/frontend/property_test.cpp cpp/frontend/spans_test.cpp)
 target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
 
 add_library(sinkwell_fuzz_targets OBJECT

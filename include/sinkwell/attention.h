@@ -42,6 +42,8 @@ struct AttentionArgs {
   /// For a cache on a GPU, the stream on which the work is queued: the default stream unless
   /// given. All tensors, `lse`, `sinks` and `alibi_slopes` are then in that device's memory.
   std::optional<void*> stream = std::nullopt;
+  /// False keeps this layer causal in a step that has spans.
+  bool spans = true;
 };
 
 /// Stores the step's keys and values for one layer, then attends over what each query sees.

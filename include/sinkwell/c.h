@@ -149,6 +149,14 @@ typedef struct sinkwell_step_entry {
   const int64_t* parents;
 } sinkwell_step_entry;
 
+/* The queries at the positions from `begin` up to `end` also see the later keys among them. */
+typedef struct sinkwell_span {
+  /* The index of the entry that brings all these positions, which is not a tree. */
+  int64_t entry;
+  int64_t begin;
+  int64_t end;
+} sinkwell_span;
+
 /* A null layer is one that is not attention, or is another shard's. `options` may be null. */
 SINKWELL_API sinkwell_status sinkwell_cache_new(const sinkwell_layer* const* layers,
                                                 int64_t layer_count,
@@ -164,6 +172,10 @@ SINKWELL_API sinkwell_status sinkwell_cache_load(sinkwell_cache* cache, const ch
 SINKWELL_API sinkwell_status sinkwell_cache_step(sinkwell_cache* cache,
                                                  const sinkwell_step_entry* entries,
                                                  int64_t entry_count, sinkwell_step** step);
+/* The same with spans. Those of one entry are in order, and neither overlap nor are empty. */
+SINKWELL_API sinkwell_status sinkwell_cache_step_with_spans(
+    sinkwell_cache* cache, const sinkwell_step_entry* entries, int64_t entry_count,
+    const sinkwell_span* spans, int64_t span_count, sinkwell_step** step);
 /* What that step would add to the bytes in use while it is open. */
 SINKWELL_API sinkwell_status sinkwell_cache_bytes_needed(const sinkwell_cache* cache,
                                                          const sinkwell_step_entry* entries,
@@ -190,6 +202,12 @@ SINKWELL_API sinkwell_status sinkwell_sequence_rewindable(const sinkwell_sequenc
 SINKWELL_API sinkwell_status sinkwell_sequence_rewind(sinkwell_sequence* sequence, int64_t tokens);
 SINKWELL_API sinkwell_status sinkwell_sequence_fork(const sinkwell_sequence* sequence,
                                                     sinkwell_sequence** copy);
+/* Decodes the tokens that the next query may see in a layer, and gives their number. The arrays are
+ * the host's and row-major: [room], [room, kv_heads, head_dim] and [room, kv_heads, value_dim]. If
+ * all three are null and `room` is 0, it only counts. */
+SINKWELL_API sinkwell_status sinkwell_sequence_read(const sinkwell_sequence* sequence,
+                                                    int64_t layer, int64_t* positions, float* keys,
+                                                    float* values, int64_t room, int64_t* tokens);
 /* Replaces the file whole or not at all. `metadata` may be null. */
 SINKWELL_API sinkwell_status sinkwell_sequence_save(const sinkwell_sequence* sequence,
                                                     const char* path,
@@ -291,10 +309,30 @@ typedef struct sinkwell_attention_args {
   void* pool_context;
   /* For a cache on a GPU, the cudaStream_t or sycl::queue*. May be null, for the default one. */
   void* stream;
+  /* Unless 0, this layer stays causal in a step that has spans. */
+  int64_t no_spans;
 } sinkwell_attention_args;
 
 /* Stores the step's keys and values for one layer, then attends over what each query sees. */
 SINKWELL_API sinkwell_status sinkwell_attention(const sinkwell_attention_args* args);
+
+/* The fields are those of sinkwell_attention_args. */
+typedef struct sinkwell_store_args {
+  uint64_t size;
+  int64_t layer;
+  sinkwell_const_tensor key;
+  sinkwell_const_tensor value;
+  int32_t (*poll)(void* context);
+  void* poll_context;
+  int64_t threads;
+  void (*pool)(void* context, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
+  void* pool_context;
+  void* stream;
+} sinkwell_store_args;
+
+/* Stores as sinkwell_attention does, and attends nothing. The layer then counts as attended. */
+SINKWELL_API sinkwell_status sinkwell_step_store(sinkwell_step* step,
+                                                 const sinkwell_store_args* args);
 
 /* ---- The process ---- */
 

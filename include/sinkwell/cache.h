@@ -15,6 +15,8 @@
 #include "sinkwell/export.h"
 #include "sinkwell/layer.h"
 #include "sinkwell/saved.h"
+#include "sinkwell/tensor.h"
+#include "sinkwell/threads.h"
 #include "sinkwell/tree.h"
 
 namespace sinkwell {
@@ -55,8 +57,22 @@ struct CacheOptions {
   const PageAllocator* allocator = nullptr;
 };
 
+/// Some tokens of one layer, from `Sequence::read`, in the host's memory.
+struct StoredTokens {
+  /// In rising order.
+  std::vector<std::int64_t> positions;
+  /// Row-major [tokens, kv_heads, head_dim]. With `rope`, each is rotated at its position.
+  std::vector<float> keys;
+  /// Row-major [tokens, kv_heads, value_dim].
+  std::vector<float> values;
+  std::int64_t kv_heads = 0;
+  std::int64_t head_dim = 0;
+  std::int64_t value_dim = 0;
+};
+
 /// One stream of tokens. Its pages go back to the pool when it is freed or destroyed. It may
-/// outlive its `Cache`. While it is in an open step it cannot be rewound, forked, saved or freed.
+/// outlive its `Cache`. While it is in an open step it cannot be rewound, forked, read, saved or
+/// freed.
 class SINKWELL_API Sequence {
  public:
   Sequence(Sequence&&) noexcept = default;
@@ -75,6 +91,9 @@ class SINKWELL_API Sequence {
   [[nodiscard]] Sequence fork() const;
   void free();
 
+  /// A decoded copy of the committed tokens that the next query may see in a layer.
+  [[nodiscard]] StoredTokens read(std::int64_t layer) const;
+
   /// Replaces the file at `path` whole or not at all. The system's errors, such as a full disk, are
   /// thrown as std::system_error.
   void save(const std::string& path, const Metadata& metadata = {}) const;
@@ -88,11 +107,20 @@ class SINKWELL_API Sequence {
   std::shared_ptr<detail::SequenceState> state_;
 };
 
+/// The positions from `begin` up to, and not including, `end`.
+struct TokenSpan {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
 /// One sequence's part in a step.
 struct StepEntry {
   Sequence& sequence;
   /// A count of tokens that follow one another, or a tree. Both take the same memory.
   std::variant<std::int64_t, Tree> tokens = std::int64_t{0};
+  /// A query in one of these also sees its later keys. They lie among the tokens that the step
+  /// brings, in order, and neither overlap nor are empty. Not for a tree. They take no pages.
+  std::vector<TokenSpan> spans = {};
 };
 
 /// What a CUDA graph of a step's attention reads on the device, from `Step::record`. Keep it for as
@@ -113,6 +141,17 @@ class SINKWELL_API Recording {
 /// Destroying an open step aborts it.
 class SINKWELL_API Step {
  public:
+  /// Fill this with designated initialisers. The fields are those of `AttentionArgs`.
+  struct StoreArgs {
+    std::int64_t layer = 0;
+    ConstTensor key = {};
+    /// Not for a layer that has its values in its keys.
+    std::optional<ConstTensor> value = std::nullopt;
+    std::function<void()> poll = nullptr;
+    Threads threads = {};
+    std::optional<void*> stream = std::nullopt;
+  };
+
   Step(Step&& other) noexcept;
   Step& operator=(Step&& other) noexcept;
   Step(const Step&) = delete;
@@ -127,6 +166,9 @@ class SINKWELL_API Step {
   [[nodiscard]] Device device() const;
   /// False once committed or aborted.
   [[nodiscard]] bool is_open() const noexcept;
+  /// Stores a layer's keys and values as `attention` does, and attends nothing. The layer then
+  /// counts as attended.
+  void store(const StoreArgs& args);
   /// Has `commit` keep only the first `tokens` of those that `sequence` brings; 0 keeps none.
   /// Unless told, a chain keeps all. A later call replaces an earlier one.
   void accept(const Sequence& sequence, std::int64_t tokens);

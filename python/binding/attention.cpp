@@ -19,24 +19,25 @@ std::int64_t value_dim(nb::handle step, nb::handle index) {
 }
 
 /// One vendor's stream means nothing to another.
-void* stream_for(const Step& step, const GpuStream& stream) {
+void* stream_for(const char* tensor, const Step& step, const GpuStream& stream) {
   if (stream.device == step.device()) return stream.address;
   refuse<DeviceError>(
-      "attention: query is on {}, but the cache is on the {}. Move the tensors, or make the cache "
+      "{} is on {}, but the cache is on the {}. Move the tensors, or make the cache "
       "there.",
-      kDeviceNames.at(static_cast<std::size_t>(stream.device)).data(),
+      tensor, kDeviceNames.at(static_cast<std::size_t>(stream.device)).data(),
       kDeviceNames.at(static_cast<std::size_t>(step.device())).data());
 }
 
 void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key, nb::handle value,
             nb::handle out, nb::handle lse, nb::handle scale, nb::handle softcap, nb::handle sinks,
-            nb::handle alibi_slopes, nb::handle stream) {
+            nb::handle alibi_slopes, nb::handle stream, nb::handle spans) {
   AttentionArgs args{.step = to_step(step),
                      .layer = to_integer("attention: layer", layer),
                      .scale = unless_none(to_number, "attention: scale", scale),
                      .softcap = unless_none(to_number, "attention: softcap", softcap),
-                     .poll = SignalPoll()};
-  if (!stream.is_none()) args.stream = stream_for(args.step, to_stream(stream));
+                     .poll = SignalPoll(),
+                     .spans = to_flag("attention: spans", spans)};
+  if (!stream.is_none()) args.stream = stream_for("attention: query", args.step, to_stream(stream));
   const HeldTensor queries("attention: query", query);
   const HeldTensor keys("attention: key", key);
   const HeldTensor values("attention: value", value);
@@ -55,13 +56,27 @@ void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key,
   attention(args);
 }
 
+void store(nb::handle given, nb::handle layer, nb::handle key, nb::handle value,
+           nb::handle stream) {
+  Step& step = to_step(given);
+  Step::StoreArgs args{.layer = to_integer("store: layer", layer), .poll = SignalPoll()};
+  if (!stream.is_none()) args.stream = stream_for("store: key", step, to_stream(stream));
+  const HeldTensor keys("store: key", key);
+  const HeldTensor values("store: value", value);
+  args.key = keys.view();
+  args.value = values.view_if_given();
+  const WithoutGil unlocked;
+  step.store(args);
+}
+
 }  // namespace
 
 void bind_attention(nb::module_& module) {
   SignalPoll::find_main_thread();
   const auto any = nb::arg().none();
   module.def("value_dim", value_dim, any, any);
-  module.def("attend", attend, any, any, any, any, any, any, any, any, any, any, any, any);
+  module.def("attend", attend, any, any, any, any, any, any, any, any, any, any, any, any, any);
+  module.def("store", store, any, any, any, any, any);
 }
 
 }  // namespace sinkwell::python

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,14 @@ void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handl
                           .allocator = allocator ? &*allocator : nullptr}));
 }
 
+TokenSpan to_token_span(std::string_view name, nb::handle pair) {
+  constexpr std::string_view kExpected = "a first position and an end, such as (20, 276)";
+  const std::vector<std::int64_t> ends = to_list(to_integer, name, pair, kExpected);
+  // A range of two positions would pass for a pair, and end one short.
+  if (ends.size() != 2 || PyRange_Check(pair.ptr())) refuse_object(name, pair, kExpected);
+  return {ends[0], ends[1]};
+}
+
 /// The items of a mapping from sequences to token counts or trees.
 class Entries {
  public:
@@ -61,12 +70,59 @@ class Entries {
     }
   }
 
+  /// From a mapping of some of the sequences to their spans.
+  void add_spans(nb::handle spans) {
+    for (const auto& [key, own] :
+         to_pairs("step: spans", spans,
+                  "a dict from sequences to lists of spans, such as {a: [(20, 276)]}")) {
+      const auto* sequence = &to_instance<Sequence>("A key of spans", key, "a Sequence");
+      const auto entry = std::ranges::find(entries_, sequence,
+                                           [](const StepEntry& each) { return &each.sequence; });
+      if (entry == entries_.end()) refuse("step: spans names a sequence that is not in tokens.");
+      entry->spans = to_list(to_token_span, "step: spans", own, "a list of spans");
+    }
+  }
+
   [[nodiscard]] std::span<const StepEntry> span() const { return entries_; }
 
  private:
   Pairs pairs_;  // keeps the sequences alive
   std::vector<StepEntry> entries_;
 };
+
+Step begin_step(Cache& cache, nb::handle tokens, nb::handle spans) {
+  Entries entries(tokens);
+  if (!spans.is_none()) entries.add_spans(spans);
+  return cache.step(entries.span());
+}
+
+nb::tuple read_layer(const Sequence& sequence, nb::handle layer) {
+  const std::int64_t index = to_integer("read: layer", layer);
+  return within_memory("read", [&] {
+    auto made = std::make_unique<StoredTokens>();
+    {
+      const WithoutGil unlocked;
+      *made = sequence.read(index);
+    }
+    const nb::capsule owner(made.get(),
+                            [](void* own) noexcept { delete static_cast<StoredTokens*>(own); });
+    StoredTokens& stored = *made.release();
+    const std::size_t tokens = stored.positions.size();
+    const auto heads = [&](std::vector<float>& floats, std::size_t dim) {
+      return nb::ndarray<nb::numpy, float>(
+          floats.data(), {tokens, static_cast<std::size_t>(stored.kv_heads), dim}, owner);
+    };
+    return nb::make_tuple(
+        nb::ndarray<nb::numpy, std::int64_t>(stored.positions.data(), {tokens}, owner),
+        heads(stored.keys, stored.head_dim), heads(stored.values, stored.value_dim));
+  });
+}
+
+/// The package knows each framework's tensors, and hands them to the module's `store`.
+void store_layer(nb::pointer_and_handle<Step> step, nb::handle layer, nb::handle key,
+                 nb::handle value) {
+  nb::module_::import_("sinkwell._attention").attr("store")(step.h, layer, key, value);
+}
 
 nb::object positions(const Step& step) {
   return within_memory("positions", [&] {
@@ -128,6 +184,8 @@ void bind_sequence(nb::module_& module) {
           },
           nb::arg("tokens").none(), "Forget the last tokens.")
       .def("fork", &Sequence::fork, "An independent sequence that shares this one's pages.")
+      .def("read", read_layer, nb::arg("layer").none(),
+           "The positions, keys and values that the next query may see in a layer.")
       .def("free", &Sequence::free, "Give the pages back now, without waiting for collection.");
 }
 
@@ -135,6 +193,8 @@ void bind_step(nb::module_& module) {
   bind_handle<Step>(module, "Step", "One forward pass, from Cache.step.",
                     "End it, and fork or save its sequences.")
       .def_prop_ro("positions", positions, "The position of each token, as int64.")
+      .def("store", store_layer, nb::arg("layer").none(), nb::kw_only(), nb::arg("key").none(),
+           nb::arg("value") = nb::none(), "Store a layer's keys and values without attending.")
       .def("accept", accept, nb::arg("sequence").none(), nb::arg("tokens").none(),
            "Have commit keep only a sequence's first tokens, or a path through its tree.")
       .def("commit", &Step::commit, "Make the accepted tokens part of their sequences.")
@@ -173,9 +233,8 @@ void bind_cache(nb::module_& module) {
            nb::arg("max_forward") = nb::none(), nb::arg("rewind").none() = 0,
            nb::arg("max_bytes") = nb::none(), nb::arg("device").none() = "cpu")
       .def("new_sequence", &Cache::new_sequence, "An empty sequence.")
-      .def(
-          "step", [](Cache& self, nb::handle tokens) { return self.step(Entries(tokens).span()); },
-          nb::arg("tokens").none(), "Begin a step: check the limits and reserve every page.")
+      .def("step", begin_step, nb::arg("tokens").none(), nb::kw_only(),
+           nb::arg("spans") = nb::none(), "Begin a step: check the limits and reserve every page.")
       .def(
           "bytes_needed",
           [](const Cache& self, nb::handle tokens) {

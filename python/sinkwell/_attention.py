@@ -1,4 +1,4 @@
-"""The one `attention`."""
+"""The one `attention`, and the store without it."""
 
 from typing import Any, Literal, TypeVar, overload
 
@@ -24,6 +24,7 @@ def attention(
     alibi_slopes: Any = None,
     out: Tensor | None = None,
     return_lse: Literal[False] = False,
+    spans: bool = True,
 ) -> Tensor: ...
 @overload
 def attention(
@@ -47,6 +48,7 @@ def attention(  # type: ignore[misc]
     alibi_slopes: Any = None,
     out: Any = None,
     return_lse: bool = False,
+    spans: bool = True,
 ) -> Any:
     """Store the step's keys and values for one layer, and attend over what each query sees.
 
@@ -67,6 +69,7 @@ def attention(  # type: ignore[misc]
         alibi_slopes: One slope per query head; slope * distance is subtracted from each score.
         out: Where to write the result.
         return_lse: Also return the log of the softmax denominator.
+        spans: False keeps this layer causal in a step that has spans.
 
     Returns:
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
@@ -81,7 +84,7 @@ def attention(  # type: ignore[misc]
     # Plain arrays need no export. Skipping it is worth a tenth of a decode step on a small window.
     if type(query) is type(key) is type(value) is type(out) is np.ndarray and not return_lse:
         _core.attend(
-            step, layer, query, key, value, out, None, scale, softcap, logits, slopes, None
+            step, layer, query, key, value, out, None, scale, softcap, logits, slopes, None, spans
         )
         return out
 
@@ -106,6 +109,16 @@ def attention(  # type: ignore[misc]
         logits,
         slopes,
         device.stream_of(query),
+        spans,
     )
     device.after_call(out, lse, (query, key, value, sinks, alibi_slopes))
     return (out, lse) if return_lse else out
+
+
+def store(step: _core.Step, layer: int, key: Any, value: Any) -> None:
+    """What `Step.store` calls."""
+    device = device_of(key)
+    keys = device.export("store: key", key)
+    values = None if value is None else device.export("store: value", value)
+    _core.store(step, layer, keys, values, device.stream_of(key))
+    device.after_call(None, None, ())

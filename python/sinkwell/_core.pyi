@@ -47,6 +47,10 @@ class Sequence:
         """Forget the last tokens."""
     def fork(self) -> Sequence:
         """An independent sequence that shares this one's pages."""
+    def read(
+        self, layer: SupportsIndex
+    ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32]]:
+        """The positions, keys and values that the next query may see in a layer."""
     def free(self) -> None:
         """Give the pages back now, without waiting for collection."""
     def save(self, path: str | PathLike[str], *, metadata: Mapping[str, str] | None = None) -> None:
@@ -65,6 +69,8 @@ class Step:
     @property
     def positions(self) -> NDArray[np.int64]:
         """The position of each token, as int64."""
+    def store(self, layer: SupportsIndex, *, key: object, value: object = None) -> None:
+        """Store a layer's keys and values without attending."""
     def accept(self, sequence: Sequence, tokens: SupportsIndex | Iterable[SupportsIndex]) -> None:
         """Have commit keep only a sequence's first tokens, or a path through its tree."""
     def commit(self) -> None:
@@ -106,7 +112,12 @@ class Cache:
     def load(
         self, source: _Source, *, return_metadata: Literal[True]
     ) -> tuple[Sequence, dict[str, str]]: ...
-    def step(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> Step:
+    def step(
+        self,
+        tokens: Mapping[Sequence, SupportsIndex | Tree],
+        *,
+        spans: Mapping[Sequence, Iterable[tuple[SupportsIndex, SupportsIndex]]] | None = None,
+    ) -> Step:
         """Begin a step: check the limits and reserve every page."""
     def bytes_needed(self, tokens: Mapping[Sequence, SupportsIndex | Tree]) -> int:
         """What such a step would add to bytes_in_use while it is open."""
@@ -252,7 +263,9 @@ def attend(
     sinks: object,
     alibi_slopes: object,
     stream: object,
+    spans: bool,
 ) -> None: ...
+def store(step: Step, layer: int, key: object, value: object, stream: object) -> None: ...
 
 FLASH_FIELDS: tuple[str, ...]
 

@@ -134,7 +134,7 @@ def stream_of(tensor: Any) -> None:
 
 def after_call(out: Any, lse: Any, sources: Iterable[object]) -> None:
     """If autograd is following any of `sources`, a backward pass through a result will raise."""
-    if isinstance(out, np.ndarray) or not sys.modules["torch"].is_grad_enabled():
+    if out is None or isinstance(out, np.ndarray) or not sys.modules["torch"].is_grad_enabled():
         return
     from ._autograd import forbid_backward
 

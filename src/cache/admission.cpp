@@ -36,6 +36,29 @@ Index room_for_copy(CacheState& cache, Index bytes, const PageList& list, Range 
   return 0;
 }
 
+void check_spans(const StepEntry& entry, Range positions, std::size_t place,
+                 std::string_view call) {
+  if (!entry.spans.empty() && std::holds_alternative<Tree>(entry.tokens)) {
+    refuse(call, ": sequence ", place, " brings a tree and has spans. Give them separate steps.");
+  }
+  Index last_end = positions.begin;
+  for (const TokenSpan span : entry.spans) {
+    const auto refuse_span = [&](const auto&... reason) {
+      refuse(call, ": sequence ", place, " has the span (", span.begin, ", ", span.end, "), ",
+             reason...);
+    };
+    if (span.end <= span.begin) refuse_span("which is empty. Give its first position and its end.");
+    if (span.begin < positions.begin || span.end > positions.end) {
+      refuse_span("but brings the positions from ", positions.begin, " up to ", positions.end,
+                  ". Bring the whole of a span in one step.");
+    }
+    if (span.begin < last_end) {
+      refuse_span("after one that ends at ", last_end, ". Give spans in order, without overlaps.");
+    }
+    last_end = span.end;
+  }
+}
+
 /// One list's part in a series of steps.
 struct Growth {
   const PageList* list;
@@ -98,6 +121,7 @@ Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
       refuse(call, ": sequence ", seen.size(), " brings ", count,
              " tokens, but can take from 0 to ", kMaxLength - length, ": positions end at 2^40.");
     }
+    check_spans(entry, {length, length + count}, seen.size(), call);
     for (const PageList& list : sequence.lists()) {
       bytes = add_product(bytes, list.pages_needed({length, length + count}), list.page_bytes());
     }

@@ -24,7 +24,7 @@ Index make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entri
 Index count_of(const StepEntry& entry);
 
 /// What the entries would reserve. Throws, in the name of `call`, unless they are distinct idle
-/// sequences of this cache that have positions left.
+/// sequences of this cache that have positions left, and their spans are valid.
 Index checked_bytes(const CacheState& cache, std::span<const StepEntry> entries,
                     std::string_view call);
 

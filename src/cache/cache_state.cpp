@@ -83,10 +83,12 @@ void CacheState::keep_spare_step(std::unique_ptr<StepState> step) noexcept {
   }
 }
 
-const CacheLayer& CacheState::layer(Index index) const {
-  check_bounds("attention: layer", index, 0, std::ssize(layers) - 1);
+const CacheLayer& CacheState::layer(Index index, std::string_view call) const {
+  if (index < 0 || index >= std::ssize(layers)) {
+    check_bounds(message(call, ": layer"), index, 0, std::ssize(layers) - 1);
+  }
   const auto& found = layers[static_cast<std::size_t>(index)];
-  if (!found) refuse("attention: layer ", index, " is not an attention layer of this cache.");
+  if (!found) refuse(call, ": layer ", index, " is not an attention layer of this cache.");
   return *found;
 }
 

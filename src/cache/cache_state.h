@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "cache/page_pool.h"
@@ -31,7 +32,7 @@ struct CacheState {
   ~CacheState();
 
   /// Throws ArgumentError unless `index` names an attention layer.
-  [[nodiscard]] const CacheLayer& layer(Index index) const;
+  [[nodiscard]] const CacheLayer& layer(Index index, std::string_view call = "attention") const;
 
   /// Ended steps are used again, so that a steady decode step allocates nothing. Both take the
   /// mutex. Null if there is none.

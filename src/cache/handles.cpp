@@ -6,6 +6,7 @@
 
 #include "cache/admission.h"
 #include "cache/cache_state.h"
+#include "cache/reading.h"
 #include "cache/sequence_state.h"
 #include "cache/step_state.h"
 
@@ -54,6 +55,20 @@ void Sequence::free() {
   const std::scoped_lock lock(state_of(*this)->cache()->mutex);
   state_->require_idle("free");
   state_->free();
+}
+
+StoredTokens Sequence::read(std::int64_t layer) const {
+  const detail::Reading reading(*state_of(*this), layer);
+  const Layer& spec = state_->cache()->layer(layer).spec;
+  const Index heads = reading.tokens() * spec.kv_heads;
+  StoredTokens tokens{std::vector<Index>(reading.tokens()),
+                      std::vector<float>(heads * spec.head_dim),
+                      std::vector<float>(heads * value_dim(spec)),
+                      spec.kv_heads,
+                      spec.head_dim,
+                      value_dim(spec)};
+  reading.copy(tokens.positions.data(), tokens.keys.data(), tokens.values.data());
+  return tokens;
 }
 
 Step::Step(Step&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}

@@ -11,7 +11,10 @@
 namespace sinkwell::detail {
 
 StepPart::StepPart(const StepEntry& entry)
-    : sequence_(state_of(entry.sequence)), tokens_(count_of(entry)), kept_(tokens_) {
+    : sequence_(state_of(entry.sequence)),
+      spans_(entry.spans),
+      tokens_(count_of(entry)),
+      kept_(tokens_) {
   const auto* tree = std::get_if<Tree>(&entry.tokens);
   if (tree == nullptr || tokens_ == 0) return;
   tree_ = *tree;

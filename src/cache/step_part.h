@@ -18,6 +18,7 @@ class StepPart {
   [[nodiscard]] Index tokens() const { return tokens_; }
   /// Null for a chain.
   [[nodiscard]] const Tree* tree() const { return tree_ ? &*tree_ : nullptr; }
+  [[nodiscard]] std::span<const TokenSpan> spans() const { return spans_; }
   /// False for a tree that has not been told what to keep.
   [[nodiscard]] bool is_decided() const { return kept_ >= 0; }
 
@@ -33,6 +34,7 @@ class StepPart {
  private:
   std::shared_ptr<SequenceState> sequence_;
   std::optional<Tree> tree_;
+  std::vector<TokenSpan> spans_;
   Index tokens_;
   Index kept_;
   /// The nodes that a tree keeps. Empty for a chain.

@@ -63,7 +63,9 @@ void StepState::open(std::span<const StepEntry> entries) {
   for (const StepEntry& entry : entries) parts_.emplace_back(entry);
   stored_.assign(cache_->owners.size(), false);
   static std::atomic<std::uint64_t> steps = 0;
-  number_ = steps.fetch_add(1, std::memory_order_relaxed) + 1;
+  number_ = steps.fetch_add(2, std::memory_order_relaxed) + 1;
+  has_spans_ =
+      std::ranges::any_of(parts_, [](const StepPart& part) { return !part.spans().empty(); });
   tokens_ = 0;
   views_.clear();
   views_.reserve(parts_.size());
@@ -107,6 +109,27 @@ std::vector<Index> StepState::positions() const {
   return positions;
 }
 
+std::vector<SequenceView> StepState::pieces() const {
+  std::vector<SequenceView> pieces;
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    const SequenceView& whole = views_[i];
+    Index next = whole.places.begin;
+    const auto cut = [&](Index end, Index span_end) {
+      if (end == next) return;
+      SequenceView& piece = pieces.emplace_back(whole);
+      piece.first_token += next - whole.places.begin;
+      piece.places = {std::exchange(next, end), end};
+      piece.span_end = span_end;
+    };
+    for (const TokenSpan span : parts_[i].spans()) {
+      cut(span.begin, 0);
+      cut(span.end, span.end);
+    }
+    cut(whole.places.end, 0);
+  }
+  return pieces;
+}
+
 void StepState::check_turn(std::string_view call, Index index, bool is_recorded) const {
   const CacheLayer& layer = cache_->layer(index);
   const bool is_stored = stored_[layer.list] || is_recorded;
@@ -127,10 +150,10 @@ void StepState::turn_to(const CacheLayer& layer) {
   }
 }
 
-void StepState::attend_layer(Index index, Attend attend) {
-  const Turn turn(*this, "attention");
-  const CacheLayer& layer = cache_->layer(index);
-  check_turn("attention", index, recording_ && recording_->stores[layer.list]);
+void StepState::attend_layer(std::string_view call, Index index, Attend attend) {
+  const Turn turn(*this, call);
+  const CacheLayer& layer = cache_->layer(index, call);
+  check_turn(call, index, recording_ && recording_->stores[layer.list]);
   turn_to(layer);
   if (!recording_) {
     attend(layer, views_, nullptr);
@@ -143,8 +166,16 @@ void StepState::attend_layer(Index index, Attend attend) {
   if (!layer.spec.shares) recording_->stores[layer.list] = true;
 }
 
+// A graph has a fixed number of sequences, and spans would cut them into more.
+void StepState::require_no_spans(std::string_view call) const {
+  if (has_spans_) {
+    refuse(call, ": the step has spans, which a graph cannot attend. Attend it without a graph.");
+  }
+}
+
 std::shared_ptr<RecordingState> StepState::record(FunctionRef<void(RecordingState&)> open) {
   const Turn turn(*this, "record");
+  require_no_spans("record");
   auto recording = std::make_shared<RecordingState>();
   recording->cache = cache_;
   recording->sequences = std::ssize(parts_);
@@ -160,6 +191,7 @@ void StepState::stop_recording() noexcept {
 }
 
 void StepState::check_fit(const RecordingState& recording) const {
+  require_no_spans("replay");
   if (recording.cache != cache_) {
     refuse("replay: the recording is of another cache. Record a step of this one.");
   }

@@ -39,8 +39,15 @@ class StepState {
   [[nodiscard]] Index tokens() const { return tokens_; }
   [[nodiscard]] std::vector<Index> positions() const;
 
+  [[nodiscard]] bool has_spans() const { return has_spans_; }
+  /// For an `Attend`: the sequences, cut so that each span is one piece, and so is each run of
+  /// tokens between them. To a back end these are the sequences of another step, which has the
+  /// number below. Pieces share pages, so they are only for attending what has been stored.
+  [[nodiscard]] std::vector<SequenceView> pieces() const;
+  [[nodiscard]] std::uint64_t number_of_pieces() const { return number_ + 1; }
+
   /// Checks that it is the layer's turn and calls `attend`. If that returns, the layer is attended.
-  void attend_layer(Index index, Attend attend);
+  void attend_layer(std::string_view call, Index index, Attend attend);
   /// From now until a replay or the step's end, layers are only captured. `open` gives the
   /// recording its replayer.
   [[nodiscard]] std::shared_ptr<RecordingState> record(FunctionRef<void(RecordingState&)> open);
@@ -60,6 +67,7 @@ class StepState {
   void reserve(Index bytes, Index spare);
   /// `is_recorded` says whether a graph will have stored into the layer's list by then.
   void check_turn(std::string_view call, Index index, bool is_recorded) const;
+  void require_no_spans(std::string_view call) const;
   void check_fit(const RecordingState& recording) const;
   void turn_to(const CacheLayer& layer);
   void stop_recording() noexcept;
@@ -73,6 +81,7 @@ class StepState {
   std::shared_ptr<RecordingState> recording_;
   std::uint64_t number_ = 0;
   Index tokens_ = 0;
+  bool has_spans_ = false;
   std::atomic<Status> status_ = Status::ended;
 };
 

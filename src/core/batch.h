@@ -29,6 +29,8 @@ struct SequenceView {
   Index first_token = 0;
   /// Null for a chain.
   const Tree* tree = nullptr;
+  /// For `Rule::in_span`, if the tokens are one span. See `StepState::pieces`.
+  Index span_end = 0;
 
   /// The rest is for a caller's keys. Key j is token first_key + j: of the pages in `page_table`,
   /// of `slots`, or with neither, of all pages one after another.
@@ -44,7 +46,9 @@ struct SequenceView {
   const detail::MaskTiles* mask_tiles = nullptr;
   Factors mask_scales = {};
 
-  [[nodiscard]] Rule rule(const CheckedLayer& layer) const { return layer.rule.with_keys(keys); }
+  [[nodiscard]] Rule rule(const CheckedLayer& layer) const {
+    return layer.rule.with_keys(keys).in_span(span_end);
+  }
 
   /// The position of one of its tokens, which count from 0.
   [[nodiscard]] Index position_of(Index token) const {
@@ -114,7 +118,7 @@ struct SequenceArrays {
 struct Batch {
   /// The rule and the heads, and the storage and RoPE of sinkwell's own pages.
   const CheckedLayer& layer;
-  /// Query heads per KV head.
+  /// Query heads per KV head. 0 in a step's batch that only stores, and has no queries.
   Index group = 1;
   ConstTensor query = {};
   ConstTensor key = {};

@@ -32,9 +32,17 @@ class Rule {
     return rule;
   }
 
+  /// The same rule for the queries of a span that ends at `end`. They also see its later keys, and
+  /// what they see behind them stays as it is. An end of 0 is no span.
+  [[nodiscard]] constexpr Rule in_span(Index end) const {
+    Rule rule = *this;
+    rule.span_end_ = end;
+    return rule;
+  }
+
   [[nodiscard]] constexpr Index sink_tokens() const { return sink_tokens_; }
 
-  /// The most keys that a layer's query sees beside the sink tokens.
+  /// The most keys that a layer's query sees beside the sink tokens, outside a span.
   [[nodiscard]] constexpr Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
 
   /// The sink tokens that the query at `position` sees.
@@ -49,7 +57,7 @@ class Rule {
     if (chunk_ == 0) return keys;
     // Before position 0, a chunk has no keys.
     const Index first = position < 0 ? -chunk_ : round_down(position, chunk_);
-    return intersect(keys, {first, first + chunk_});
+    return intersect(keys, {first, std::max(first + chunk_, span_end_)});
   }
 
   [[nodiscard]] constexpr bool is_sink(Index key) const { return key < sink_tokens_; }
@@ -71,7 +79,7 @@ class Rule {
 
  private:
   [[nodiscard]] constexpr Index end_of_keys(Index position) const {
-    return std::min(position + 1 + ahead_, keys_.end);
+    return std::max(std::min(position + 1 + ahead_, keys_.end), span_end_);
   }
 
   Index sink_tokens_;
@@ -79,6 +87,7 @@ class Rule {
   Index chunk_;
   Index ahead_;
   Range keys_{0, 2 * kMaxLength};
+  Index span_end_ = 0;
   bool streaming_;
 };
 

@@ -112,4 +112,20 @@ Batch checked_layer_call(const Call& call, const LayerInputs& inputs, const Chec
   return batch;
 }
 
+Batch checked_store(const ConstTensor& key, const std::optional<ConstTensor>& value,
+                    const CheckedLayer& layer, Index tokens) {
+  const Layer& spec = layer.spec;
+  if (spec.shares) {
+    refuse("store: this layer shares the keys and values of layer ", *spec.shares,
+           ". Store them there.");
+  }
+  return {.layer = layer,
+          .group = 0,
+          .key = checked_input("store: key", key, {tokens, spec.kv_heads, spec.head_dim},
+                               "[tokens, kv_heads, head_dim]", ""),
+          .value = checked_input("store: value", value, {tokens, spec.kv_heads, value_dim(spec)},
+                                 "[tokens, kv_heads, value_dim]",
+                                 spec.values_in_keys ? "has its values in its keys" : "")};
+}
+
 }  // namespace sinkwell

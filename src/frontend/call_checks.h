@@ -35,6 +35,10 @@ struct LayerInputs {
 Batch checked_layer_call(const Call& call, const LayerInputs& inputs, const CheckedLayer& layer,
                          Index tokens);
 
+/// The batch, without its sequences, that only stores.
+Batch checked_store(const ConstTensor& key, const std::optional<ConstTensor>& value,
+                    const CheckedLayer& layer, Index tokens);
+
 /// These give null for what is not given.
 const float* checked_slopes(std::string_view name,
                             const std::optional<std::span<const float>>& slopes, Index heads);

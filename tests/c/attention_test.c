@@ -187,7 +187,55 @@ static void info_follows_the_thread_count(void) {
   CHECK(listed == 1);
 }
 
+static void a_span_sees_ahead_unless_the_layer_says_no(void) {
+  for (int64_t no_spans = 0; no_spans < 2; ++no_spans) {
+    Probe* probe = new_probe(plain_layer(), NULL);
+    begin(probe, 5, NULL);
+    sinkwell_step_free(probe->args.step);
+    const sinkwell_step_entry entry = {probe->sequence, 5, NULL};
+    sinkwell_span span = {1, 1, 4};
+    sinkwell_step** step = &probe->args.step;
+    REFUSES("a span's entry is 1",
+            sinkwell_cache_step_with_spans(probe->cache, &entry, 1, &span, 1, step));
+    span.entry = 0;
+    OK(sinkwell_cache_step_with_spans(probe->cache, &entry, 1, &span, 1, step));
+    probe->args.no_spans = no_spans;
+    NEAR(finish(probe), 2);
+    NEAR(probe->out[1], no_spans ? 0.5 : 1.5);
+    free_probe(probe);
+  }
+}
+
+static void what_is_stored_can_be_read(void) {
+  sinkwell_layer layer = plain_layer();
+  layer.window = 3;
+  layer.sink_tokens = 1;
+  Probe* probe = new_probe(layer, NULL);
+  begin(probe, 9, NULL);
+  probe->keys[8] = -4;
+  const sinkwell_store_args args = {
+      .size = sizeof args, .key = probe->args.key, .value = probe->args.value};
+  OK(sinkwell_step_store(probe->args.step, &args));
+  OK(sinkwell_step_commit(probe->args.step));
+  int64_t tokens = 0;
+  OK(sinkwell_sequence_read(probe->sequence, 0, NULL, NULL, NULL, 0, &tokens));
+  CHECK(tokens == 3);
+  int64_t positions[3];
+  float keys[3];
+  float values[3];
+  REFUSES("has 3 tokens",
+          sinkwell_sequence_read(probe->sequence, 0, positions, keys, values, 2, &tokens));
+  REFUSES("keys is null",
+          sinkwell_sequence_read(probe->sequence, 0, positions, NULL, values, 3, &tokens));
+  OK(sinkwell_sequence_read(probe->sequence, 0, positions, keys, values, 3, &tokens));
+  CHECK(positions[0] == 0 && positions[1] == 7 && positions[2] == 8);
+  CHECK(keys[2] == -4 && values[1] == 7);
+  free_probe(probe);
+}
+
 int main(void) {
+  a_span_sees_ahead_unless_the_layer_says_no();
+  what_is_stored_can_be_read();
   options_change_the_scores();
   tensors_have_any_strides_and_dtype();
   values_are_rounded_to_their_storage();

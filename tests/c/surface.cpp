@@ -66,12 +66,18 @@ FIELDS(CacheOptions, F(max_forward, MaybeInt), F(rewind, Int), F(max_bytes, Mayb
        F(device, Device), F(device_index, MaybeInt), F(allocator, const PageAllocator*));
 FIELDS(PageAllocator, F(allocate, function<void*(Int, Int)>),
        F(deallocate, function<void(void*, Int)>), F(stream, function<void*()>));
-FIELDS(StepEntry, F(sequence, Sequence&), F(tokens, std::variant<Int, Tree>));
+FIELDS(StepEntry, F(sequence, Sequence&), F(tokens, std::variant<Int, Tree>),
+       F(spans, vector<TokenSpan>));
+FIELDS(TokenSpan, F(begin, Int), F(end, Int));
+FIELDS(StoredTokens, F(positions, vector<Int>), F(keys, vector<float>), F(values, vector<float>),
+       F(kv_heads, Int), F(head_dim, Int), F(value_dim, Int));
+FIELDS(Step::StoreArgs, F(layer, Int), F(key, ConstTensor), F(value, MaybeTensor),
+       F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>));
 FIELDS(Threads, F(count, MaybeInt), F(pool, function<void(int, const function<void(int)>&)>));
 FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(key, MaybeTensor),
        F(value, MaybeTensor), F(out, Tensor), F(lse, MaybeLse), F(scale, MaybeReal),
        F(softcap, MaybeReal), F(sinks, MaybeFloats), F(alibi_slopes, MaybeFloats),
-       F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>));
+       F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>), F(spans, bool));
 FIELDS(SavedInfo, F(layers, Layers), F(length, Int), F(rewindable, Int), F(metadata, Metadata));
 FIELDS(Info, F(version, string), F(isa, string), F(isas, vector<string>), F(threads, Int),
        F(threading, string), F(cuda_kernel, string), F(cuda_kernels, vector<string>),
@@ -167,6 +173,7 @@ void functions() {
   has<void(Int)>(&Sequence::rewind);
   has<Sequence() const>(&Sequence::fork);
   has<void()>(&Sequence::free);
+  has<StoredTokens(Int) const>(&Sequence::read);
   has<void(const string&, const Metadata&) const>(&Sequence::save);
   has<vector<std::byte>(const Metadata&) const>(&Sequence::to_bytes);
 
@@ -177,6 +184,7 @@ void functions() {
   has<void(const Sequence&, Int)>(&Step::accept);
   has<void(const Sequence&, Ints)>(&Step::accept);
   has<void(const Sequence&, std::initializer_list<Int>)>(&Step::accept);
+  has<void(const Step::StoreArgs&)>(&Step::store);
   has<void()>(&Step::commit);
   has<void()>(&Step::abort);
   has<Device() const>(&Step::device);
@@ -273,6 +281,12 @@ FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer,
        F(alibi_slopes, const float*), F(alibi_slopes_count, Int), F(poll, std::int32_t (*)(void*)),
        F(poll_context, void*), F(threads, Int),
        F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
+       F(pool_context, void*), F(stream, void*), F(no_spans, Int));
+FIELDS(sinkwell_span, F(entry, Int), F(begin, Int), F(end, Int));
+FIELDS(sinkwell_store_args, F(size, Size), F(layer, Int), F(key, sinkwell_const_tensor),
+       F(value, sinkwell_const_tensor), F(poll, std::int32_t (*)(void*)), F(poll_context, void*),
+       F(threads, Int),
+       F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
        F(pool_context, void*), F(stream, void*));
 FIELDS(sinkwell_info, F(size, Size), F(version, Text), F(isa, Text), F(isas, const Text*),
        F(isas_count, Int), F(threads, Int), F(threading, Text), F(cuda_kernel, Text),
@@ -320,6 +334,11 @@ void c_functions() {
   has<void(sinkwell_recording*)>(sinkwell_recording_free);
 
   has<Status(const sinkwell_attention_args*)>(sinkwell_attention);
+  has<Status(sinkwell_cache*, Entries, Int, const sinkwell_span*, Int, sinkwell_step**)>(
+      sinkwell_cache_step_with_spans);
+  has<Status(sinkwell_step*, const sinkwell_store_args*)>(sinkwell_step_store);
+  has<Status(const sinkwell_sequence*, Int, Int*, float*, float*, Int, Int*)>(
+      sinkwell_sequence_read);
   has<Status(sinkwell_info*)>(sinkwell_get_info);
   has<Status(Int)>(sinkwell_set_threads);
 }

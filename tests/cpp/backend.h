@@ -15,6 +15,7 @@ Layer fitted(Layer layer);
 bool rounds_weights(StoragePair storage);
 /// `attention` with everything in the host's memory, done when it returns.
 void attend_from_host(const AttentionArgs& args);
+void store_from_host(Step& step, const Step::StoreArgs& args);
 void attend_borrowed_from_host(const borrowed::AttentionArgs& args);
 /// The largest error in an element that the rounding of weights leaves, over pages of this type.
 double bound_for_borrowed(DType pages);

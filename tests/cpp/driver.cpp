@@ -1,6 +1,8 @@
 #include "driver.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <iterator>
 
@@ -64,6 +66,24 @@ double accuracy(Storage storage) {
   return std::array{1e-5, 1e-3, 6e-3, 5e-2, 2e-2, 0.16}.at(static_cast<std::size_t>(storage));
 }
 
+void make_exact(std::vector<float>& values) {
+  for (float& value : values) {
+    value = std::abs(value) < 1e-3 ? 0 : value;
+    value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xfffe0000U);
+  }
+}
+
+double tolerance(const Layer& layer) {
+  if (!is_float(layer.storage.key) || !is_float(layer.storage.value)) {
+    return 6 * std::max(accuracy(layer.storage.key), accuracy(layer.storage.value));
+  }
+  if (layer.rope && layer.storage.key == Storage::bf16) return 4e-2;
+  if (rounds_weights(layer.storage)) {
+    return layer.storage.value == Storage::bf16 ? 1.5e-2 : 4e-3;
+  }
+  return layer.rope && layer.storage.key == Storage::f16 ? 4e-3 : 3e-5;
+}
+
 Tokens random_tokens(const Layer& layer, Index heads, Index count, std::mt19937& random) {
   std::normal_distribution<float> normal;
   Tokens tokens = constant_tokens(layer, count, 0, 0);
@@ -90,8 +110,22 @@ Tokens probe_tokens(const Layer& layer, Index first, Index count) {
 }
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options) {
-  return call_with(AttentionArgs{.step = step, .layer = index}, step.layer(index), tokens, options,
-                   attend_from_host);
+  return call_with(AttentionArgs{.step = step, .layer = index, .spans = options.spans},
+                   step.layer(index), tokens, options, attend_from_host);
+}
+
+void store(Step& step, Index index, std::span<const Token> tokens) {
+  const Layer& layer = step.layer(index);
+  const Index count = std::ssize(tokens);
+  const std::vector<float> keys = gather(tokens, &Token::key);
+  const std::vector<float> values = gather(tokens, &Token::value);
+  Step::StoreArgs args{
+      .layer = index,
+      .key = ConstTensor::dense(keys.data(), DType::f32, {count, layer.kv_heads, layer.head_dim}),
+      .value = ConstTensor::dense(values.data(), DType::f32,
+                                  {count, layer.kv_heads, value_size(layer)})};
+  if (layer.values_in_keys) args.value.reset();
+  store_from_host(step, args);
 }
 
 Results attend(const Ring& ring, const Ring::AttentionArgs& place, const Layer& layer,

@@ -31,6 +31,13 @@ std::optional<std::span<const float>> if_any(const std::vector<float>& values);
 /// The documented bound on relative L2 error.
 double accuracy(Storage storage);
 
+/// To 6 fraction bits, and no denormal: every float storage type holds that exactly.
+void make_exact(std::vector<float>& values);
+/// The largest error allowed in one element of such tokens' output. They are stored exactly unless
+/// they are rotated, so only rotated keys, and rounded weights, bring the error of 16 bits. A
+/// quantised element may be six times the typical error off: such layers are mainly for their bits.
+double tolerance(const Layer& layer);
+
 /// Unit-normal.
 Tokens random_tokens(const Layer& layer, Index heads, Index count, std::mt19937& random);
 /// Every element of queries and keys is `key`, and of values `value`.
@@ -39,6 +46,7 @@ Tokens constant_tokens(const Layer& layer, Index count, float key, float value);
 Tokens probe_tokens(const Layer& layer, Index first, Index count);
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options = {});
+void store(Step& step, Index index, std::span<const Token> tokens);
 /// `place` gives the memory, the position and the threads.
 Results attend(const Ring& ring, const Ring::AttentionArgs& place, const Layer& layer,
                std::span<const Token> tokens, const Options& options = {});

@@ -8,15 +8,39 @@
 namespace sinkwell::test {
 namespace {
 
-std::vector<Index> visible_keys(const Layer& layer, Index p) {
+std::vector<Index> visible_keys(const Layer& layer, Index p, std::span<const TokenSpan> spans) {
   std::vector<Index> keys;
   for (Index j = 0; j <= p; ++j) {
     const bool near =
         layer.chunk ? p / *layer.chunk == j / *layer.chunk : !layer.window || p - j < *layer.window;
     if (j < layer.sink_tokens || near) keys.push_back(j);
   }
+  for (const TokenSpan span : spans) {
+    for (Index j = p + 1; span.begin <= p && j < span.end; ++j) keys.push_back(j);
+  }
   return keys;
 }
+
+std::vector<double> logits_of(const Layer& layer, const Options& options, const Tokens& history,
+                              const std::vector<Index>& keys, Index position, Index head,
+                              Index kv_head) {
+  const auto place = [&](Index i) { return layer.streaming ? i : keys[i]; };
+  const Index own = place(std::ranges::find(keys, position) - keys.begin());
+  const auto query = rotated(layer, history[position].query, head, own);
+  std::vector<double> logits;
+  for (Index i = 0; i < std::ssize(keys); ++i) {
+    const auto key = rotated(layer, history[keys[i]].key, kv_head, place(i));
+    double x = std::inner_product(query.begin(), query.end(), key.begin(), 0.0);
+    x *= options.scale.value_or(std::pow(static_cast<double>(layer.head_dim), -0.5));
+    if (options.softcap) x = *options.softcap * std::tanh(x / *options.softcap);
+    if (!options.slopes.empty())
+      x -= options.slopes[head] * static_cast<double>(std::abs(own - place(i)));
+    logits.push_back(x);
+  }
+  return logits;
+}
+
+}  // namespace
 
 std::vector<double> rotated(const Layer& layer, const std::vector<float>& heads, Index head,
                             Index position) {
@@ -40,34 +64,15 @@ std::vector<double> rotated(const Layer& layer, const std::vector<float>& heads,
   return x;
 }
 
-std::vector<double> logits_of(const Layer& layer, const Options& options, const Tokens& history,
-                              const std::vector<Index>& keys, Index head, Index kv_head) {
-  const auto place = [&](Index i) { return layer.streaming ? i : keys[i]; };
-  const Index own = place(std::ssize(keys) - 1);
-  const auto query = rotated(layer, history[keys.back()].query, head, own);
-  std::vector<double> logits;
-  for (Index i = 0; i < std::ssize(keys); ++i) {
-    const auto key = rotated(layer, history[keys[i]].key, kv_head, place(i));
-    double x = std::inner_product(query.begin(), query.end(), key.begin(), 0.0);
-    x *= options.scale.value_or(std::pow(static_cast<double>(layer.head_dim), -0.5));
-    if (options.softcap) x = *options.softcap * std::tanh(x / *options.softcap);
-    if (!options.slopes.empty()) x -= options.slopes[head] * static_cast<double>(own - place(i));
-    logits.push_back(x);
-  }
-  return logits;
-}
-
-}  // namespace
-
 Result<double> reference(const Layer& layer, const Options& options, const Tokens& history,
-                         Index position) {
+                         Index position, std::span<const TokenSpan> spans) {
   const Index heads = std::ssize(history[position].query) / layer.head_dim;
   const Index size = value_size(layer);
-  const std::vector<Index> keys = visible_keys(layer, position);
+  const std::vector<Index> keys = visible_keys(layer, position, spans);
   Result<double> result{std::vector<double>(heads * size), {}};
   for (Index head = 0; head < heads; ++head) {
     const Index kv_head = head / (heads / layer.kv_heads);
-    std::vector<double> logits = logits_of(layer, options, history, keys, head, kv_head);
+    std::vector<double> logits = logits_of(layer, options, history, keys, position, head, kv_head);
     if (!options.sinks.empty()) logits.push_back(options.sinks[head]);
     const double largest = *std::ranges::max_element(logits);
     double sum = 0;

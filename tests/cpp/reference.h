@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "token.h"
 
 namespace sinkwell::test {
@@ -8,7 +10,11 @@ namespace sinkwell::test {
 /// Streaming is done as StreamingLLM does it: the visible keys are numbered 0, 1, 2, ... and each
 /// is rotated afresh at its number.
 Result<double> reference(const Layer& layer, const Options& options, const Tokens& history,
-                         Index position);
+                         Index position, std::span<const TokenSpan> spans = {});
+
+/// One of the `heads` after the layer's RoPE.
+std::vector<double> rotated(const Layer& layer, const std::vector<float>& heads, Index head,
+                            Index position);
 
 /// The L2 norm of the difference over that of the reference, from position `first` on.
 double relative_error(const Layer& layer, const Options& options, const Tokens& history,

@@ -32,6 +32,8 @@ struct Options {
   std::optional<double> softcap = std::nullopt;
   std::vector<float> sinks = {};
   std::vector<float> slopes = {};
+  /// False keeps the layer causal.
+  bool spans = true;
 };
 
 inline Index value_size(const Layer& layer) { return layer.value_dim.value_or(layer.head_dim); }

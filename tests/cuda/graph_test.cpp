@@ -115,6 +115,30 @@ class CudaGraph : public testing::Test {
   std::function<void()> launch;
 };
 
+TEST_F(CudaGraph, RefusesAStepWithSpans) {
+  Sequence sequence = cache.new_sequence();
+  Step step = cache.step({{sequence, 2, {{0, 2}}}});
+  EXPECT_TRUE(refuses<ArgumentError>("replay: the step has spans", [&] { replay(step); }));
+}
+
+TEST_F(CudaGraph, MayStoreWithoutAttending) {
+  auto [a, plain_a] = pair_of(63);
+  const Tokens tokens = constant_tokens(*model()[0], kRows, 0.5, 2);
+  device.write(key.data, std::as_bytes(std::span<const float>(std::vector(kRows * 64, 0.5F))));
+  device.write(value.data, std::as_bytes(std::span<const float>(std::vector(kRows * 64, 2.0F))));
+  Step replayed = cache.step({{a, kRows}});
+  const Recording stores = replayed.record();
+  const auto launch_stores = device.capture([&] {
+    for (const Index layer : {0, 2}) {
+      replayed.store({.layer = layer, .key = key, .value = value, .stream = device.stream()});
+    }
+  });
+  replayed.replay(stores, launch_stores, device.stream());
+  replayed.commit();
+  feed(other, plain_a, tokens, kRows, {}, 3);
+  EXPECT_TRUE(a.to_bytes() == plain_a.to_bytes());
+}
+
 TEST_F(CudaGraph, GivesTheBitsOfPlainStepsAsPagesComeAndGoAndSequencesChangePlaces) {
   auto [a, plain_a] = pair_of(190);
   auto [b, plain_b] = pair_of(0);

@@ -60,6 +60,16 @@ borrowed::OnGpu OnDevice::on_gpu() {
 void attend_from_host(const AttentionArgs& args) { attend_on_copies(args); }
 void attend_borrowed_from_host(const borrowed::AttentionArgs& args) { attend_on_copies(args); }
 
+void store_from_host(Step& step, const Step::StoreArgs& args) {
+  OnDevice device;
+  Step::StoreArgs moved = args;
+  moved.key = device.copy_of(args.key);
+  if (args.value) moved.value = device.copy_of(*args.value);
+  moved.stream = device.stream();
+  step.store(moved);
+  device.wait();
+}
+
 }  // namespace sinkwell::test
 
 int main(int argc, char** argv) {

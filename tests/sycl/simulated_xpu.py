@@ -14,7 +14,7 @@ from sinkwell import _core
 
 # The functions of the binding that queue work on a caller's tensors.
 CALLS = (
-    *("attend", "attend_flash", "attend_flash_if_plain", "store_on_gpu"),
+    *("attend", "attend_flash", "attend_flash_if_plain", "store", "store_on_gpu"),
     *("attend_borrowed", "store_borrowed", "merge_borrowed"),
 )
 

@@ -199,7 +199,7 @@ void Plan::make(const Problem& problem, int max_threads) {
   for (const SequenceView& sequence : sequences) {
     if (sequence.places.empty()) continue;
     if (stored > 0) add_stores(*this, problem.layer, sequence);
-    add_tasks(*this, problem, sequence, shares);
+    if (problem.group > 0) add_tasks(*this, problem, sequence, shares);
   }
   if (threads > 1) std::ranges::sort(tasks, std::ranges::greater(), &Task::cost);
   purpose = {problem, max_threads};

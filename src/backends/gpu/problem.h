@@ -63,6 +63,8 @@ struct Span : Extent {
   /// Null for a chain. A tree's nodes are stored in their order, like the tokens of a chain.
   const Node* nodes = nullptr;
   Index deepest = 0;
+  /// For `Rule::in_span`.
+  Index span_end = 0;
 
   /// How far one of its tokens stands from the first.
   [[nodiscard]] constexpr Index depth_of(Index token) const {

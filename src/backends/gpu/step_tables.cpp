@@ -40,6 +40,7 @@ void StepTables::note_sequences(std::uint64_t step, std::span<const SequenceView
                .rotary_base = places.begin},
               places.begin};
     tokens += places.size();
+    if (!places.empty()) span.span_end = sequences[i].span_end;
     if (const Tree* tree = places.empty() ? nullptr : sequences[i].tree; tree != nullptr) {
       span.nodes = words_.at<Node>(node_at(nodes));
       span.deepest = std::ranges::max(tree->depths());

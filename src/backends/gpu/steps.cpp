@@ -80,7 +80,7 @@ void Steps::attend(const Batch& batch, Stream stream) {
     refuse<StateError>("attention: the stream is being captured, but the step is not recording. ",
                        "Call the step's record before the capture, and its replay after.");
   }
-  if (batch.query.shape[0] == 0) return;
+  if (batch.query.shape[0] == 0 && batch.key.shape[0] == 0) return;
   Problem problem = step_problem(batch);
   const Plan plan({queue().runtime(), queue().device(), stream}, problem, outlook_of(batch));
   StepTables& tables = tables_for(batch);

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "cache/handles.h"
+#include "cache/reading.h"
 #include "frontend/c/arguments.h"
 #include "frontend/c/status.h"
 #include "frontend/c/structs.h"
@@ -71,8 +73,17 @@ sinkwell_status sinkwell_cache_load(sinkwell_cache* cache, const char* path,
 
 sinkwell_status sinkwell_cache_step(sinkwell_cache* cache, const sinkwell_step_entry* entries,
                                     int64_t entry_count, sinkwell_step** step) {
+  return sinkwell_cache_step_with_spans(cache, entries, entry_count, nullptr, 0, step);
+}
+
+sinkwell_status sinkwell_cache_step_with_spans(sinkwell_cache* cache,
+                                               const sinkwell_step_entry* entries,
+                                               int64_t entry_count, const sinkwell_span* spans,
+                                               int64_t span_count, sinkwell_step** step) {
   return give("step", step, [&] {
-    return new sinkwell_step{required("cache", cache)->step(to_entries(entries, entry_count))};
+    return new sinkwell_step{
+        required("cache", cache)
+            ->step(with_spans(to_entries(entries, entry_count), spans, span_count))};
   });
 }
 
@@ -121,6 +132,24 @@ sinkwell_status sinkwell_sequence_fork(const sinkwell_sequence* sequence,
                                        sinkwell_sequence** copy) {
   return give("copy", copy,
               [&] { return new sinkwell_sequence{required("sequence", sequence)->fork()}; });
+}
+
+sinkwell_status sinkwell_sequence_read(const sinkwell_sequence* sequence, int64_t layer,
+                                       int64_t* positions, float* keys, float* values, int64_t room,
+                                       int64_t* tokens) {
+  return give("tokens", tokens, [&] {
+    const detail::Reading reading(*detail::state_of(*required("sequence", sequence)), layer);
+    if (room == 0 && positions == nullptr && keys == nullptr && values == nullptr) {
+      return reading.tokens();
+    }
+    if (room < reading.tokens()) {
+      const std::string rule = "the layer has " + std::to_string(reading.tokens()) + " tokens.";
+      refuse("read: room", room, rule.c_str());
+    }
+    reading.copy(required("positions", positions), required("keys", keys),
+                 required("values", values));
+    return reading.tokens();
+  });
 }
 
 sinkwell_status sinkwell_sequence_save(const sinkwell_sequence* sequence, const char* path,
@@ -210,6 +239,13 @@ sinkwell_status sinkwell_attention(const sinkwell_attention_args* args) {
   return status_of([&] {
     const sinkwell_attention_args given = whole("args", args);
     attention(to_attention_args(given));
+  });
+}
+
+sinkwell_status sinkwell_step_store(sinkwell_step* step, const sinkwell_store_args* args) {
+  return status_of([&] {
+    const sinkwell_store_args given = whole("args", args);
+    required("step", step)->store(to_store_args(given));
   });
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <optional>
 #include <vector>
 
@@ -113,6 +114,17 @@ inline std::vector<StepEntry> to_entries(const sinkwell_step_entry* first, std::
   return entries;
 }
 
+inline std::vector<StepEntry> with_spans(std::vector<StepEntry> entries, const sinkwell_span* first,
+                                         std::int64_t count) {
+  for (const sinkwell_span& given : to_span("spans", first, count)) {
+    if (given.entry < 0 || given.entry >= std::ssize(entries)) {
+      refuse("a span's entry", given.entry, "must be the index of one of the entries.");
+    }
+    entries[given.entry].spans.push_back({given.begin, given.end});
+  }
+  return entries;
+}
+
 template <class View, class Given>
 View to_tensor(const char* name, const Given& given) {
   const auto dtype = to_enum<DType>(name, given.dtype, SINKWELL_DTYPE_F32, SINKWELL_DTYPE_BF16,
@@ -137,7 +149,8 @@ inline std::optional<ConstTensor> tensor_unless_zero(const char* name,
 }
 
 /// The result refers to `given`.
-inline Threads to_threads(const sinkwell_attention_args& given) {
+template <class Args>
+Threads to_threads(const Args& given) {
   using Work = std::function<void(int)>;
   Threads threads{.count = unless_zero(given.threads)};
   if (given.pool == nullptr) return threads;
@@ -149,10 +162,26 @@ inline Threads to_threads(const sinkwell_attention_args& given) {
 }
 
 /// The result refers to `given`.
-inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
-  const auto poll = [&given] {
+template <class Args>
+std::function<void()> to_poll(const Args& given) {
+  if (given.poll == nullptr) return nullptr;
+  return [&given] {
     if (given.poll(given.poll_context) != 0) throw Cancelled();
   };
+}
+
+/// The result refers to `given`.
+inline Step::StoreArgs to_store_args(const sinkwell_store_args& given) {
+  return {.layer = given.layer,
+          .key = to_tensor<ConstTensor>("key: dtype", given.key),
+          .value = tensor_unless_zero("value: dtype", given.value),
+          .poll = to_poll(given),
+          .threads = to_threads(given),
+          .stream = unless_zero(given.stream)};
+}
+
+/// The result refers to `given`.
+inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
   return {.step = *required("step", given.step),
           .layer = given.layer,
           .query = to_tensor<ConstTensor>("query: dtype", given.query),
@@ -165,9 +194,10 @@ inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
           .sinks = span_unless_null("sinks", given.sinks, given.sinks_count),
           .alibi_slopes =
               span_unless_null("alibi_slopes", given.alibi_slopes, given.alibi_slopes_count),
-          .poll = given.poll == nullptr ? nullptr : std::function<void()>(poll),
+          .poll = to_poll(given),
           .threads = to_threads(given),
-          .stream = unless_zero(given.stream)};
+          .stream = unless_zero(given.stream),
+          .spans = given.no_spans == 0};
 }
 
 }  // namespace sinkwell::c

@@ -1,7 +1,6 @@
 // Random layers, batches, chunkings, thread counts, aborts, rewinds and forks, against float64 and
 // against the bits of one plain pass.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <iterator>
 #include <list>
@@ -12,28 +11,6 @@
 
 namespace sinkwell::test {
 namespace {
-
-/// To 6 fraction bits, and no denormal: every float storage type holds that exactly.
-void make_exact(std::vector<float>& values) {
-  for (float& value : values) {
-    value = std::abs(value) < 1e-3 ? 0 : value;
-    value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xfffe0000U);
-  }
-}
-
-/// The largest error allowed in one element. Inputs are stored exactly unless they are rotated, so
-/// only rotated keys, and rounded weights, bring the error of 16 bits. A quantised element
-/// may be six times the typical error off: such layers are here mainly for their bits.
-double tolerance(const Layer& layer) {
-  if (!is_float(layer.storage.key) || !is_float(layer.storage.value)) {
-    return 6 * std::max(accuracy(layer.storage.key), accuracy(layer.storage.value));
-  }
-  if (layer.rope && layer.storage.key == Storage::bf16) return 4e-2;
-  if (rounds_weights(layer.storage)) {
-    return layer.storage.value == Storage::bf16 ? 1.5e-2 : 4e-3;
-  }
-  return layer.rope && layer.storage.key == Storage::f16 ? 4e-3 : 3e-5;
-}
 
 /// A sequence, and all that it should hold.
 struct Stream {

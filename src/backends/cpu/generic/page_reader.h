@@ -16,7 +16,7 @@ class PageReader {
         heads_(block.kv_heads),
         streams_(streams),
         grid_(problem.layer.rule),
-        visible_(problem.layer.rule, block.queries(problem)) {}
+        visible_(sequence_.rule(problem.layer), block.queries(problem)) {}
 
   /// The first of `tokens`, as many as find the same keys in `page`: all of them in the committed
   /// history, and beyond it a run of nodes of which each is the parent of the next.

@@ -92,7 +92,7 @@ struct RowBlock {
   }
 
   [[nodiscard]] SINKWELL_DEVICE Rule rule(const Problem& problem) const {
-    return problem.rule.with_keys({0, span.keys});
+    return problem.rule.with_keys({0, span.keys}).in_span(span.span_end);
   }
   [[nodiscard]] SINKWELL_DEVICE int token_of(const Problem& problem, int row) const {
     return (first_row + row) / problem.group;

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "core/range.h"
+#include "sinkwell/layer.h"
+
+namespace sinkwell {
+
+/// Turns one head of `TokenRows` back into the caller's channels, of which `to` has one float each.
+/// `scale` points to the head's own, and is not read unless the storage is quantised.
+void decode_head(Storage storage, const std::byte* row, const std::byte* scale,
+                 std::span<float> to);
+
+}  // namespace sinkwell
