@@ -53,6 +53,15 @@ def test_a_cache_gives_the_same_bits_in_any_chunks(in_order, storage, dtype, err
         assert found.tobytes() == again.tobytes()
 
 
+def test_what_is_stored_is_read_back():
+    key, value = normal(2, 70, 1, 8)
+    cache = sw.Cache([sw.Layer(1, 8, storage="f32")], device="xpu:0")
+    sequence = cache.new_sequence()
+    with cache.step({sequence: 70}) as step:
+        step.store(0, key=dpt.asarray(key), value=dpt.asarray(value))
+    assert np.array_equal(sequence.read(0)[1:], [key, value])
+
+
 def test_reversed_and_repeated_views_are_read_where_they_lie():
     values = normal(3, 1, 8)
     cache = sw.Cache([sw.Layer(1, 8, window=1, storage="f32")], device="xpu:0")

@@ -15,9 +15,9 @@ from .._errors import ArgumentError, shown
 from .._layer import Storage
 from .._limits import MOST_SEQUENCES
 from ._calls.binding import Binding
-from ._calls.guest import BatchGuest
 from ._calls.notices import notice_calls, notice_generate
 from ._chunks.inputs import checked_text
+from ._contents.methods import OpenContents
 from ._model.families import family_of
 from ._model.layout import decoder_of, plan_layers, unwrapped
 from ._model.placement import placement_of
@@ -35,7 +35,7 @@ DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
 
 
-class SinkwellCache(HostCache, BatchGuest):
+class SinkwellCache(HostCache, OpenContents):
     """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
@@ -86,7 +86,7 @@ class SinkwellCache(HostCache, BatchGuest):
     def _adopt(self, batch: Batch) -> None:
         self._batch = batch
         vars(self).pop("layers", None)
-        super().__init__(layers=OuterLayers(batch))
+        super().__init__(layers=OuterLayers(batch, self._binding and self._binding.decoder))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "layers" and name in vars(self):
@@ -240,9 +240,12 @@ class SinkwellCache(HostCache, BatchGuest):
 
     def __copy__(self) -> Self:
         """A fork for the same model, in the same pool."""
+        return self._with_batch(self._batch.select(range(len(self._batch.rows))))
+
+    def _with_batch(self, batch: Batch) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
-        twin._adopt(self._batch.select(range(len(self._batch.rows))))
+        twin._adopt(batch)
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:

@@ -8,7 +8,7 @@ from gpu_models import GREEDY, assert_close, assert_generated_by, left_padded, n
 
 import sinkwell as sw
 from models import random_ids
-from sinkwell.transformers import SinkwellPrefixes
+from sinkwell.transformers import SinkwellCache, SinkwellPrefixes
 
 accelerate = pytest.importorskip("accelerate")
 
@@ -43,6 +43,21 @@ def test_a_layer_whose_weights_are_offloaded_has_its_pages_on_the_gpu(gpu):
     assert model.model.layers[1].mlp.up_proj.weight.is_meta
     output = model.generate(IDS.to(gpu), cache=new_cache(model), max_new_tokens=2, **GREEDY)
     assert_generated_by(reference, output)
+
+
+def test_caches_are_converted_joined_and_read_on_every_device(gpu, second):
+    reference = tiny_model()
+    model, ids = spread(reference, 1, 0), IDS.to(gpu)
+    stock = reference(IDS[:, :8]).cache
+    long, short = SinkwellCache.from_dynamic(model, stock, ids, storage="f16"), new_cache(model)
+    model(ids[:, :5], cache=short)
+    batch = SinkwellCache.join([long, short])
+    found = model(IDS[0, [8, 5], None].to(gpu), cache=batch).logits
+    assert_close(found[:, 0], reference(IDS).logits[0, [8, 5]])
+    for index, device in enumerate([second, gpu]):
+        values = batch.layers[index].values
+        assert values.device == device
+        assert_close(values[1, :, 3:], stock.layers[index].values[0, :, :6])
 
 
 def test_trees_forks_and_crops_act_on_every_device(gpu, second):

@@ -112,7 +112,6 @@ def test_the_methods_of_a_cache_do_what_stocks_do(change):
     [
         lambda cache: setattr(cache.layers[0], "keys", torch.zeros(1, 2, 9, 16)),
         lambda cache: setattr(cache.layers[1], "values", None),
-        lambda cache: cache.layers[0].keys,
         lambda cache: cache.layers[0].reset(),
         lambda cache: cache.layers[0].crop(-1),
         lambda cache: cache.layers.__setitem__(0, None),
@@ -125,7 +124,6 @@ def test_what_would_need_the_tensors_themselves_is_refused(touch):
     cache = warm(model)
     with pytest.raises(sw.StateError, match="lie in pages"):
         touch(cache)
-    assert not hasattr(cache.layers[0], "keys")
     assert_close(model(IDS[:, 40:], cache=cache).logits, model(IDS).logits[:, 40:])
 
 

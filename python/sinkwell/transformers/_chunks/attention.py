@@ -11,9 +11,9 @@ import torch
 
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from ..._attention import attention
 from ..._errors import ArgumentError, StateError
 from .._context import NAME, current_chunk
+from .._text.joined_pool import attention
 
 
 def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:

@@ -57,10 +57,10 @@ class SpreadPool(Pool):
         _check_sharing(layers, devices)
         # The last layer's part comes first. If its step can be committed, so can the others.
         order = list(dict.fromkeys(reversed(list(compress(devices, layers)))))
-        self._part_of = {i: order.index(devices[i]) for i, layer in enumerate(layers) if layer}
-        self._parts = [
+        self.part_of = {i: order.index(devices[i]) for i, layer in enumerate(layers) if layer}
+        self.parts = [
             Pool(
-                [each if self._part_of.get(i) == part else None for i, each in enumerate(layers)],
+                [each if self.part_of.get(i) == part else None for i, each in enumerate(layers)],
                 devices,
                 **limits,
             )
@@ -72,10 +72,10 @@ class SpreadPool(Pool):
 
     @property
     def bytes_in_use(self) -> int:
-        return sum(part.bytes_in_use for part in self._parts)
+        return sum(part.bytes_in_use for part in self.parts)
 
     def new_sequence(self) -> SpreadSequence:
-        return SpreadSequence([part.new_sequence() for part in self._parts])
+        return SpreadSequence([part.new_sequence() for part in self.parts])
 
     def step(self, tokens: Mapping[Any, int | Tree]) -> SpreadStep:
         step = SpreadStep([])
@@ -103,7 +103,7 @@ class SpreadPool(Pool):
         self, chunk: OpenChunk, forward: Callable[[], Any], deliver: Callable[[Any], None]
     ) -> None:
         step: Any = chunk.step
-        steps = {layer: step.parts[part] for layer, part in self._part_of.items()}
+        steps = {layer: step.parts[part] for layer, part in self.part_of.items()}
         super().run(replace(chunk, steps=steps), forward, deliver)
 
     def new_index(self, **_: object) -> NoReturn:
@@ -119,7 +119,7 @@ class SpreadPool(Pool):
         _refuse("load", "take a saved or pickled cache")
 
     def _by_part(self, tokens: Mapping[Any, Any]) -> Iterator[tuple[Pool, dict[Any, Any]]]:
-        for index, part in enumerate(self._parts):
+        for index, part in enumerate(self.parts):
             yield part, {sequence.parts[index]: brought for sequence, brought in tokens.items()}
 
 

@@ -1,0 +1,64 @@
+"""Copies a batch into a DynamicCache."""
+
+from typing import Any
+
+import torch
+from transformers.cache_utils import DynamicCache
+
+from ..._errors import ArgumentError
+from ..._layer import Layer
+from .._text.batch import Batch
+from .tensors import layer_tensors, stores
+
+
+def to_stock(batch: Batch, decoder: Any) -> DynamicCache:
+    stock = DynamicCache(config=decoder.config)
+    if not batch.columns:
+        return stock
+    layers: Any = stock.layers
+    storing = {
+        index: layer for index, layer in enumerate(batch.pool.layers) if layer and stores(layer)
+    }
+    for index, layer in storing.items():
+        _require_same_keys(batch, index, layer, getattr(layers[index], "sliding_window", None))
+    for index in storing:
+        keys, values = layer_tensors(batch, index, decoder.dtype)
+        width = min(batch.columns, getattr(layers[index], "sliding_window", batch.columns))
+        # What an imposed window has left out is padding.
+        missing = (0, 0, max(0, width - keys.shape[2]), 0)
+        layers[index].update(*(torch.nn.functional.pad(each, missing) for each in (keys, values)))
+        if hasattr(layers[index], "cumulative_length"):
+            layers[index].cumulative_length = batch.columns
+    _put_states(batch, layers)
+    return stock
+
+
+def _require_same_keys(batch: Batch, index: int, layer: Layer, stock_window: int | None) -> None:
+    """The next token must see in the stock layer what it would see here."""
+    for number, row in enumerate(batch.rows):
+        length = row.sequence.length
+        is_imposed = layer.window and (layer.sink_tokens or layer.window != stock_window)
+        if is_imposed and length >= min(
+            layer.sink_tokens + (layer.window or 0), stock_window or length + 1
+        ):
+            raise ArgumentError(
+                f"to_dynamic: row {number} has outgrown window={layer.window}, and a DynamicCache "
+                f"would attend other keys in layer {index}. Give the model the text afresh."
+            )
+        has_gap = row.padding and row.padding[-1] >= len(row.padding)
+        if stock_window and has_gap and batch.columns >= stock_window:
+            raise ArgumentError(
+                f"to_dynamic: row {number} has padding after its first token, which a DynamicCache "
+                f"would count into the window of layer {index}. split() and join() remove it."
+            )
+
+
+def _put_states(batch: Batch, layers: list[Any]) -> None:
+    # A row that is all padding has none.
+    for name, like in max((row.state for row in batch.rows), key=len).items():
+        place, kind, index = name.split(".")
+        layer, device = layers[int(place)], batch.pool.devices[int(place)]
+        states = [row.state.get(name, torch.zeros_like(like)).to(device) for row in batch.rows]
+        getattr(layer, f"update_{kind}_state")(torch.stack(states), int(index))
+        if hasattr(layer, "cumulative_length_linear"):
+            layer.cumulative_length_linear.fill_(batch.columns)
