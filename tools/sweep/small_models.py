@@ -10,8 +10,8 @@ from transformers import CONFIG_MAPPING, AutoModelForCausalLM
 from .settings import CHOICES, LATENT, LAYER_COUNTS, LAYERS, SIZES, SPECIAL, VOCABULARY
 
 
-def small_config(model_type: str, **settings: Any) -> Any:
-    kind = CONFIG_MAPPING[model_type]
+def small_config(model_type: str | type, **settings: Any) -> Any:
+    kind = CONFIG_MAPPING[model_type] if isinstance(model_type, str) else model_type
     return kind(**_shrunk(kind()) | settings)
 
 

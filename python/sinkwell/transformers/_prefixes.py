@@ -3,7 +3,7 @@
 import copy
 from array import array
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -14,7 +14,7 @@ from ._cache import SinkwellCache
 from ._model.function import Function, function_of
 from ._model.rope import changing_rope_type, rotaries_of
 from ._text.history import History
-from ._text.rows import Row
+from ._text.rows import Row, changes_among
 
 if TYPE_CHECKING:
     from .._core import PrefixStats
@@ -53,7 +53,12 @@ class SinkwellPrefixes:
         self._empty.reset()
 
     def lookup(
-        self, input_ids: torch.Tensor, *, marks: Iterable[int] = (), namespace: str = ""
+        self,
+        input_ids: torch.Tensor,
+        *,
+        marks: Iterable[int] = (),
+        namespace: str = "",
+        **inputs: Any,
     ) -> SinkwellCache:
         """A new cache that holds the longest known prefix of the text, short of its last token.
 
@@ -62,8 +67,15 @@ class SinkwellPrefixes:
             marks: Lengths at which to keep a checkpoint, such as that of the system prompt.
             namespace: Only what was inserted under the same one is found, and only what the model
                 read with its present weights and adapters.
+            **inputs: The rest of a processor's output, such as `pixel_values`. The model's towers
+                run on it, so that only a prefix with the same images is found.
         """
-        tokens = _one_text("lookup", input_ids).tolist()
+        tokens, shifts = _one_text("lookup", input_ids).tolist(), []
+        if inputs:
+            whole = input_ids.view(1, -1)
+            tokens, shifts = self._empty._bound("lookup").marks_of(
+                inputs | {"input_ids": whole}, self._empty._batch
+            )
         if not isinstance(marks, Iterable) or getattr(marks, "ndim", 1) == 0:
             raise ArgumentError(f"lookup: marks is {shown(marks)}, but must list lengths.")
         marks = listed("lookup: marks", marks, MOST_ITEMS)
@@ -79,6 +91,7 @@ class SinkwellPrefixes:
             self._index.mark(sequence, length)
         history = History(array("q", tokens[: sequence.length]))
         row = Row(sequence, [], history, safetensors.torch.load(state) if state else {})
+        row.shifts = changes_among(shifts[: sequence.length], 0, 0)
         row.compact()
         cache = copy.copy(self._empty)
         cache._batch.replace(cache._batch.pool, [row], function)

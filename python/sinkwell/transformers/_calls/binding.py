@@ -15,13 +15,14 @@ from .._chunks.repeats import without_repeats
 from .._chunks.runner import Runner
 from .._context import streamed
 from .._media.arguments import brings_media, of_text
-from .._media.reading import read_rows, through_towers
+from .._media.reading import merged_rows, read_rows, through_towers
 from .._model.function import Function, function_of
 from .._probe.learning import profile_of, thorough_plan
 from .._rotary import hook_rotary
 from .._takeover import Lease
 from .._text.batch import Batch
 from .._text.choice import new_pool
+from .._text.history import marks_of
 from .._text.pool import Pool
 from .notices import notice_model
 
@@ -59,6 +60,19 @@ class Binding(Lease):
         """Whether the batch's keys serve a new text that begins alike."""
         function = function_of(self.decoder)
         return not (batch.difference(function) or _counts_from_the_end(function))
+
+    def marks_of(self, arguments: dict[str, Any], empty: Batch) -> tuple[list[int], list[int]]:
+        """Those of one whole text, and the shift after each token if it has any."""
+        intake = self.runner.intake
+        inputs = checked_inputs(of_text(arguments, intake), intake, empty)
+        if not inputs.is_token.all():
+            raise ArgumentError("lookup: attention_mask has padding. Give the text without it.")
+        if brings_media(arguments, intake):
+            inputs = merged_rows(
+                self.decoder, self.own_forward, arguments, inputs, self.runner, empty
+            )[0]
+        shifts = inputs.positions.shifts
+        return marks_of(inputs.marked)[0].tolist(), [] if shifts is None else shifts[0].tolist()
 
     def run(
         self,

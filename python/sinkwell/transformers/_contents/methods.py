@@ -61,7 +61,7 @@ class OpenContents(BatchGuest):
         batch = made._own_batch("from_dynamic")
         columns = stock_columns(cache, batch.pool.layers)
         text = {"input_ids": input_ids, "attention_mask": attention_mask}
-        marks, is_token = checked_text("from_dynamic", text, made._traits.model_type)
+        marks, is_token = checked_text("from_dynamic", text, made._traits.embeds_types)
         if marks.shape[1] < columns:
             raise ArgumentError(
                 f"from_dynamic: input_ids has {marks.shape[1]} columns, but the cache has read "

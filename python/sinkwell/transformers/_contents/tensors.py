@@ -44,10 +44,11 @@ def read_row(pool: Pool, row: Row, index: int) -> tuple[torch.Tensor, Pair]:
 
 def as_stored(layer: Layer, first: int, keys: torch.Tensor, values: torch.Tensor) -> dict[str, Any]:
     """The arguments of the `store` that `read_row` gives back as these, from position `first`."""
+    rotated = values if layer.values_in_keys else keys
+    plain = rotated if layer.rope is None else _unrotated(rotated, layer.rope, first)
     if layer.values_in_keys:
-        keys = torch.cat([keys, values], 2)
-    key = keys if layer.rope is None else _unrotated(keys, layer.rope, first)
-    return {"key": key, "value": None if layer.values_in_keys else values}
+        return {"key": torch.cat([keys, plain], 2), "value": None}
+    return {"key": plain, "value": values}
 
 
 def stock_sizes(layer: Layer) -> tuple[int, int]:

@@ -15,6 +15,13 @@ def to_stock(batch: Batch, decoder: Any) -> DynamicCache:
     stock = DynamicCache(config=decoder.config)
     if not batch.columns:
         return stock
+    for row in batch.rows:
+        row.require_no_source("to_dynamic")
+        if row.shift:
+            raise ArgumentError(
+                "to_dynamic: an image has shifted the positions of this text, which a DynamicCache "
+                "has no place for."
+            )
     layers: Any = stock.layers
     storing = {
         index: layer for index, layer in enumerate(batch.pool.layers) if layer and stores(layer)

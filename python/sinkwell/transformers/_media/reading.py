@@ -78,6 +78,23 @@ def through_towers(
     return ending_with(partial(torch.set_grad_enabled, torch.is_grad_enabled()), run)
 
 
+class _MergedError(Exception):
+    """Leaves the model's forward before its layers, with their input."""
+
+
+def merged_rows(*call: Any) -> list[Inputs]:
+    """With the arguments of `through_towers` but the last, what that would give it."""
+
+    def leave(_: object, rows: list[Inputs]) -> None:
+        raise _MergedError(rows)
+
+    try:
+        through_towers(*call, leave)  # type: ignore[call-arg]
+    except _MergedError as merged:
+        return list(merged.args[0])
+    raise ArgumentError("SinkwellCache: this model did not hand the input to its layers of text.")
+
+
 def _embedded(embedding: Any, ids: torch.Tensor) -> torch.Tensor:
     """The id that holds an image's place may have no embedding."""
     device = execution_device(embedding) or embedding.weight.device

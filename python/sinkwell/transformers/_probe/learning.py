@@ -25,6 +25,7 @@ from .twin import twin_of
 
 # How many sets of options a decoder's plans are kept for.
 MOST_PLANS = 16
+BY_NAME = 'With a cache of its own, attn_implementation="sinkwell" may serve it.'
 
 
 @dataclass
@@ -117,8 +118,8 @@ def _learned(model: Any) -> _Lesson:
             reason = str(cause).removeprefix("SinkwellCache: ")
             reason = reason[0].upper() + reason[1:]
         raise ArgumentError(
-            f"SinkwellCache: this {decoder.config.model_type} cannot run on sinkwell's attention. "
-            f"{reason}"
+            f"SinkwellCache: this {decoder.config.model_type} cannot use this cache. "
+            f"{reason} {BY_NAME}"
         ) from (None if isinstance(cause, Error) else cause)
     return _Lesson(profile, _outline(decoder), kinds, _weights(decoder))
 

@@ -42,7 +42,9 @@ def survey(twin: Twin) -> Profile:
         obstacle = "has learned positions"
     elif ropes is None and not obstacle:
         obstacle = (
-            _unlike_rope(same_sightings(plain) and not reads_length) if rotaries_of(decoder) else "has no rotary module to stand in for"
+            _unlike_rope(same_sightings(plain) and not reads_length)
+            if rotaries_of(decoder)
+            else "has no rotary module to stand in for"
         )
     return Profile(
         decoder.config.model_type,

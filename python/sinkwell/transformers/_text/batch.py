@@ -221,7 +221,7 @@ class Batch:
             rows[i].sequence: extras.spans[i] for i in counts if extras.spans and extras.spans[i]
         }
         # Straight into the list: a step that only a variable held would stay open in a traceback.
-        steps.append(self.pool.step(tokens, spans) if spans else self.pool.step(tokens))
+        steps.append(self.pool.step(tokens, spans))
         states = [row.state for row in members]
         return Group(list(counts), steps[-1], members[0].sequence.length, states)
 

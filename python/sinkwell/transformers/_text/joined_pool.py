@@ -18,7 +18,7 @@ from ..._core import Tree
 from ..._errors import ArgumentError
 from ..._interrupts import Change
 from .._model.transfers import CPU
-from .pool import Pool
+from .pool import Pool, Spans
 from .spread_pool import SpreadPool
 
 
@@ -77,14 +77,15 @@ class JoinedPool(Pool):
     def new_sequence(self) -> JoinedSequence:
         return JoinedSequence(self._pools[0], self._pools[0].new_sequence())
 
-    def step(self, tokens: Mapping[Any, int | Tree]) -> JoinedStep:
+    def step(self, tokens: Mapping[Any, int | Tree], spans: Spans | None = None) -> JoinedStep:
         step, start = JoinedStep(), 0
         try:
             for pool, run in groupby(tokens, lambda sequence: sequence.pool):
                 own = {sequence.own: tokens[sequence] for sequence in run}
                 end = start + sum(len(n) if isinstance(n, Tree) else n for n in own.values())
+                own_spans = {s.own: each for s, each in (spans or {}).items() if s.own in own}
                 step.runs.append((pool, slice(start, end)))
-                step.steps.append(pool.step(own))
+                step.steps.append(pool.step(own, own_spans))
                 start = end
             return step
         except BaseException:

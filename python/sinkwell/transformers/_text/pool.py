@@ -63,7 +63,7 @@ class Pool:
         return self._cache.new_sequence()
 
     def step(self, tokens: Mapping[Any, int | Tree], spans: Spans | None = None) -> Any:
-        return self._cache.step(tokens, spans=spans) if spans else self._cache.step(tokens)
+        return self._cache.step(tokens, spans=spans or None)
 
     def commit(self, steps: list[Any], changes: list[Change]) -> None:
         """Commits the steps, and makes the changes at once with that."""

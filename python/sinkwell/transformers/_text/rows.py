@@ -21,6 +21,12 @@ from .sources import Source
 State: TypeAlias = dict[str, torch.Tensor]
 
 
+def changes_among(shifts: list[int], before: int, length: int) -> tuple[tuple[int, int], ...]:
+    """A row's `shifts`, from the shift after each token that follows the first `length`."""
+    steps = enumerate(pairwise([before, *shifts]), length + 1)
+    return tuple((start, new) for start, (old, new) in steps if new != old)
+
+
 @dataclass
 class Row:
     sequence: Sequence
@@ -46,7 +52,7 @@ class Row:
     def require_no_source(self, call: str) -> None:
         if self.source:
             raise ArgumentError(
-                f"{call}: a text that was read with an encoder's output cannot be kept for later."
+                f"{call}: a text that was read with an encoder's output cannot leave its cache."
             )
 
     def tokens_before(self, column: int) -> int:
@@ -78,8 +84,7 @@ class Row:
 
     def shifting(self, shifts: list[int]) -> list[Change]:
         """What notes the shift after each new token, together with their commit."""
-        steps = enumerate(pairwise([self.shift, *shifts]), self.sequence.length + 1)
-        new = tuple((length, after) for length, (before, after) in steps if after != before)
+        new = changes_among(shifts, self.shift, self.sequence.length)
         return [partial(setattr, self, "shifts", self.shifts + new)] if new else []
 
     def truncation(self, columns: int) -> list[Change]:
