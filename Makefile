@@ -168,7 +168,10 @@ test-sycl: .venv/installed build-sycl ## Run its tests on the SYCL runtime (QUIC
 	$(ON_SYCL) PYTHONPATH=build/sycl/package:$(SYCL)/python $(BIN)/pytest -q tests/sycl
 
 ## Long checks, which CI leaves out
-.PHONY: test-ggml test-install analyse fuzz build-fuzzer test-threads endurance
+.PHONY: sweep test-ggml test-install analyse fuzz build-fuzzer test-threads endurance
+
+sweep: .venv/installed ## Try every causal-LM type of transformers, and write the docs' table
+	PYTHONPATH=tools $(BIN)/python -m sweep docs/reference/models.md
 
 test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Run llama.cpp's programs with the back end
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server

@@ -19,7 +19,7 @@ SETTINGS = {
     "gemma4": (
         {"audio_config": None},
         _MIXED | {"use_bidirectional_attention": "vision"},
-        {"patch_size": 2, "pooling_kernel_size": 1, "position_embedding_size": 8},
+        {"patch_size": 2, "pooling_kernel_size": 2, "position_embedding_size": 8},
     ),
     "llava": ({"image_token_index": IMAGE, "vision_feature_layer": -1}, {}, _SIGLIP),
     "smolvlm": ({"scale_factor": 1}, {}, _SIGLIP),
@@ -47,7 +47,7 @@ def media_model(model_type):
 
 
 def media_inputs(model, *rows):
-    """In a row, a number is so many tokens of text, and a name is an image. Padding is on the left."""
+    """In a row, a number is so many tokens of text, and a name is an image."""
     lists = [
         [token for place, part in enumerate(row) for token in _tokens(part, place)] for row in rows
     ]
@@ -78,9 +78,9 @@ def _images(model_type, ids, rows, names):
             "mm_token_type_ids": types,
         }
     if model_type == "gemma4":
-        places = torch.cartesian_prod(torch.arange(4), torch.arange(4)).expand(len(names), -1, -1)
+        places = torch.cartesian_prod(torch.arange(8), torch.arange(8)).expand(len(names), -1, -1)
         return {
-            "pixel_values": pixels(TOKENS, 12),
+            "pixel_values": pixels(64, 12),
             "image_position_ids": places,
             "mm_token_type_ids": types,
         }

@@ -1,4 +1,4 @@
-"""Shrinks a type's default config until its model is built at once, and keeps what sets it apart."""
+"""Shrinks a type's default config until its model builds at once, and keeps what sets it apart."""
 
 import inspect
 from typing import Any

@@ -76,8 +76,9 @@ class OpenChunk:
     crossing: Callable[..., torch.Tensor] | None = None
     # The layers in which the tokens of a span do not see later ones.
     without_spans: frozenset[int] = frozenset()
-    # As in a `Profile`.
+    # These two are as in a `Profile`.
     spells_out: bool = False
+    changes_keys: bool = False
     # Takes the place of attention in a probe.
     watch: Any = None
 

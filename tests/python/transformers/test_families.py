@@ -9,11 +9,9 @@ import torch
 import sinkwell as sw
 from models import FAMILY_SETTINGS, assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache
-from sinkwell.transformers._model.families import FAMILIES
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaModel, SiglipVisionConfig
 
 CANNOT_STREAM = {
-    "deepseek_v3": "inside its latent",
     "gpt2": "learned positions",
     "llama4_text": "scales its queries",
 }
@@ -30,10 +28,6 @@ def left_padded(ids):
     mask = torch.ones_like(ids)
     mask[0, :11] = 0
     return {"input_ids": ids, "attention_mask": mask}
-
-
-def test_no_family_goes_untested():
-    assert FAMILIES.keys() == {*FAMILY_SETTINGS, "gemma3", "gemma3n"}
 
 
 @each_family
@@ -82,12 +76,14 @@ def test_a_latent_is_stored_once_and_a_shared_layer_not_at_all():
         assert cache.bytes_in_use == 64 * numbers * 4
 
 
-def test_an_adapter_on_the_latents_expansion_is_refused():
-    model = family_model("deepseek_v3")
+def test_a_latent_is_stored_expanded_once_its_expansion_has_an_adapter():
+    model, ids = family_model("deepseek_v3"), random_ids(20)
+    cache = SinkwellCache(model)
     attention = model.model.layers[1].self_attn
-    attention.kv_b_proj = torch.nn.Sequential(attention.kv_b_proj)
-    with pytest.raises(sw.ArgumentError, match="kv_b_proj is a Sequential"):
-        model(random_ids(5), cache=SinkwellCache(model))
+    attention.kv_b_proj = torch.nn.Sequential(attention.kv_b_proj, torch.nn.Tanh())
+    assert_close(logits_in_pieces(model, cache, ids, [15, 1, 4]), model(ids).logits)
+    with pytest.raises(sw.ArgumentError, match="another form"):
+        cache.to_dynamic()
 
 
 def with_towers(model_type):
@@ -105,16 +101,12 @@ def with_towers(model_type):
 
 
 @pytest.mark.parametrize("model_type", ["gemma3", "gemma3n"])
-def test_a_model_with_an_image_tower_reads_text_and_refuses_images(model_type):
+def test_a_model_with_an_image_tower_reads_text(model_type):
     model, ids = with_towers(model_type), random_ids(40)
     call = {"input_ids": ids, "token_type_ids": torch.zeros_like(ids), "max_new_tokens": 10}
     cache = SinkwellCache(model, window=100, max_forward=16)
     assert torch.equal(model.generate(**call, cache=cache), model.generate(**call))
     assert cache.align(ids) == 39
-    with pytest.raises(sw.ArgumentError, match="pixel_values"):
-        model(ids, pixel_values=torch.zeros(1, 3, 16, 16), cache=cache)
-    with pytest.raises(sw.ArgumentError, match="Only text"):
-        model(ids, token_type_ids=torch.ones_like(ids), cache=cache)
 
 
 @pytest.mark.parametrize("prompt", [20, 40])
@@ -161,23 +153,10 @@ def test_a_recurrent_state_is_forked_and_survives_a_failure_but_cannot_go_back()
     assert_close(model(ids[:, 20:], cache=cache).logits, expected)
 
 
-@pytest.mark.parametrize(
-    ("model_type", "settings"),
-    [
-        ("opt", {"ffn_dim": 16, "head_dim": 12, "num_key_value_heads": 4}),
-        ("gemma4_text", GEMMA4),
-        ("cohere2", {"sliding_window": 9}),
-        ("lfm2", {"full_attn_idxs": [1]}),
-    ],
-)
-def test_an_untested_type_runs_once_it_has_passed_a_trial_but_does_not_stream(model_type, settings):
-    model, ids = small_model(model_type, **settings), random_ids(50, rows=2)
-    found = logits_in_pieces(model, SinkwellCache(model, max_forward=7), ids, [30, 1, 19])
-    assert_close(found, model(ids).logits)
+def test_a_model_that_cuts_its_own_columns_gives_the_last_logits():
+    model, ids = small_model("gemma4_text", **GEMMA4), random_ids(50, rows=2)
     last = model(ids, cache=SinkwellCache(model, max_forward=47), logits_to_keep=5).logits
-    assert_close(last, found[:, -5:])
-    with pytest.raises(sw.ArgumentError, match="whose RoPE is known"):
-        SinkwellCache(model, window=8)
+    assert_close(last, model(ids).logits[:, -5:])
 
 
 def test_a_model_whose_own_code_attends_otherwise_is_refused():
@@ -186,5 +165,5 @@ def test_a_model_whose_own_code_attends_otherwise_is_refused():
             mask = torch.zeros(1, 1, input_ids.shape[1], input_ids.shape[1])
             return super().forward(input_ids, mask, cache=cache, **arguments)
 
-    with pytest.raises(sw.ArgumentError, match=r"differ by \d+"):
+    with pytest.raises(sw.ArgumentError, match="mask of its own"):
         SinkwellCache(Bidirectional(small_model().config).eval())

@@ -108,8 +108,8 @@ def test_storage_defaults_to_the_models_dtype(dtype, storage, size):
 @pytest.mark.parametrize(
     ("model_type", "settings", "options", "words"),
     [
-        ("diffllama", {}, {}, "'diffllama' are not known"),
-        ("gpt2", {"add_cross_attention": True}, {}, "add_cross_attention"),
+        ("diffllama", {}, {}, "attends twice"),
+        ("bert", {}, {}, "tokens see later ones"),
         ("gpt2", {}, {"window": 8}, "learned positions"),
         ("llama", DYNAMIC, {"window": 8}, "'dynamic'"),
         ("llama", {}, {"window": 0}, "window is 0"),

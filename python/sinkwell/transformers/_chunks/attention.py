@@ -70,6 +70,8 @@ def attend(
         latent, rotated = map(by_token, pending[1:])
         out = _attend_to_latent(module, by_token(query), latent, rotated, layer=layer, **call)
     else:
+        if not chunk.changes_keys:
+            _require_same(module, key, value, pending[1:])
         if layer in chunk.owners.values():
             chunk.shared[layer] = key, value
         out = attention(

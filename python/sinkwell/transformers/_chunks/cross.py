@@ -49,9 +49,11 @@ def checked_encoded(given: dict[str, Any], rows: int, batch: Batch) -> Encoded |
     if not batch.columns:
         storage = next(filter(None, batch.pool.layers)).storage
         held = [Source(sample.clone(), storage) for sample in _samples(states)]
-    elif states is not batch.encoded() and not (
-        len(held) == rows and _are_alike(_samples(states), held)
-    ):
+    elif len(held) != rows:
+        raise ArgumentError(
+            "SinkwellCache: the cached text was read without encoder_hidden_states. Leave them out."
+        )
+    elif states is not batch.encoded() and not _are_alike(_samples(states), held):
         raise StateError(
             "SinkwellCache: the cached text was read with another input of the encoder. "
             "Call reset() first."

@@ -100,7 +100,7 @@ def check_axes(positions: Positions, is_token: torch.Tensor, intake: Intake) -> 
         return
     if not intake.takes_axes:
         raise ArgumentError(
-            "SinkwellCache: position_ids has shape [axes, rows, tokens], but this model has one axis."
+            "SinkwellCache: position_ids has shape [axes, rows, tokens], but the model has no axes."
         )
     if intake.rotates and (positions.for_model != positions.in_text[..., None])[is_token].any():
         raise ArgumentError(

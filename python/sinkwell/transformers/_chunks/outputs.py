@@ -1,4 +1,4 @@
-"""Puts a decoder's output together from those of its chunks. States are [..., rows, columns, size]."""
+"""Puts a decoder's output together from its chunks'. States are [..., rows, columns, size]."""
 
 from collections.abc import Callable
 from typing import Any

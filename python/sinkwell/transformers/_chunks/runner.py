@@ -57,6 +57,7 @@ class Runner:
             self._latents,
             self._owners,
             spells_out=self.profile.spells_out,
+            changes_keys=self.profile.changes_keys,
         )
 
     def _read(self, forward: Callable[..., Any], inputs: Inputs, batch: Batch) -> Any:

@@ -37,6 +37,7 @@ class OpenContents(BatchGuest):
             ArgumentError: That attention would see other keys, as it would beyond a `window`.
         """
         batch, decoder = self._own_batch("to_dynamic"), self._bound("to_dynamic").decoder
+        self._require_stock_form("to_dynamic")
         if difference := batch.difference(function_of(decoder)):
             raise StateError(
                 f"to_dynamic: the model has changed since it read this text: {difference}."
@@ -59,6 +60,7 @@ class OpenContents(BatchGuest):
         """
         made = cls(model, **options)  # type: ignore[call-arg]
         batch = made._own_batch("from_dynamic")
+        made._require_stock_form("from_dynamic")
         columns = stock_columns(cache, batch.pool.layers)
         text = {"input_ids": input_ids, "attention_mask": attention_mask}
         marks, is_token = checked_text("from_dynamic", text, made._traits.embeds_types)
@@ -99,6 +101,13 @@ class OpenContents(BatchGuest):
         return [
             self._with_batch(each) for each in split_batch(self._batch, self._traits.rope_border)
         ]
+
+    def _require_stock_form(self, call: str) -> None:
+        if self._bound(call).runner.profile.changes_keys:
+            raise ArgumentError(
+                f"{call}: this model changes its keys after it has cached them, so sinkwell "
+                "stores them in another form than a DynamicCache does."
+            )
 
     def _own_batch(self, call: str) -> Batch:
         self._batch.require_no_tree(call)

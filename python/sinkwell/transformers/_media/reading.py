@@ -32,7 +32,7 @@ Reader = Callable[[Callable[..., Any], list[Inputs]], Any]
 
 
 class _StandIn(HostCache, Runs):
-    """The cache that the model is given. It looks empty, so the model takes the input as a whole."""
+    """The model's cache. It looks empty, so the model takes the input as a whole."""
 
     def __init__(self, layers: int, run: Callable[[Any, dict[str, Any]], Any]) -> None:
         super().__init__(layers=layer_views(layers, lambda: 0))
@@ -117,7 +117,7 @@ def read_rows(
     if longest > most:
         raise ArgumentError(
             f"SinkwellCache: the {longest:,} tokens of an image see each other, so they need one "
-            f"chunk, but max_forward is {most:,}. Make the cache with max_forward={longest} or more."
+            f"chunk, but max_forward is {most:,}. Give max_forward={longest} or more."
         )
     texts = [Text(row.marked["input_ids"], row.is_token, row.wanted) for row in rows]
     whole = Text(torch.cat([t.marks for t in texts]), torch.cat([t.is_token for t in texts]))

@@ -26,6 +26,8 @@ class Profile:
     counts_otherwise: bool = False
     # Whether it multiplies queries, keys and values itself, past transformers' interface.
     spells_out: bool = False
+    # Whether it changes keys or values after caching them. They are then stored as changed.
+    changes_keys: bool = False
 
     @property
     def why_not_streaming(self) -> str | None:

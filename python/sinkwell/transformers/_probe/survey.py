@@ -54,6 +54,7 @@ def survey(twin: Twin) -> Profile:
         obstacle,
         context if has_table else None,
         packs=not (seen.recurrent or reads_length),
+        changes_keys=seen.changes_keys,
         spells_out=not type(text_stack(decoder))._can_set_attn_implementation(),
     )
 

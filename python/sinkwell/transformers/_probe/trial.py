@@ -35,6 +35,7 @@ WIDEST_WINDOW = 64
 ENCODER_TOKENS = 3
 # Relative error of a token's hidden state, which rounding alone stays well below.
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+COARSEST = 0.4
 
 
 def confirmed(twin: Twin, profile: Profile, *, has_encoder: bool) -> Profile:
@@ -42,9 +43,9 @@ def confirmed(twin: Twin, profile: Profile, *, has_encoder: bool) -> Profile:
     trial, errors = _Trial(twin, profile, has_encoder), []
     for claim in _claims(profile):
         errors.append(trial.error(claim))
-        if errors[-1] <= TOLERANCES[trial.precision]:
+        if errors[-1] <= trial.tolerance:
             return claim
-    if trial.stock_error() > TOLERANCES[trial.precision]:
+    if trial.stock_error() > trial.tolerance:
         raise ArgumentError(
             "Even with transformers' own cache, it gives other results for a text in pieces than "
             "for the whole."
@@ -83,7 +84,12 @@ class _Trial:
             self._encoded["encoder_hidden_states"] = states.to(placement.entry, decoder.dtype)
         expected = self._eager(self._ids, use_cache=False)
         self._expected = torch.cat([expected[0], expected[1, :-LAG]]).float()
-        self.precision = _precision(decoder, placement.entry)
+        is_quantised = _is_quantised(decoder)
+        self._precision = torch.bfloat16 if is_quantised else _precision(decoder, placement.entry)
+        self.tolerance = TOLERANCES[self._precision]
+        # Activations that are quantised with one scale for all tokens depend on the chunk.
+        if is_quantised:
+            self.tolerance = min(max(self.tolerance, 2 * self.stock_error()), COARSEST)
 
     def error(self, claim: Profile) -> float:
         decoder, layers = self._twin.decoder, list(claim.layers)
@@ -118,22 +124,25 @@ class _Trial:
         errors = (torch.cat(texts) - self._expected).norm(dim=-1)
         errors = (errors / self._expected.norm(dim=-1).clamp(min=1e-30)).cpu()
         # In half precision, rounding may send a few tokens to another expert.
-        return float(errors.max() if self.precision == torch.float32 else errors.quantile(0.75))
+        return float(errors.max() if self._precision == torch.float32 else errors.quantile(0.75))
 
 
 def _pieces(ids: torch.Tensor) -> list[torch.Tensor]:
     return [piece for piece in ids.tensor_split(CUTS, 1) if piece.numel()]
 
 
-def _precision(decoder: Any, device: torch.device) -> torch.dtype:
-    """The type that rounds as coarsely as the model does."""
+def _is_quantised(decoder: Any) -> bool:
     weights = weights_of(decoder)
     plain = (torch.nn.Parameter, torch.Tensor)
-    is_quantised = any(map(callable, weights.stored)) or any(
+    return any(map(callable, weights.stored)) or any(
         isinstance(each, torch.Tensor) and (type(each) not in plain or each.itemsize == 1)
         for each in weights.base
     )
-    if is_quantised or torch.is_autocast_enabled(device.type):
+
+
+def _precision(decoder: Any, device: torch.device) -> torch.dtype:
+    """The type that rounds as coarsely as the model does."""
+    if torch.is_autocast_enabled(device.type):
         return torch.bfloat16
     # float16 has as many digits as the TF32 that a GPU may multiply in.
     is_rough = device != CPU or torch.get_float32_matmul_precision() != "highest"

@@ -30,7 +30,7 @@ MOST_CALLS_PER_LAYER = 16
 
 @dataclass
 class Sighting:
-    """Tensors are [positions, heads, 1, dim], and a latent layer's have their rotated part first."""
+    """Tensors are [positions, heads, 1, dim]. A latent layer's have their rotated part first."""
 
     query: torch.Tensor
     key: torch.Tensor
@@ -44,6 +44,7 @@ class Sighting:
 class Watch:
     layers: dict[int, Sighting] = field(default_factory=dict)
     recurrent: tuple[int, ...] = ()
+    changes_keys: bool = False
 
     def __call__(
         self, module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any
@@ -71,6 +72,8 @@ class Watch:
             if latent is not key and latent.shape[1] == 1 and folds_latent(module):
                 query = query.roll(rotated.shape[3], 3)
                 seen = Sighting(query, torch.cat([rotated, latent], 3), latent, mask, True)
+            else:
+                self.changes_keys |= latent is not key or rotated is not value
         if index in self.layers or key.shape[2] != 1:
             raise ArgumentError(f"Its layer {index} attends twice, or to more keys than tokens.")
         self.layers[index] = seen
