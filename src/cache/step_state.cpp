@@ -109,14 +109,14 @@ std::vector<Index> StepState::positions() const {
   return positions;
 }
 
-std::vector<SequenceView> StepState::pieces() const {
-  std::vector<SequenceView> pieces;
+std::span<const SequenceView> StepState::pieces() {
+  pieces_.clear();
   for (std::size_t i = 0; i < parts_.size(); ++i) {
     const SequenceView& whole = views_[i];
     Index next = whole.places.begin;
     const auto cut = [&](Index end, Index span_end) {
       if (end == next) return;
-      SequenceView& piece = pieces.emplace_back(whole);
+      SequenceView& piece = pieces_.emplace_back(whole);
       piece.first_token += next - whole.places.begin;
       piece.places = {std::exchange(next, end), end};
       piece.span_end = span_end;
@@ -127,7 +127,7 @@ std::vector<SequenceView> StepState::pieces() const {
     }
     cut(whole.places.end, 0);
   }
-  return pieces;
+  return pieces_;
 }
 
 void StepState::check_turn(std::string_view call, Index index, bool is_recorded) const {

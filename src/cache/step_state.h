@@ -43,7 +43,7 @@ class StepState {
   /// For an `Attend`: the sequences, cut so that each span is one piece, and so is each run of
   /// tokens between them. To a back end these are the sequences of another step, which has the
   /// number below. Pieces share pages, so they are only for attending what has been stored.
-  [[nodiscard]] std::vector<SequenceView> pieces() const;
+  [[nodiscard]] std::span<const SequenceView> pieces();
   [[nodiscard]] std::uint64_t number_of_pieces() const { return number_ + 1; }
 
   /// Checks that it is the layer's turn and calls `attend`. If that returns, the layer is attended.
@@ -76,6 +76,8 @@ class StepState {
   std::shared_ptr<CacheState> cache_;
   std::vector<StepPart> parts_;
   std::vector<SequenceView> views_;
+  /// Each layer's lie in the same memory, because a plan that points to them serves several.
+  std::vector<SequenceView> pieces_;
   /// For each page list, whether its layer has stored this step's tokens.
   std::vector<bool> stored_;
   std::shared_ptr<RecordingState> recording_;

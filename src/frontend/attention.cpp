@@ -3,7 +3,6 @@
 
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "cache/handles.h"
 #include "cache/step_state.h"
@@ -16,9 +15,9 @@ namespace {
 
 /// The store comes first, for whole sequences, and then the pieces attend it as a layer that shares
 /// would. A row's bits depend only on what it sees, so the cuts change none.
-void attend_with_spans(const detail::StepState& step, Batch batch, const Launch& launch) {
+void attend_with_spans(detail::StepState& step, Batch batch, const Launch& launch) {
   const Backend& backend = backend_of(step.cache().options.device);
-  const std::vector<SequenceView> pieces = step.pieces();
+  const std::span<const SequenceView> pieces = step.pieces();
   if (!batch.layer.spec.shares) {
     backend.attend({.layer = batch.layer,
                     .group = 0,
