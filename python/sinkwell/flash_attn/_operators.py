@@ -13,7 +13,8 @@ from torch.compiler import is_compiling
 from torch.overrides import has_torch_function_unary
 
 from .. import _core
-from .._errors import ArgumentError, DeviceError, Error, StateError
+from .._errors import ArgumentError, DeviceError, Error
+from .._forward_only import forward_only
 from .._torch_gpu import GPU_KINDS
 from ._call import Call, Counts, Factors, Fields, Q, Window, reword
 from ._forward import forward
@@ -77,23 +78,6 @@ _attend = _define("flash_attn", written=("out",))
 _append_and_attend = _define("flash_attn_append", written=("out", "k_cache", "v_cache"))
 
 
-@torch.library.custom_op("sinkwell::forward_only", mutates_args=())
-def _forward_only(result: Tensor, source: Tensor) -> Tensor:
-    """Ties `result` to `source` for autograd, by a backward pass that raises."""
-    return result.clone()
-
-
-# The refusal is an operator too: a compiler traces the backward pass even if it never runs.
-@torch.library.custom_op("sinkwell::refuse_backward", mutates_args=())
-def _refuse_backward(gradient: Tensor) -> Tensor:
-    raise StateError("sinkwell has no backward pass. Train with another attention.")
-
-
-_forward_only.register_fake(lambda result, source: torch.empty_like(result))
-_forward_only.register_autograd(lambda context, gradient: (None, _refuse_backward(gradient)))
-_refuse_backward.register_fake(lambda gradient: gradient.new_empty((), dtype=torch.float32))
-
-
 def run(fields: Fields) -> tuple[Tensor, Tensor]:
     """The output, and the lse if it is asked for."""
     # The dispatcher costs more than a short decode, so a call that nothing watches goes round it.
@@ -137,8 +121,7 @@ def _dispatch(call: Call) -> tuple[Tensor, Tensor]:
     if call.out is not None:
         out = call.out
     if followed and torch.is_grad_enabled():
-        source = torch.stack([t[(slice(0, 1),) * t.ndim].float().sum() for t in followed]).sum()
-        tied, lse = _forward_only(out, source), _forward_only(lse, source)
+        tied, lse = forward_only(out, followed), forward_only(lse, followed)
         out = tied if call.out is None else out.copy_(tied)
     return out, lse
 

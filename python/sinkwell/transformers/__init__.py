@@ -2,8 +2,8 @@
 
 Importing this registers `attn_implementation="sinkwell"`, and lets continuous batching accept it.
 
-The public classes are at the top. Under them, each folder imports only those after it: `_calls`,
-`_saving`, `_chunks`, `_text`, `_model`.
+The public classes are at the top. Under them, each folder imports only those after it: `_compiled`,
+`_calls`, `_saving`, `_chunks`, `_by_name`, `_text`, `_model`.
 """
 
 # ruff: noqa: E402

@@ -15,9 +15,9 @@ from .._errors import ArgumentError, shown
 from .._layer import Storage
 from .._limits import MOST_SEQUENCES
 from ._calls.binding import Binding
-from ._calls.guest import BatchGuest
 from ._calls.notices import notice_calls, notice_generate
 from ._chunks.inputs import checked_text
+from ._compiled.guest import CompiledGuest
 from ._model.families import family_of
 from ._model.layout import decoder_of, plan_layers, unwrapped
 from ._model.placement import placement_of
@@ -35,7 +35,7 @@ DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
 
 
-class SinkwellCache(HostCache, BatchGuest):
+class SinkwellCache(HostCache, CompiledGuest):
     """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
@@ -85,6 +85,7 @@ class SinkwellCache(HostCache, BatchGuest):
 
     def _adopt(self, batch: Batch) -> None:
         self._batch = batch
+        self._take_handle()
         vars(self).pop("layers", None)
         super().__init__(layers=OuterLayers(batch))
 

@@ -3,9 +3,13 @@
 Nothing in the model changes. Each layer asks its config for the name of an attention, and the
 config's property answers with the choice of the context that asks. So other threads, and calls
 after an interrupt, never see it.
+
+torch.compile cannot follow a ContextVar. So it is read only while its thread has made a choice, and
+a step that is being compiled keeps its chunk in the thread itself.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -23,32 +27,43 @@ NAME = "sinkwell"
 _Result = TypeVar("_Result")
 
 _chosen: ContextVar[tuple[object, str | None]] = ContextVar("chosen", default=(None, None))
-# torch.compile cannot follow a ContextVar, so it is read only while some call has made a choice.
-_calls: set[int] = set()
 # Whether this thread's latest call of a decoder that has a SinkwellCache used streaming positions.
 streamed: ContextVar[bool] = ContextVar("streamed", default=False)
 
 
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # Whether a call of `with_attention` is running.
+        self.has_chosen = False
+        # The config and the chunk of a call of `within_traced`.
+        self.traced: tuple[object, OpenChunk] | None = None
+
+
+_thread = _Thread()
+
+
 def with_attention(config: Any, name: str | None, call: Callable[[], _Result]) -> _Result:
     """Runs `call` in a context of its own, where `config` names this attention, or else its own."""
-    _let_configs_ask()
-    context = copy_context()
+    let_configs_ask()
+    context, own = copy_context(), vars(_thread)
 
     def run() -> _Result:
-        _calls.add(id(context))
+        own.update(has_chosen=True, traced=None)
         _chosen.set((config, name))
         return call()
 
-    return ending_with(lambda: _calls.discard(id(context)), lambda: context.run(run))
+    return ending_with(functools.partial(own.update, own.copy()), lambda: context.run(run))
 
 
 @functools.cache
-def _let_configs_ask() -> None:
+def let_configs_ask() -> None:
     ATTENTION_NAME.wrap(_attention_of)
 
 
 def _attention_of(own: Callable[[object], Any], config: object) -> Any:
-    asker, name = _chosen.get() if len(_calls) > 0 else (None, None)
+    if _thread.traced is not None:
+        return NAME if _thread.traced[0] is config else own(config)
+    asker, name = _chosen.get() if _thread.has_chosen else (None, None)
     return name if name and asker is config else own(config)
 
 
@@ -83,16 +98,32 @@ def within(chunk: OpenChunk | None, call: Callable[[], _Result]) -> _Result:
     return context.run(call)
 
 
+def within_traced(config: Any, chunk: OpenChunk, call: Callable[[], _Result]) -> _Result:
+    """`with_attention` and `within` in one, which torch.compile can follow."""
+    before = _thread.traced
+
+    def run() -> _Result:
+        _thread.traced = (config, chunk)
+        return call()
+
+    def restore() -> None:
+        _thread.traced = before
+
+    return ending_with(restore, run)
+
+
 def seen_chunk() -> OpenChunk | None:
-    """For hooks that stay on the model, which torch.compile must be able to follow."""
-    return open_chunk.get() if len(_calls) > 0 else None
+    """The chunk that is open. torch.compile can follow this, unless an uncompiled call opened it."""
+    if _thread.traced is not None:
+        return _thread.traced[1]
+    return open_chunk.get() if _thread.has_chosen else None
 
 
 def current_chunk() -> OpenChunk:
-    chunk = open_chunk.get()
+    chunk = seen_chunk()
     if chunk is None:
         raise StateError(
-            f'attn_implementation="{NAME}" and SinkwellCache only work together. '
+            "A SinkwellCache works only in a call of the model that it was made for. "
             "Pass cache=SinkwellCache(model), made for this very model."
         )
     return chunk

@@ -2,6 +2,7 @@
 
 Layer 0 is handed the whole prompt, so only code around the decoder can chunk it and hold the step.
 Calls with any other cache go straight through. A pickle of a model names its hook by this module.
+Once torch.compile has seen it, it stays, so that the next cache finds the same graphs.
 """
 
 import inspect
@@ -56,12 +57,26 @@ class Guest(ABC):
     def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         """`forward` is the decoder's own."""
 
+    @abstractmethod
+    def _can_trace(self, decoder: Any, arguments: dict[str, Any]) -> bool:
+        """Whether operators can stand for this call, while torch.compile follows it."""
+
+    @abstractmethod
+    def _trace(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        """`_run`, as those operators."""
+
 
 def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     for name in CACHE_ARGUMENTS:
         if isinstance(guest := kwargs.get(name), Guest):
             return args, guest._prepare(model, kwargs)
     return None
+
+
+@torch.compiler.assume_constant_result
+def _stay(key: int) -> None:
+    """Runs once, while tracing. A graph is valid only for the takeover and hooks that it saw."""
+    _takeovers[key].is_compiled = True
 
 
 class Lease:
@@ -88,6 +103,8 @@ class Takeover:
         self._decoder = decoder
         self._leases: weakref.WeakSet[Lease] = weakref.WeakSet()
         self._heads: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._key = id(decoder)
+        self.is_compiled = False
         self._is_in = False
         self._was_patched = False
         self.__wrapped__ = decoder.forward
@@ -98,10 +115,15 @@ class Takeover:
         return operator.getitem, ([self.__wrapped__], 0)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            _stay(self._key)
         arguments = dict(zip(self._parameters, args, strict=False), **kwargs)
         for name in CACHE_ARGUMENTS:
             if isinstance(arguments.get(name), Guest):
-                return self._serve(arguments.pop(name), arguments)
+                guest, decoder = arguments.pop(name), self._decoder
+                if torch.compiler.is_dynamo_compiling() and guest._can_trace(decoder, arguments):
+                    return guest._trace(decoder, self.__wrapped__, arguments)
+                return self._serve(guest, arguments)
         if not torch.compiler.is_compiling():
             streamed.set(False)
         if seen_chunk() is None:
@@ -130,7 +152,7 @@ class Takeover:
     @locked
     def leave_if_unused(self) -> None:
         # If someone has wrapped this in turn, it stays, and passes calls through.
-        if list(self._leases) or self._decoder.forward is not self:
+        if list(self._leases) or self.is_compiled or self._decoder.forward is not self:
             return
         for head in self._heads:
             remove_hooks(head, _let_guest_prepare)

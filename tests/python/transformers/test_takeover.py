@@ -27,12 +27,11 @@ def test_the_model_stays_stock_for_other_calls_and_is_restored_with_its_last_cac
     assert model.config._attn_implementation == "eager"
 
 
-def test_the_registered_attention_works_with_its_cache_and_says_so_without():
+def test_the_registered_attention_works_with_its_cache_and_without():
     model, ids = small_model(), random_ids(30)
     expected = model(ids).logits
     model.set_attn_implementation("sinkwell")
-    with pytest.raises(sw.StateError, match="cache=SinkwellCache"):
-        model(ids)
+    assert_close(model(ids).logits, expected)
     assert_close(model(ids, cache=SinkwellCache(model)).logits, expected)
 
 

@@ -56,14 +56,11 @@ class Binding(Lease):
         function = function_of(self.decoder)
         return not (batch.difference(function) or _counts_from_the_end(function))
 
-    def run(
-        self, forward: Callable[..., Any], arguments: dict[str, Any], batch: Batch, length: int
-    ) -> Any:
-        """A RoPE that depends on the text's length takes it to be at least `length`."""
+    def admit(self, arguments: dict[str, Any], batch: Batch) -> tuple[Inputs, int]:
+        """All the checks of a forward. Gives its inputs, and how often each row was repeated."""
         before = batch.columns
         arguments, repeats = without_repeats(arguments, batch)
         inputs = checked_inputs(arguments, self.decoder.config, batch)
-        inputs.last_position = max(inputs.last_position, length - 1)
         function = function_of(self.decoder, glance=before > 0)
         if difference := batch.difference(function):
             raise StateError(
@@ -72,6 +69,15 @@ class Binding(Lease):
             )
         _check_call_options(function, inputs, batch, repeats)
         batch.function = function
+        return inputs, repeats
+
+    def run(
+        self, forward: Callable[..., Any], arguments: dict[str, Any], batch: Batch, length: int
+    ) -> Any:
+        """A RoPE that depends on the text's length takes it to be at least `length`."""
+        before = batch.columns
+        inputs, repeats = self.admit(arguments, batch)
+        inputs.last_position = max(inputs.last_position, length - 1)
         try:
             output = self.runner.run(forward, inputs, batch, repeats)
         finally:

@@ -109,13 +109,17 @@ class BatchGuest(Guest):
             arguments = without_columns(arguments, self._batch.columns)
         return arguments if wants_all else arguments | {WANTED: wanted}
 
-    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    def _ready_for(self, decoder: Any) -> Binding:
         self._meet(decoder)
         binding = self._bound("forward")
         if decoder is not binding.decoder:
             raise ArgumentError("SinkwellCache: this cache was made for another model.")
         if not self._batch.columns and self._batch.drafts is None:
             binding.plan_again(self._batch, self._traits.policy)
+        return binding
+
+    def _run(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        binding = self._ready_for(decoder)
         as_dict = arguments.pop("return_dict", decoder.config.return_dict)
         output = binding.run(forward, arguments, self._batch, self._expected_length)
         output[binding.runner.cache_argument] = self

@@ -11,9 +11,11 @@ import torch
 
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from ..._attention import attention
 from ..._errors import ArgumentError, StateError
-from .._context import NAME, current_chunk
+from .._by_name.attention import attend_by_name
+from .._by_name.masks import mask_by_name
+from .._context import NAME, current_chunk, seen_chunk
+from .traced import attention
 
 
 def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
@@ -38,7 +40,7 @@ def attend(
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
     sinkwell_requests: Callable[..., torch.Tensor] | None = None,
-    **_: Any,
+    **others: Any,
 ) -> tuple[torch.Tensor, None]:
     """Tensors are [rows, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
     if dropout:
@@ -46,7 +48,8 @@ def attend(
     call: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
     if sinkwell_requests is not None:  # continuous batching
         return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
-    chunk = current_chunk()
+    if (chunk := seen_chunk()) is None:
+        return attend_by_name(module, query, key, value, attention_mask, others, **call), None
     pending, chunk.pending = chunk.pending, None
     layer: Any = getattr(module, "layer_idx", None) if pending is None else pending[0]
     call["step"] = chunk.steps.get(layer, chunk.step)
@@ -109,9 +112,9 @@ def _require_same(
         )
 
 
-def make_mask(**_: Any) -> None:
-    """There is nothing to mask: padding has been taken out, and the cache knows the rule."""
-    current_chunk()
+def make_mask(**arguments: Any) -> torch.Tensor | None:
+    """A chunk has nothing to mask: padding has been taken out, and the cache knows the rule."""
+    return mask_by_name(**arguments) if seen_chunk() is None else None
 
 
 def register() -> None:

@@ -46,6 +46,7 @@ class Batch:
         # The function that made the keys. It means nothing while there are none.
         self.function = function
         self.drafts: Drafts | None = None
+        self.compiled_steps: list[Any] = []
 
     @property
     def columns(self) -> int:
@@ -69,6 +70,7 @@ class Batch:
 
     def longest_forward(self, counts: list[int]) -> int:
         """The longest chunk at which each row can take its count of tokens, or a refusal."""
+        self.settle()
         rows = self._rows_for(len(counts))
         return self.pool.longest_forward({r.sequence: n for r, n in zip(rows, counts, strict=True)})
 
@@ -112,16 +114,29 @@ class Batch:
             run([Group([0], self.drafts._open[0], self.columns, [{}])])
             self.drafts._marks = marks
             return
+        steps: list[Any] = []
+        try:
+            groups, commit = self.begin(steps, is_token)
+            run(groups)
+            commit(marks)
+        except BaseException:
+            self.pool.abort(steps)
+            raise
+
+    def begin(
+        self, steps: list[Any], is_token: torch.Tensor
+    ) -> tuple[list[Group], Callable[[Marks], None]]:
+        """Opens the steps, into the list. Also returns what commits them."""
+        self.settle()
         rows = self._rows_for(is_token.shape[0])
         cells = is_token.tolist()
         together: dict[object, dict[int, int]] = {}
         for index, (row, count) in enumerate(zip(rows, map(sum, cells), strict=True)):
             if count:
                 together.setdefault(self.packs or (row.sequence.length, count), {})[index] = count
-        steps: list[Any] = []
-        try:
-            groups = [self._begin(steps, rows, counts) for counts in together.values()]
-            run(groups)
+        groups = [self._begin(steps, rows, counts) for counts in together.values()]
+
+        def commit(marks: Marks) -> None:
             changes: list[Change] = [
                 partial(setattr, rows[index], "state", state)
                 for group in groups
@@ -130,12 +145,18 @@ class Batch:
             for index, (row, kept) in enumerate(zip(rows, cells, strict=True)):
                 changes += row.extension(marks, index, kept)
             self._commit(steps, rows, changes)
-        except BaseException:
-            self.pool.abort(steps)
-            raise
+
+        return groups, commit
+
+    def settle(self) -> None:
+        """Aborts what a compiled forward has left open. It has no way to do so when it fails."""
+        if self.compiled_steps:
+            self.pool.abort(self.compiled_steps)
+            self.compiled_steps.clear()
 
     def select(self, indices: Iterable[int]) -> "Batch":
         """Forks of the given rows, which may repeat."""
+        self.settle()
         forks = (self.rows[index].fork() for index in indices)
         return Batch(self.pool, self.packs, forks, self.function)
 
@@ -168,6 +189,7 @@ class Batch:
 
     def truncate(self, columns: int) -> None:
         """Keeps the first `columns` columns of every row, or changes none."""
+        self.settle()
         tokens = {r.sequence: r.sequence.length - r.tokens_before(columns) for r in self.rows}
         if any(row.state and tokens[row.sequence] for row in self.rows):
             raise ArgumentError(
@@ -177,6 +199,7 @@ class Batch:
         self.pool.rewind(tokens, [each for row in self.rows for each in row.truncation(columns)])
 
     def require_no_tree(self, call: str) -> None:
+        self.settle()
         if self.drafts is not None:
             raise StateError(f"{call}: a tree of drafts is open. Leave its `with` block first.")
 
