@@ -103,9 +103,7 @@ def main() -> None:
     print(f"Median ms a step in {args.dtype}, over {args.rounds} interleaved rounds.\n{LEGEND}\n")
     print("| context | sinkwell | static cache | ratio |\n| --- | --- | --- | --- |")
     for context in args.contexts:
-        seed = [
-            (k.to(model.dtype), v.to(model.dtype)) for k, v in seed_of(reader, sample, context)
-        ]
+        seed = [(k.to(model.dtype), v.to(model.dtype)) for k, v in seed_of(reader, sample, context)]
         ours, theirs = measure((model, stock), seed, TOLERANCES[args.dtype], args)
         medians = " | ".join(f"{statistics.median(each):.1f}" for each in (ours, theirs))
         print(f"| {context:,} | {medians} | {speedup(ours, theirs)} |", flush=True)

@@ -113,7 +113,7 @@ def within_traced(config: Any, chunk: OpenChunk, call: Callable[[], _Result]) ->
 
 
 def seen_chunk() -> OpenChunk | None:
-    """The chunk that is open. torch.compile can follow this, unless an uncompiled call opened it."""
+    """The open chunk. torch.compile can follow this, unless an uncompiled call opened it."""
     if _thread.traced is not None:
         return _thread.traced[1]
     return open_chunk.get() if _thread.has_chosen else None

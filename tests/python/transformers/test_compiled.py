@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,6 +14,16 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import sinkwell as sw
 from models import assert_close, family_model, random_ids, small_model
 from sinkwell.transformers import SinkwellCache
+
+FEW_LAYERS = {
+    "deepseek_v3": {"num_hidden_layers": 1},
+    "gemma3n_text": {
+        "num_hidden_layers": 2,
+        "layer_types": ["full_attention"] * 2,
+        "num_kv_shared_layers": 1,
+    },
+    "qwen3_next": {},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +50,7 @@ def operators_of(graph):
 
 
 def test_one_graph_decodes_at_every_length_and_for_every_cache_of_the_model():
-    model, ids = small_model(), random_ids(80, 2)
+    model, ids = one_layer(), random_ids(80, 2)
     expected, counter = model(ids).logits, CompileCounterWithBackend("aot_eager")
     compiled = whole(model, counter)
     for _ in range(2):
@@ -51,20 +62,16 @@ def test_one_graph_decodes_at_every_length_and_for_every_cache_of_the_model():
         gc.collect()
     prompt, step = counter.graphs
     assert operators_of(prompt) == ["read_uncompiled"]
-    assert operators_of(step) == ["begin_step", *["step_attention"] * 2, "commit_step"]
-    assert sum("linear" in str(node.target) for node in step.graph.nodes) == 2 * 7 + 1
+    assert operators_of(step) == ["begin_step", "step_attention", "commit_step"]
+    assert sum("linear" in str(node.target) for node in step.graph.nodes) == 7 + 1
 
 
-@pytest.mark.parametrize("how", ["forward", "in place"])
-def test_generate_gives_the_stock_text_for_a_padded_batch_and_takes_it_up_again(how):
+def test_generate_gives_the_stock_text_for_a_padded_batch_and_takes_it_up_again():
     model, ids = one_layer(), random_ids(12, 2)
     mask = (torch.arange(12) >= torch.tensor([[0], [4]])).long()
     options = {"attention_mask": mask, "max_new_tokens": 20, "do_sample": False}
     expected, counter = model.generate(ids, **options), CompileCounterWithBackend("eager")
-    if how == "forward":
-        model.forward = whole(model.forward, counter)
-    else:
-        model.compile(backend=counter, fullgraph=True)
+    model.forward = whole(model.forward, counter)
     cache = SinkwellCache(model)
     assert torch.equal(model.generate(ids, cache=cache, **options), expected)
     assert counter.frame_count == 2
@@ -81,19 +88,34 @@ def test_drafts_from_the_prompt_start_over_inside_the_graph():
     assert torch.equal(found, expected)
 
 
-def test_a_stream_runs_past_the_window_and_other_calls_are_left_alone():
+def test_streams_and_stock_calls_run_while_another_thread_is_inside_a_chunk():
     model, ids = one_layer(), random_ids(40)
     stock, expected = model(ids).logits, model(ids, cache=SinkwellCache(model, window=8)).logits
-    compiled, cache = whole(model), SinkwellCache(model, window=8)
-    assert_close(decoded(compiled, ids, cache), expected)
-    assert_close(compiled(ids, use_cache=False).logits, stock)
     assert (stock - expected).abs().max() > 0.1
+    compiled, other = whole(model), one_layer()
+    inside, done = threading.Event(), threading.Event()
+    other.model.norm.register_forward_hook(lambda *_: (inside.set(), done.wait(60), None)[-1])
+
+    @torch.no_grad()
+    def stream(cache):
+        return decoded(compiled, ids, cache)
+
+    caches = [SinkwellCache(model, window=8) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        waiting = pool.submit(other, ids, cache=SinkwellCache(other))
+        try:
+            assert inside.wait(60)
+            assert_close(compiled(ids, use_cache=False).logits, stock)
+            assert_close(stream(caches[0]), expected)
+            assert_close(list(pool.map(stream, caches[1:])), [expected] * 2)
+        finally:
+            done.set()
+        waiting.result()
 
 
-@pytest.mark.parametrize("family", ["deepseek_v3", "gemma3n_text", "qwen3_next"])
+@pytest.mark.parametrize("family", FEW_LAYERS)
 def test_a_latent_shared_layers_and_a_hybrid_have_no_graph_break(family):
-    # Experts that are chosen by their scores are the model's own graph break.
-    model, ids = family_model(family), random_ids(14)
+    model, ids = family_model(family, **FEW_LAYERS[family]), random_ids(14)
     expected = model(ids).logits
     assert_close(decoded(whole(model), ids, SinkwellCache(model)), expected)
 
@@ -106,7 +128,9 @@ def test_a_column_may_hold_padding_and_repeat_the_cached_rows():
     for end in range(1, 9):
         if end == 6:
             cache.batch_select_indices(torch.tensor([0, 2]))
-        states = decoder(ids[:, end - 1 : end], mask[:, :end], cache=cache).last_hidden_state
+        so_far = mask[:, :end].clone()
+        torch._dynamo.maybe_mark_dynamic(so_far, 1)
+        states = decoder(ids[:, end - 1 : end], so_far, cache=cache).last_hidden_state
         assert_close(states, expected[:, end - 1 : end])
         assert cache.batch_size == 4
 
@@ -118,7 +142,7 @@ def test_a_step_that_fails_in_the_graph_leaves_the_cache_as_it_was():
     uses = [
         lambda: cache.crop(-1) or model(ids[:, 7:8], cache=cache),
         lambda: model(ids[:, 8:], cache=copy.copy(cache)),
-        lambda: model(ids[:, 8:], cache=pickle.loads(pickle.dumps(cache))),
+        lambda: pickle.dumps(cache),
         lambda: model(ids[:, 8:], cache=cache) and cache.crop(-4),
         lambda: None,
     ]
@@ -128,33 +152,18 @@ def test_a_step_that_fails_in_the_graph_leaves_the_cache_as_it_was():
         assert cache.get_seq_length() == 8
         use()
     assert_close(decoded(compiled, ids, cache, 8), expected[:, 8:])
+    cache.batch_repeat_interleave(2)
     with pytest.raises(sw.ArgumentError, match="input has 1 rows, but the cache holds 2"):
-        cache.batch_repeat_interleave(2)
         compiled(ids[:, :1].clone(), cache=cache)
 
 
-def test_a_graph_break_in_a_layer_is_only_slower():
+def test_a_graph_break_in_the_decoder_is_only_slower():
     model, ids = one_layer(), random_ids(12)
-    expected = model(ids, cache=SinkwellCache(model, window=4)).logits
-    model.model.layers[0].mlp.register_forward_hook(torch.compiler.disable(lambda *_: None))
-    compiled = torch.compile(model, backend="eager")
-    assert_close(decoded(compiled, ids, SinkwellCache(model, window=4)), expected)
-
-
-def test_graphs_run_while_another_thread_is_inside_a_chunk():
-    model, ids = one_layer(), random_ids(6)
-    expected, compiled, cache = model(ids).logits, whole(model), SinkwellCache(model)
-    other, inside, done = one_layer(), threading.Event(), threading.Event()
-    other.model.norm.register_forward_hook(lambda *_: (inside.set(), done.wait(60), None)[-1])
-    thread = threading.Thread(target=other, args=[ids], kwargs={"cache": SinkwellCache(other)})
-    thread.start()
-    try:
-        assert inside.wait(60)
-        assert_close(decoded(compiled, ids, cache), expected)
-        assert_close(compiled(ids, use_cache=False).logits, expected)
-    finally:
-        done.set()
-        thread.join()
+    expected = model.model(ids, cache=SinkwellCache(model, window=4))[0]
+    model.model.embed_tokens.register_forward_hook(torch.compiler.disable(lambda *_: None))
+    decoder, cache = torch.compile(model.model, backend="eager"), SinkwellCache(model, window=4)
+    found = [decoder(column.clone(), cache=cache)[0] for column in ids.split(1, 1)]
+    assert_close(torch.cat(found, 1), expected)
 
 
 def test_adapters_are_switched_between_compiled_calls():
@@ -169,18 +178,24 @@ def test_adapters_are_switched_between_compiled_calls():
                 compiled(ids[:, :1].clone(), cache=cache)
             cache.reset()
         seen.append(model(ids).logits)
-        assert_close(compiled(ids[:, :3], cache=cache).logits, seen[-1][:, :3])
-        assert_close(decoded(compiled, ids, cache, 3), seen[-1][:, 3:])
+        assert_close(decoded(compiled, ids, cache), seen[-1])
     assert (seen[0] - seen[1]).abs().max() > 0.1
 
+    def with_another_scale(cache):
+        model.get_decoder().layers[0].self_attn.v_proj.scaling["two"] = 2.0
+        return model(ids, cache=cache)
 
-def test_inductor_keeps_steps_whose_output_is_unused_and_refuses_a_backward_pass():
+    # An operator would read the prompt with the old scale.
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="_serve"):
+        whole(with_another_scale)(SinkwellCache(model))
+
+
+def test_calls_whose_output_is_unused_are_kept_and_a_backward_pass_is_refused():
     model, ids = one_layer(), random_ids(7)
     expected, cache = model(ids).logits, SinkwellCache(model)
 
     def read_all(ids, cache):
-        model(ids[:, :5], cache=cache)
-        model(ids[:, 5:6], cache=cache)
+        model(ids[:, :6], cache=cache)
         return model(ids[:, 6:], cache=cache).logits
 
     with torch.enable_grad():

@@ -18,6 +18,7 @@ from .._chunks.inputs import PASSED_ON, PER_TOKEN, wants_every_column
 from .._chunks.traced import TracedStep
 from .._chunks.views import layer_views
 from .._context import OpenChunk, let_configs_ask, within_traced
+from .._model.weights import is_adapted
 from .._takeover import uncompiled
 from .._text.choice import is_split
 from . import operators
@@ -67,6 +68,7 @@ class CompiledGuest(BatchGuest):
             and tokens_of(arguments) is not None
             and not wants_every_column(arguments, decoder.config)
             and self._output_class is not None
+            and not _has_switched_adapters(decoder)
         )
 
     def _trace(self, decoder: Any, forward: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -135,3 +137,24 @@ def _output_class(decoder_class: Any) -> Any:
     stated = inspect.signature(decoder_class.forward).return_annotation
     kinds = [each for each in (stated, *typing.get_args(stated)) if isinstance(each, type)]
     return next((kind for kind in kinds if issubclass(kind, ModelOutput)), None)
+
+
+def _has_switched_adapters(decoder: Any) -> bool:
+    """Whether the traced code itself has. Operators would not see it, since that happens last."""
+    before = _untraced_adapters(decoder)
+    return bool(before) and before != _adapters(decoder)
+
+
+def _adapters(decoder: Any) -> tuple[object, ...]:
+    layers = [layer for layer in decoder.modules() if is_adapted(type(layer))]
+    return tuple((each.disable_adapters, *each.active_adapters, *_scales(each)) for each in layers)
+
+
+def _scales(layer: Any) -> list[object]:
+    scales = getattr(layer, "scaling", None)
+    return list(scales.values()) if isinstance(scales, dict) else []
+
+
+@torch.compiler.assume_constant_result
+def _untraced_adapters(decoder: Any) -> tuple[object, ...]:
+    return _adapters(decoder)

@@ -53,7 +53,11 @@ def prepared(guest: BatchGuest, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _begin(
-    handle: Tensor, names: str, tensors: list[Tensor], numbers: list[int], rows: int,
+    handle: Tensor,
+    names: str,
+    tensors: list[Tensor],
+    numbers: list[int],
+    rows: int,
     device: torch.device,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Checks an input of one column, and opens its step.
@@ -114,8 +118,14 @@ def _commit(handle: Tensor, ticket: Tensor, after: Tensor) -> None:
 
 
 def _read(
-    handle: Tensor, names: str, tensors: list[Tensor], numbers: list[int], shape: list[int],
-    dtype: torch.dtype, device: torch.device, autocast: torch.dtype | None,
+    handle: Tensor,
+    names: str,
+    tensors: list[Tensor],
+    numbers: list[int],
+    shape: list[int],
+    dtype: torch.dtype,
+    device: torch.device,
+    autocast: torch.dtype | None,
 ) -> Tensor:
     """The last hidden states, from the uncompiled decoder."""
     guest = _handles[int(handle)].guest()
