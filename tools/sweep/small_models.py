@@ -19,7 +19,7 @@ def _shrunk(default: Any) -> dict[str, Any]:
     accepted = inspect.signature(type(default).__init__).parameters
     own = {name: value for name, value in vars(default).items() if name in accepted}
     layers = next((own[name] for name in LAYER_COUNTS if own.get(name)), 0)
-    settings = {name: CHOICES[name] for name in own.keys() & CHOICES}
+    settings: dict[str, Any] = {name: CHOICES[name] for name in own.keys() & CHOICES}
     for name, value in own.items():
         if name in default.sub_configs and value is not None:
             settings[name] = type(value)(**_shrunk(value))

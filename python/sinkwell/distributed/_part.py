@@ -64,7 +64,6 @@ def load_part(name: str, config: Any, layers: range, dtype: torch.dtype | None) 
         config=config,
         dtype=dtype,
         use_safetensors=True,
-        # With this attention, a call without a SinkwellCache is refused and cannot skip layers.
         attn_implementation=NAME,
     )
     model.__class__ = whole

@@ -12,6 +12,7 @@ from transformers import AutoConfig
 
 from .._core import info, split_layers
 from .._errors import ArgumentError, StateError, shown
+from ..transformers._context import seen_chunk
 from ..transformers._model.config import own_layers
 from ..transformers._model.layout import STORAGE_OF
 from ..transformers._model.placement import usable_device
@@ -92,9 +93,9 @@ class Shard:
             self._leave(error)
             raise
         for index in self.ranges[self.rank]:
-            layers_of(self.model.base_model)[index].register_forward_pre_hook(
-                lambda *_: circle.advance()
-            )
+            layer = layers_of(self.model.base_model)[index]
+            layer.register_forward_pre_hook(_require_cache)
+            layer.register_forward_pre_hook(lambda *_: circle.advance())
         leader = Leader(circle, self._stage)
         use_pools(
             self.model.base_model,
@@ -123,6 +124,14 @@ class Shard:
             self._circle.close(f"rank {self.rank} has stopped: {in_words(error)}")
         else:
             self._circle.close(f"rank {self.rank} has left without serving." if self.rank else DONE)
+
+
+def _require_cache(*_: object) -> None:
+    """Any other call would skip the other ranks' layers."""
+    if seen_chunk() is None:
+        raise StateError(
+            "A split model runs only with cache=SinkwellCache(shard.model), on rank 0."
+        )
 
 
 def _limit(name: str, value: object) -> int | None:

@@ -17,6 +17,7 @@ from .._limits import MOST_SEQUENCES
 from ._calls.binding import Binding
 from ._calls.notices import notice_calls, notice_generate
 from ._chunks.inputs import checked_text
+from ._compiled.guest import CompiledGuest
 from ._contents.methods import OpenContents
 from ._model.layout import decoder_of, unwrapped
 from ._model.rope import rope_border
@@ -34,7 +35,7 @@ DEFAULT_REWIND = 64
 DEFAULT_MAX_FORWARD = 512
 
 
-class SinkwellCache(HostCache, OpenContents):
+class SinkwellCache(HostCache, CompiledGuest, OpenContents):
     """Goes into `generate` or `forward` as `cache`, and makes them attend with sinkwell.
 
     Args:
@@ -84,6 +85,7 @@ class SinkwellCache(HostCache, OpenContents):
 
     def _adopt(self, batch: Batch) -> None:
         self._batch = batch
+        self._take_handle()
         vars(self).pop("layers", None)
         super().__init__(layers=OuterLayers(batch, self._binding and self._binding.decoder))
 

@@ -70,7 +70,8 @@ class SinkwellPrefixes:
             **inputs: The rest of a processor's output, such as `pixel_values`. The model's towers
                 run on it, so that only a prefix with the same images is found.
         """
-        tokens, shifts = _one_text("lookup", input_ids).tolist(), []
+        tokens = _one_text("lookup", input_ids).tolist()
+        shifts: list[int] = []
         if inputs:
             whole = input_ids.view(1, -1)
             tokens, shifts = self._empty._bound("lookup").marks_of(

@@ -99,7 +99,7 @@ def test_a_part_cannot_be_mistaken_for_a_whole_model(folder):
             with pytest.raises(sw.StateError, match="only rank 0 makes caches"):
                 SinkwellCache(shard.model)
             return shard.serve()
-        with pytest.raises(sw.StateError, match="only work together"):
+        with pytest.raises(sw.StateError, match="runs only with cache="):
             shard.model(random_ids(5))
         with pytest.raises(sw.StateError, match="rank 0 uses the model"):
             shard.serve()

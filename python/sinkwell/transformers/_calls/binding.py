@@ -74,6 +74,23 @@ class Binding(Lease):
         shifts = inputs.positions.shifts
         return marks_of(inputs.marked)[0].tolist(), [] if shifts is None else shifts[0].tolist()
 
+    def admit(self, arguments: dict[str, Any], batch: Batch) -> tuple[Inputs, int]:
+        """All the checks of a forward. Gives its inputs, and how often each row was repeated."""
+        before, intake = batch.columns, self.runner.intake
+        text, repeats = of_text(arguments, intake), 1
+        if not brings_media(arguments, intake):
+            text, repeats = without_repeats(text, batch)
+        inputs = checked_inputs(text, intake, batch)
+        function = function_of(self.decoder, glance=before > 0)
+        if difference := batch.difference(function):
+            raise StateError(
+                f"SinkwellCache: the model has changed since it read this text: {difference}. "
+                "Call reset() and give the whole text, or give the whole text to generate."
+            )
+        _check_call_options(function, inputs, batch, repeats)
+        batch.function = function
+        return inputs, repeats
+
     def run(
         self,
         forward: Callable[..., Any],
@@ -86,22 +103,11 @@ class Binding(Lease):
 
         An input with images takes what serves from the rows of `earlier`.
         """
-        before, intake = batch.columns, self.runner.intake
-        has_media, text, repeats = brings_media(arguments, intake), of_text(arguments, intake), 1
-        if not has_media:
-            text, repeats = without_repeats(text, batch)
-        inputs = checked_inputs(text, intake, batch)
+        before = batch.columns
+        inputs, repeats = self.admit(arguments, batch)
         inputs.last_position = max(inputs.last_position, length - 1)
-        function = function_of(self.decoder, glance=before > 0)
-        if difference := batch.difference(function):
-            raise StateError(
-                f"SinkwellCache: the model has changed since it read this text: {difference}. "
-                "Call reset() and give the whole text, or give the whole text to generate."
-            )
-        _check_call_options(function, inputs, batch, repeats)
-        batch.function = function
         try:
-            if has_media:
+            if brings_media(arguments, self.runner.intake):
                 batch.require_no_tree("SinkwellCache: to read an image")
                 read = partial(read_rows, self.runner, batch, earlier)
                 output = through_towers(

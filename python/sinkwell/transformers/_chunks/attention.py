@@ -12,9 +12,11 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from ..._errors import ArgumentError, StateError
-from .._context import NAME, current_chunk
-from .._text.joined_pool import attention
+from .._by_name.attention import attend_by_name
+from .._by_name.masks import mask_by_name
+from .._context import NAME, current_chunk, seen_chunk
 from .spelled_out import stand_ins
+from .traced import attention
 
 
 def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> tuple[Any, Any]:
@@ -44,7 +46,7 @@ def attend(
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
     sinkwell_requests: Callable[..., torch.Tensor] | None = None,
-    **_: Any,
+    **others: Any,
 ) -> tuple[torch.Tensor, None]:
     """Tensors are [rows, heads, tokens, dim]. The window is the cache layer's, not a keyword's."""
     if dropout:
@@ -52,7 +54,8 @@ def attend(
     call: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
     if sinkwell_requests is not None:  # continuous batching
         return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
-    chunk = current_chunk()
+    if (chunk := seen_chunk()) is None:
+        return attend_by_name(module, query, key, value, attention_mask, others, **call), None
     if attention_mask is not None:
         raise StateError("The model makes a mask of its own, which a SinkwellCache cannot follow.")
     if crossing := chunk.crossing:
@@ -104,8 +107,8 @@ def _attend_to_latent(
     expansion = module.kv_b_proj
     if not folds_latent(module):
         raise ArgumentError(
-            f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but was a plain matrix when "
-            "the text began. Call reset()."
+            f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but was a plain matrix "
+            "when the text began. Call reset()."
         )
     plain = query.shape[2] - rotated.shape[2]
     weight = expansion.weight.unflatten(0, (query.shape[1], -1))
@@ -129,9 +132,9 @@ def _require_same(
         )
 
 
-def make_mask(**_: Any) -> None:
-    """There is nothing to mask: padding has been taken out, and the cache knows the rule."""
-    current_chunk()
+def make_mask(**arguments: Any) -> torch.Tensor | None:
+    """A chunk has nothing to mask: padding has been taken out, and the cache knows the rule."""
+    return mask_by_name(**arguments) if seen_chunk() is None else None
 
 
 def register() -> None:

@@ -85,7 +85,7 @@ class Crossing:
 
     def arguments(self, cache_argument: str, own: ChunkCache) -> dict[str, Any]:
         """Once the keys are stored, only the shape of the encoder's output counts."""
-        views = [_CrossView(index, self) for index in range(len(own.layers))]
+        views: list[Any] = [_CrossView(index, self) for index in range(len(own.layers))]
         states = self._encoded.states
         if self.is_stored:
             states = states[:1].expand(len(self._rows), -1, -1)

@@ -23,6 +23,10 @@ class Positions:
     # By how much a token after each would be shifted, if that has been given.
     shifts: torch.Tensor | None = None
 
+    def __getitem__(self, index: Any) -> "Positions":
+        shifts = None if self.shifts is None else self.shifts[index]
+        return Positions(self.in_text[index], self.for_model[index], shifts)
+
 
 def checked_mask(
     mask: Any, shape: tuple[int, int], seen: int, lengths: torch.Tensor

@@ -78,7 +78,7 @@ class StandIn:
         return replace(self, scale=self.scale * float(factor))
 
     def __truediv__(self, divisor: Any) -> "StandIn":
-        return self * (1 / divisor)
+        return self.__mul__(1 / divisor)
 
     def __add__(self, mask: object) -> "StandIn":
         if mask is not None:

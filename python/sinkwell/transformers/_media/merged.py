@@ -43,9 +43,7 @@ class Merged:
             inputs = replace(
                 text,
                 per_token={name: tensor[own] for name, tensor in per_token.items()},
-                positions=Positions(
-                    *(each if each is None else each[own] for each in vars(positions).values())
-                ),
+                positions=positions[own],
                 is_token=text.is_token[own],
                 adapt=partial(_with_sparse, self.arguments.get(SPARSE)),
             )

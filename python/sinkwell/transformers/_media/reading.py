@@ -17,7 +17,7 @@ from ..._interrupts import ending_with
 from .._chunks.inputs import WANTED, Inputs
 from .._chunks.masks import noting_masks
 from .._chunks.outputs import stacked
-from .._chunks.positions import Positions, shifts_of
+from .._chunks.positions import shifts_of
 from .._chunks.runner import Runner
 from .._chunks.views import layer_views
 from .._model.placement import execution_device
@@ -147,14 +147,11 @@ def _resumed(earlier: Batch, text: Text, spans: list[range]) -> Batch:
 
 
 def _from_column(inputs: Inputs, first: int) -> Inputs:
-    def rest(tensor: Any) -> Any:
-        return tensor if tensor is None else tensor[:, first:]
-
     return replace(
         inputs,
-        per_token={name: rest(tensor) for name, tensor in inputs.per_token.items()},
-        marked={name: rest(tensor) for name, tensor in inputs.marked.items()},
-        positions=Positions(*map(rest, vars(inputs.positions).values())),
-        is_token=rest(inputs.is_token),
+        per_token={name: tensor[:, first:] for name, tensor in inputs.per_token.items()},
+        marked={name: tensor[:, first:] for name, tensor in inputs.marked.items()},
+        positions=inputs.positions[:, first:],
+        is_token=inputs.is_token[:, first:],
         spans=[range(s.start - first, s.stop - first) for s in inputs.spans if s.start >= first],
     )

@@ -82,7 +82,7 @@ def _outline(decoder: Any) -> list[object]:
     """A setting that cannot be compared, such as a user's own object, stands as its type."""
     weight = next(decoder.parameters())
     settings = vars(text_stack(decoder).config)
-    plain = int | float | str | list | tuple | dict | None
+    plain = (int, float, str, list, tuple, dict)
     return [
         (weight.dtype, weight.device),
         {

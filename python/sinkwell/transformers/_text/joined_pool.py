@@ -146,10 +146,11 @@ def on_device_of(layer: int, pool: Pool, handle: Any) -> Any:
     return handle.parts[pool.part_of[layer]] if isinstance(pool, SpreadPool) else handle
 
 
-def attention(*, step: Any, layer: int, **call: Any) -> Any:
+def attention(*, step: Any, layer: int, **call: Any) -> torch.Tensor:
     """`sinkwell.attention`, which also takes a `JoinedStep`."""
     if type(step) is not JoinedStep:
-        return _attention.attention(step=step, layer=layer, **call)
+        out: torch.Tensor = _attention.attention(step=step, layer=layer, **call)
+        return out
     given = [name for name in ("query", "key", "value") if call.get(name) is not None]
     outputs = [
         _attention.attention(
