@@ -3,7 +3,7 @@
 Importing this registers `attn_implementation="sinkwell"`, and lets continuous batching accept it.
 
 The public classes are at the top. Under them, each folder imports only those after it: `_compiled`,
-`_calls`, `_saving`, `_chunks`, `_by_name`, `_text`, `_model`.
+`_contents`, `_calls`, `_saving`, `_probe`, `_media`, `_chunks`, `_by_name`, `_text`, `_model`.
 """
 
 # ruff: noqa: E402

@@ -143,7 +143,7 @@ def test_a_visit_to_hopper_runs_each_kernel_with_the_most_telling_first(visit, t
         *(f"{kernel} --gtest_filter=-CudaInstructions*" for kernel in both),
         "pytest",
         *(
-            f"{tool} ran {kernel} --gtest_filter=Cuda*:*Batch*:-*On2048Keys*"
+            f"{tool} ran {kernel} --gtest_filter=Cuda*:Gpu*:*Batch*:-*On2048Keys*"
             for tool in ("memcheck", "racecheck", "synccheck")
             for kernel in both
         ),
