@@ -19,7 +19,7 @@ SIZES = {
     **_each(VOCABULARY, "unpadded_vocab_size pronunciation_vocab_size shape_vocab_size"),
     **_each(64, "hidden_size d_model n_embd embedding_size emb_dim word_embed_proj_dim"),
     **_each(64, "out_hidden_size lru_width input_embedding_size output_embedding_size"),
-    **_each(64, "embedding_dim adapter_in_dim adapter_out_dim"),
+    **_each(64, "embedding_dim adapter_in_dim adapter_input_size adapter_out_dim"),
     **_each(256, "max_position_embeddings n_positions max_target_positions max_seq_len"),
     **_each(4, "num_attention_heads decoder_attention_heads encoder_attention_heads n_head"),
     **_each(4, "n_heads num_heads attention_heads swa_num_attention_heads"),

@@ -220,7 +220,7 @@ class SinkwellCache(HostCache, CompiledGuest, OpenContents):
                 indices = indices.cpu()
             try:
                 every = torch.arange(len(self._batch.rows), device=CPU)
-                rows = every[indices].reshape(-1).tolist()
+                rows = every[indices,].reshape(-1).tolist()
             except (IndexError, RuntimeError, TypeError, ValueError) as error:
                 raise ArgumentError(f"SinkwellCache: no such rows: {error}.") from None
             self._batch.rows = self._batch.select(rows).rows
