@@ -19,7 +19,7 @@ Reading::Reading(const SequenceState& sequence, Index layer)
   const Index length = sequence.length();
   sinks_ = intersect(layer_.rule.sink_keys(length), {0, length});
   recent_ = held_keys(layer_.rule, length, length);
-  pages_.emplace(sequence.lists()[layer_.list], recent_);
+  pages_ = std::make_unique<PageList>(sequence.lists()[layer_.list], recent_);
 }
 
 Reading::~Reading() {

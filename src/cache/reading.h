@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "cache/sequence_state.h"
@@ -33,7 +32,7 @@ class Reading {
   const CacheLayer& layer_;
   Range sinks_;
   Range recent_;
-  std::optional<PageList> pages_;
+  std::unique_ptr<PageList> pages_;
 };
 
 }  // namespace sinkwell::detail

@@ -123,7 +123,7 @@ TEST_F(CudaGraph, RefusesAStepWithSpans) {
 
 TEST_F(CudaGraph, MayStoreWithoutAttending) {
   auto [a, plain_a] = pair_of(63);
-  const Tokens tokens = constant_tokens(*model()[0], kRows, 0.5, 2);
+  const Tokens tokens = constant_tokens({.kv_heads = 1, .head_dim = 64}, kRows, 0.5, 2);
   device.write(key.data, std::as_bytes(std::span<const float>(std::vector(kRows * 64, 0.5F))));
   device.write(value.data, std::as_bytes(std::span<const float>(std::vector(kRows * 64, 2.0F))));
   Step replayed = cache.step({{a, kRows}});

@@ -161,6 +161,12 @@ def test_conversions_that_would_differ_from_stock_are_refused():
     logits(model, cache, 0, 60, mask=gapped)
     with pytest.raises(sw.ArgumentError, match="padding after its first token"):
         cache.to_dynamic()
+    full, short = small_model(), torch.ones(1, 12, dtype=torch.int64)
+    short[0, 2:9] = 0
+    narrow = SinkwellCache(full, window=6)
+    full(IDS[:1, :12], attention_mask=short, cache=narrow)
+    with pytest.raises(sw.ArgumentError, match="padding after its first token"):
+        narrow.to_dynamic()
     assert SinkwellCache.join(cache.split()).to_dynamic().get_seq_length() == 57
     model.model.norm.weight.add_(1)
     with pytest.raises(sw.StateError, match="has changed"):

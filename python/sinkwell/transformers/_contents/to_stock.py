@@ -35,6 +35,7 @@ def to_stock(batch: Batch, decoder: Any) -> DynamicCache:
 
 def _require_same_keys(batch: Batch, index: int, layer: Layer, stock_window: int | None) -> None:
     """The next token must see in the stock layer what it would see here."""
+    reach = layer.window or layer.chunk
     for number, row in enumerate(batch.rows):
         length = row.sequence.length
         is_imposed = layer.window and (layer.sink_tokens or layer.window != stock_window)
@@ -46,10 +47,10 @@ def _require_same_keys(batch: Batch, index: int, layer: Layer, stock_window: int
                 f"would attend other keys in layer {index}. Give the model the text afresh."
             )
         has_gap = row.padding and row.padding[-1] >= len(row.padding)
-        if stock_window and has_gap and batch.columns >= stock_window:
+        if reach and has_gap and batch.columns >= reach:
             raise ArgumentError(
-                f"to_dynamic: row {number} has padding after its first token, which a DynamicCache "
-                f"would count into the window of layer {index}. split() and join() remove it."
+                f"to_dynamic: row {number} has padding after its first token, which takes up "
+                f"columns of the window of layer {index}. split() and join() remove it."
             )
 
 
