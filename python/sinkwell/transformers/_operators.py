@@ -16,11 +16,15 @@ def define(
 
     An operator `on_cache` does its work on the host, so a CUDA graph cannot replay it.
     """
+    if hasattr(torch.ops.sinkwell, name):  # from an earlier import
+        return getattr(torch.ops.sinkwell, name).default
     written = ["handle"] if "handle" in kernel.__annotations__ else []
     tags = [torch.Tag.pt2_compliant_tag]
     if on_cache and hasattr(torch.Tag, "cudagraph_unsafe"):
         tags.append(torch.Tag.cudagraph_unsafe)
     _library.define(name + torch.library.infer_schema(kernel, mutates_args=written), tags=tags)
-    _library.impl(name, torch.compiler.disable(kernel), "CompositeExplicitAutograd")
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    # No caller passes a tensor that autograd follows, so its costly look at each is saved.
+    _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"sinkwell::{name}", fake, lib=_library)
     return getattr(torch.ops.sinkwell, name).default

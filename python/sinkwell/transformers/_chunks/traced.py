@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ... import _attention
+from ... import _attention, _core
 from ..._errors import StateError
 from ..._layer import Layer
 from .._context import OpenChunk
@@ -43,7 +43,7 @@ class RunningStep:
 
 
 def running(ticket: Tensor) -> RunningStep:
-    if (step := _running.get(int(ticket))) is None:
+    if (step := _running.get(int(ticket.item()))) is None:
         raise StateError(
             "SinkwellCache: the cache was used while a compiled forward was running with it. "
             "Give each thread a cache of its own."
@@ -58,7 +58,9 @@ def attention(*, step: Any, layer: int, query: Tensor, **options: Any) -> Tensor
         out = _attention.attention(step=step, layer=layer, query=query, **options)
         return out
     own: Any = step.layers[layer]
-    out = _operator(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
+    # After a graph break, this may run outside any graph.
+    run = _operator if torch.compiler.is_dynamo_compiling() else _outside_graphs
+    out = run(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
     return out
 
 
@@ -80,16 +82,16 @@ def _attend(
         stored = step.places[0]
         query = query[stored]
         key, value = (None if each is None else each[stored] for each in (key, value))
-    out = _attention.attention(
-        step=step.chunk.steps.get(layer, step.chunk.step),
-        layer=layer,
-        query=query,
-        key=key,
-        value=value,
-        scale=scale,
-        softcap=softcap,
-        sinks=sinks,
-    )
+    own = step.chunk.steps.get(layer, step.chunk.step)
+    if query.is_cpu and sinks is None:
+        # A graph's tensors are plain ones. To check them would cost half of a short attention.
+        out = query.new_empty((*query.shape[:2], value_dim))
+        _core.attend(own, layer, query, key, value, out, None, scale, softcap, None, None, None)
+    else:
+        options: dict[str, Any] = {"scale": scale, "softcap": softcap, "sinks": sinks}
+        out = _attention.attention(
+            step=own, layer=layer, query=query, key=key, value=value, **options
+        )
     return out if step.places is None else out[step.places[1]]
 
 
@@ -98,3 +100,4 @@ def _fake(ticket: Tensor, layer: int, value_dim: int, query: Tensor, *_: Any, **
 
 
 _operator = define("step_attention", _attend, _fake, on_cache=True)
+_outside_graphs = torch.compiler.disable(_attend)

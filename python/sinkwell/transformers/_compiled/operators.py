@@ -19,6 +19,7 @@ from .._context import OpenChunk, open_chunk, streamed
 from .._model.function import function_of
 from .._model.transfers import CPU, moved
 from .._operators import define
+from .._takeover import uncompiled
 from .._text.history import send_for_marks
 from .arguments import UNPREPARED, unpacked
 
@@ -52,6 +53,7 @@ def prepared(guest: BatchGuest, arguments: dict[str, Any]) -> dict[str, Any]:
     return changed
 
 
+@uncompiled
 def _begin(
     handle: Tensor,
     names: str,
@@ -110,6 +112,7 @@ def _fake_begin(handle: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor
     )
 
 
+@uncompiled
 def _commit(handle: Tensor, ticket: Tensor, after: Tensor) -> None:
     """`after` is the decoder's output, for which every layer must have attended."""
     decode: Any = running(ticket)
@@ -117,6 +120,7 @@ def _commit(handle: Tensor, ticket: Tensor, after: Tensor) -> None:
     decode.commit()
 
 
+@uncompiled
 def _read(
     handle: Tensor,
     names: str,
