@@ -1,12 +1,19 @@
 """Makes the PyTorch operators as which torch.compile sees the adapter's work."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 # Library.define costs a fraction of torch.library.custom_op on each call.
 _library = torch.library.Library("sinkwell", "FRAGMENT")
+
+
+def while_tracing(function: _Function) -> _Function:
+    """torch.compile runs it as it traces, on the real arguments, and keeps the result."""
+    return cast(_Function, torch.compiler.assume_constant_result(function))
 
 
 def define(

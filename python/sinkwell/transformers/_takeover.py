@@ -19,6 +19,7 @@ import torch
 from .._interrupts import at_once, locked
 from ._context import seen_chunk, streamed, with_attention, within
 from ._model.families import CACHE_ARGUMENTS, without_head
+from ._operators import while_tracing
 from ._rotary import hook_rotary, remove_hooks, unhook_rotary
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -73,7 +74,7 @@ def _let_guest_prepare(model: object, args: tuple[Any, ...], kwargs: dict[str, A
     return None
 
 
-@torch.compiler.assume_constant_result
+@while_tracing
 def _stay(key: int) -> None:
     """Runs once, while tracing. A graph is valid only for the takeover and hooks that it saw."""
     _takeovers[key].is_compiled = True

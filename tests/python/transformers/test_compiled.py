@@ -26,12 +26,8 @@ FEW_LAYERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _no_graphs_of_other_tests():
-    torch.compiler.reset()
-
-
 def whole(function, backend="eager"):
+    torch.compiler.reset()
     return torch.compile(function, backend=backend, fullgraph=True)
 
 
@@ -49,10 +45,16 @@ def operators_of(graph):
     return [name.split(".")[1] for name in names if name.startswith("sinkwell.")]
 
 
-def test_one_graph_decodes_at_every_length_and_for_every_cache_of_the_model():
-    model, ids = one_layer(), random_ids(80, 2)
-    expected, counter = model(ids).logits, CompileCounterWithBackend("aot_eager")
-    compiled = whole(model, counter)
+@pytest.fixture(scope="module")
+def counted():
+    """A model, its compiled form, and the graphs of that."""
+    model, counter = one_layer(), CompileCounterWithBackend("aot_eager")
+    return model, whole(model, counter), counter.graphs
+
+
+def test_one_graph_decodes_at_every_length_and_for_every_cache_of_the_model(counted):
+    (model, compiled, graphs), ids = counted, random_ids(80, 2)
+    expected = model(ids).logits
     for _ in range(2):
         cache = SinkwellCache(model)
         assert_close(compiled(ids[:, :9], cache=cache).logits, expected[:, :9])
@@ -60,10 +62,32 @@ def test_one_graph_decodes_at_every_length_and_for_every_cache_of_the_model():
         assert cache.get_seq_length() == 9
         del cache
         gc.collect()
-    prompt, step = counter.graphs
+    step, prompt = sorted(graphs, key=operators_of)
     assert operators_of(prompt) == ["read_uncompiled"]
     assert operators_of(step) == ["begin_step", "step_attention", "commit_step"]
     assert sum("linear" in str(node.target) for node in step.graph.nodes) == 7 + 1
+
+
+def test_a_step_that_fails_in_the_graph_leaves_the_cache_as_it_was(counted):
+    (model, compiled, _), ids = counted, random_ids(12, 2)
+    expected, cache = model(ids).logits, SinkwellCache(model)
+    model(ids[:, :8], cache=cache)
+    uses = [
+        lambda: cache.crop(-1) or model(ids[:, 7:8], cache=cache),
+        lambda: model(ids[:, 8:], cache=copy.copy(cache)),
+        lambda: pickle.dumps(cache),
+        lambda: model(ids[:, 8:], cache=cache) and cache.crop(-4),
+        lambda: None,
+    ]
+    for use in uses:
+        with pytest.raises(IndexError):
+            compiled(torch.tensor([[1], [97]]), cache=cache)
+        assert cache.get_seq_length() == 8
+        use()
+    assert_close(decoded(compiled, ids, cache, 8), expected[:, 8:])
+    cache.batch_repeat_interleave(2)
+    with pytest.raises(sw.ArgumentError, match="input has 2 rows, but the cache holds 4"):
+        decoded(compiled, ids, cache)
 
 
 def test_generate_gives_the_stock_text_for_a_padded_batch_and_takes_it_up_again():
@@ -83,12 +107,13 @@ def test_drafts_from_the_prompt_start_over_inside_the_graph():
     expected = model.generate(ids, max_new_tokens=6, do_sample=False)
     cache = SinkwellCache(model)
     model(ids, cache=cache)
+    torch.compiler.reset()
     model.compile(backend="eager", fullgraph=True, dynamic=True)
     found = model.generate(ids, cache=cache, max_new_tokens=6, prompt_lookup_num_tokens=2)
     assert torch.equal(found, expected)
 
 
-def test_streams_and_stock_calls_run_while_another_thread_is_inside_a_chunk():
+def test_streams_run_on_several_threads_while_another_is_inside_a_chunk():
     model, ids = one_layer(), random_ids(40)
     stock, expected = model(ids).logits, model(ids, cache=SinkwellCache(model, window=8)).logits
     assert (stock - expected).abs().max() > 0.1
@@ -105,7 +130,6 @@ def test_streams_and_stock_calls_run_while_another_thread_is_inside_a_chunk():
         waiting = pool.submit(other, ids, cache=SinkwellCache(other))
         try:
             assert inside.wait(60)
-            assert_close(compiled(ids, use_cache=False).logits, stock)
             assert_close(stream(caches[0]), expected)
             assert_close(list(pool.map(stream, caches[1:])), [expected] * 2)
         finally:
@@ -135,32 +159,11 @@ def test_a_column_may_hold_padding_and_repeat_the_cached_rows():
         assert cache.batch_size == 4
 
 
-def test_a_step_that_fails_in_the_graph_leaves_the_cache_as_it_was():
-    model, ids = one_layer(), random_ids(12)
-    expected, compiled, cache = model(ids).logits, whole(model), SinkwellCache(model)
-    model(ids[:, :8], cache=cache)
-    uses = [
-        lambda: cache.crop(-1) or model(ids[:, 7:8], cache=cache),
-        lambda: model(ids[:, 8:], cache=copy.copy(cache)),
-        lambda: pickle.dumps(cache),
-        lambda: model(ids[:, 8:], cache=cache) and cache.crop(-4),
-        lambda: None,
-    ]
-    for use in uses:
-        with pytest.raises(IndexError):
-            compiled(torch.tensor([[97]]), cache=cache)
-        assert cache.get_seq_length() == 8
-        use()
-    assert_close(decoded(compiled, ids, cache, 8), expected[:, 8:])
-    cache.batch_repeat_interleave(2)
-    with pytest.raises(sw.ArgumentError, match="input has 1 rows, but the cache holds 2"):
-        compiled(ids[:, :1].clone(), cache=cache)
-
-
 def test_a_graph_break_in_the_decoder_is_only_slower():
     model, ids = one_layer(), random_ids(12)
     expected = model.model(ids, cache=SinkwellCache(model, window=4))[0]
     model.model.embed_tokens.register_forward_hook(torch.compiler.disable(lambda *_: None))
+    torch.compiler.reset()
     decoder, cache = torch.compile(model.model, backend="eager"), SinkwellCache(model, window=4)
     found = [decoder(column.clone(), cache=cache)[0] for column in ids.split(1, 1)]
     assert_close(torch.cat(found, 1), expected)

@@ -37,7 +37,7 @@ def attend_by_name(
     tensors += [keywords.get(name) for name in ("sinks", "position_bias", "indices")]
     tensors += [keywords.get(name) for name in ("cu_seq_lens_q", "cu_seq_lens_k")]
     # The dispatcher costs as much as a short decode, so only a compiler goes through it.
-    run = _operator if torch.compiler.is_compiling() else _attend
+    run: Any = _operator if torch.compiler.is_compiling() else _attend
     detached: list[Any] = [t.detach() if t is not None and t.requires_grad else t for t in tensors]
     return forward_only(run(*detached, *rule, scale, softcap), tensors)
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..._errors import ArgumentError
+from .._operators import while_tracing
 
 HONOURED = ("is_causal", "position_bias", "sinks", "sliding_window", "indices")
 # These count though eager attention has no parameter for them.
@@ -27,7 +28,7 @@ def check_keywords(module: torch.nn.Module, keywords: dict[str, Any]) -> None:
             )
 
 
-@torch.compiler.assume_constant_result
+@while_tracing
 def _unheeded(source: str) -> tuple[str, ...]:
     return _read_from(source)
 

@@ -71,7 +71,7 @@ class RuleMask(torch.Tensor):
 
 def mask_by_name(**arguments: Any) -> torch.Tensor | None:
     """Takes the arguments of transformers' `eager_mask`."""
-    build: Callable[[], Any] = partial(stock.eager_mask, **arguments)
+    build: Callable[..., Any] = partial(stock.eager_mask, **arguments)
     rule = None if torch.compiler.is_compiling() else _rule_of(**arguments)
     if rule is None:
         built: torch.Tensor | None = build()

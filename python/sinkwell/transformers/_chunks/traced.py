@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -53,14 +53,12 @@ def running(ticket: Tensor) -> RunningStep:
 
 def attention(*, step: Any, layer: int, query: Tensor, **options: Any) -> Tensor:
     """`sinkwell.attention`, which also takes a `TracedStep`."""
-    out: Tensor
     if not isinstance(step, TracedStep):
-        out = _attention.attention(step=step, layer=layer, query=query, **options)
-        return out
+        return cast(Tensor, _attention.attention(step=step, layer=layer, query=query, **options))
     own: Any = step.layers[layer]
     # After a graph break, this may run outside any graph.
     run = _operator if torch.compiler.is_dynamo_compiling() else _outside_graphs
-    out = run(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
+    out: Tensor = run(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
     return out
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from transformers.cache_utils import Cache as HostCache
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from ..._forward_only import forward_only
 from .._calls.guest import BatchGuest
@@ -19,6 +19,7 @@ from .._chunks.traced import TracedStep
 from .._chunks.views import layer_views
 from .._context import OpenChunk, let_configs_ask, within_traced
 from .._model.weights import is_adapted
+from .._operators import while_tracing
 from .._takeover import uncompiled
 from .._text.choice import is_split
 from . import operators
@@ -155,6 +156,6 @@ def _scales(layer: Any) -> list[object]:
     return list(scales.values()) if isinstance(scales, dict) else []
 
 
-@torch.compiler.assume_constant_result
+@while_tracing
 def _untraced_adapters(decoder: Any) -> tuple[object, ...]:
     return _adapters(decoder)
