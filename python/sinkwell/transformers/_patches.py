@@ -8,7 +8,7 @@ One thing belongs to a single model and leaves with its last cache: the stand-in
 
 from .._patching import Target
 
-# With the first call that chooses an attention, which other threads must not see. In _context.py.
+# With the first cache, so that a call can choose an attention that no other sees. In _context.py.
 ATTENTION_NAME = Target("transformers:PreTrainedConfig._attn_implementation", "self")
 
 # With the first cache. `generate` cuts off as many tokens as a cache has seen, before the cache can

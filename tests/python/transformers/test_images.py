@@ -163,6 +163,17 @@ def test_images_stream_where_they_have_one_axis_of_positions():
         generated(model, media_inputs(model, [5, "cat", 9]), cache=cache)
 
 
+def test_an_image_does_not_pass_through_a_dynamic_cache_that_cannot_describe_it():
+    model = model_of("qwen3_vl")
+    inputs, cache = media_inputs(model, [5, "cat", 9]), SinkwellCache(model)
+    stock = model(**inputs, use_cache=True).past_key_values
+    with pytest.raises(sw.ArgumentError, match="image tokens"):
+        SinkwellCache.from_dynamic(model, stock, inputs["input_ids"])
+    model(**inputs, cache=cache)
+    with pytest.raises(sw.ArgumentError, match="shifted the positions"):
+        cache.to_dynamic()
+
+
 def test_a_failure_in_a_later_row_leaves_the_cache_as_it_was():
     model = model_of("llava")
     cache, calls = SinkwellCache(model), iter([1, 0])

@@ -3,11 +3,12 @@
 import itertools
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
+from ... import _core
 from ..._errors import StateError
 from ..._layer import Layer
 from .._context import OpenChunk
@@ -43,7 +44,7 @@ class RunningStep:
 
 
 def running(ticket: Tensor) -> RunningStep:
-    if (step := _running.get(int(ticket))) is None:
+    if (step := _running.get(int(ticket.item()))) is None:
         raise StateError(
             "SinkwellCache: the cache was used while a compiled forward was running with it. "
             "Give each thread a cache of its own."
@@ -53,12 +54,12 @@ def running(ticket: Tensor) -> RunningStep:
 
 def attention(*, step: Any, layer: int, query: Tensor, **options: Any) -> Tensor:
     """`sinkwell.attention`, which also takes a `TracedStep`."""
-    out: Tensor
     if not isinstance(step, TracedStep):
-        out = joined_pool.attention(step=step, layer=layer, query=query, **options)
-        return out
+        return joined_pool.attention(step=step, layer=layer, query=query, **options)
     own: Any = step.layers[layer]
-    out = _operator(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
+    # After a graph break, this may run outside any graph.
+    run = _operator if torch.compiler.is_dynamo_compiling() else _outside_graphs
+    out: Tensor = run(step.ticket, layer, own.value_dim or own.head_dim, query, **options)
     return out
 
 
@@ -80,16 +81,16 @@ def _attend(
         stored = step.places[0]
         query = query[stored]
         key, value = (None if each is None else each[stored] for each in (key, value))
-    out = joined_pool.attention(
-        step=step.chunk.steps.get(layer, step.chunk.step),
-        layer=layer,
-        query=query,
-        key=key,
-        value=value,
-        scale=scale,
-        softcap=softcap,
-        sinks=sinks,
-    )
+    own = step.chunk.steps.get(layer, step.chunk.step)
+    if query.is_cpu and sinks is None and isinstance(own, _core.Step):
+        # A graph's tensors are plain ones. To check them would cost half of a short attention.
+        out = query.new_empty((*query.shape[:2], value_dim))
+        _core.attend(own, layer, query, key, value, out, None, scale, softcap, None, None, None, True)
+    else:
+        options: dict[str, Any] = {"scale": scale, "softcap": softcap, "sinks": sinks}
+        out = joined_pool.attention(
+            step=own, layer=layer, query=query, key=key, value=value, **options
+        )
     return out if step.places is None else out[step.places[1]]
 
 
@@ -98,3 +99,4 @@ def _fake(ticket: Tensor, layer: int, value_dim: int, query: Tensor, *_: Any, **
 
 
 _operator = define("step_attention", _attend, _fake, on_cache=True)
+_outside_graphs = torch.compiler.disable(_attend)

@@ -10,6 +10,7 @@ from transformers.cache_utils import DynamicCache
 from ..._errors import ArgumentError, StateError, shown
 from .._calls.guest import BatchGuest
 from .._chunks.inputs import checked_text
+from .._chunks.intake import Intake
 from .._model.function import function_of
 from .._model.transfers import CPU
 from .._text.batch import Batch
@@ -69,6 +70,7 @@ class OpenContents(BatchGuest):
                 f"from_dynamic: input_ids has {marks.shape[1]} columns, but the cache has read "
                 f"{columns}. Give the whole text."
             )
+        _refuse_media(made._bound("from_dynamic").runner.intake, marks[:, :columns])
         if columns:
             rows = rows_from_stock(
                 cache, batch.pool, marks[:, :columns], is_token[:, :columns], made._read_alone
@@ -127,3 +129,13 @@ class OpenContents(BatchGuest):
         return {
             i: read_row(pool, row, i)[1] for i, layer in enumerate(pool.layers) if stores(layer)
         }
+
+
+def _refuse_media(intake: Intake, ids: torch.Tensor) -> None:
+    for kind in ("image", "video", "audio") if intake.has_towers else ():
+        place = getattr(intake.config, f"{kind}_token_id", None)
+        if place is not None and (ids == place).any():
+            raise ArgumentError(
+                f"from_dynamic: input_ids has {kind} tokens, and a DynamicCache does not say what "
+                "they stand for. Give the model that input afresh."
+            )
