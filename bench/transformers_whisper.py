@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from flags import positive
 from paired import LEGEND, speedup
+from transformers.modeling_outputs import BaseModelOutput
 
 import sinkwell as sw
 from sinkwell.cli.shared.model import use_threads
@@ -25,7 +26,6 @@ from transformers import (
     GenerationMixin,
     logging,
 )
-from transformers.modeling_outputs import BaseModelOutput
 
 SAMPLES_A_SECOND = 16000
 
@@ -73,13 +73,18 @@ def main() -> None:
     encoded = model.get_encoder()(sound.input_features).last_hidden_state
     shuffler, rounds = random.Random(0), []
     for _ in range(args.rounds + 1):
-        caches: list[Any] = [SinkwellCache(model), EncoderDecoderCache(DynamicCache(), DynamicCache())]
+        caches: list[Any] = [
+            SinkwellCache(model),
+            EncoderDecoderCache(DynamicCache(), DynamicCache()),
+        ]
         found = {i: decode(model, encoded, caches[i], args) for i in shuffler.sample((0, 1), 2)}
         if not torch.equal(found[0][1], found[1][1]):
             raise SystemExit("The two caches gave different texts.")
         rounds.append((found[0][0], found[1][0]))
     ours, stock = (list(times) for times in zip(*rounds[1:], strict=True))
-    print(f"{args.model}, {args.beams} beams, {sw.info()['isa']}, {args.threads} threads\n{LEGEND}\n")
+    print(
+        f"{args.model}, {args.beams} beams, {sw.info()['isa']}, {args.threads} threads\n{LEGEND}\n"
+    )
     print("| | sinkwell | stock | ratio |\n| --- | --- | --- | --- |")
     medians = " | ".join(f"{statistics.median(each):.1f}" for each in (ours, stock))
     print(f"| ms a token | {medians} | {speedup(ours, stock)} |")

@@ -8,7 +8,7 @@ import torch
 from .._errors import StateError
 from ..transformers._chunks.views import layer_views
 from ..transformers._context import NAME, ChunkCache, OpenChunk, with_attention, within
-from ..transformers._model.families import cache_argument
+from ..transformers._model.parts import cache_argument
 from ..transformers._model.transfers import CPU, moved
 from ..transformers._rotary import hook_rotary
 from ._circle import DONE, Circle

@@ -11,7 +11,7 @@ from transformers.integrations.executorch import TorchExportableModuleForDecoder
 from .._errors import ArgumentError
 from .._layer import Storage
 from .._output_file import check_writable, replacing
-from ..transformers._model.families import text_config
+from ..transformers._model.parts import text_config
 from ._lowering import lower
 from ._model import DEFAULT_MAX_FORWARD, RingModel, replace_cache
 from ._rotation import remove_idle_rotation

@@ -14,9 +14,9 @@ from .._attention_sink import parse_attention_sink
 from .._core import Ring as RingLayout
 from .._errors import ArgumentError, DeviceError
 from .._layer import Layer, Storage
-from ..transformers._model.families import context_length, text_config
 from ..transformers._model.function import Function
 from ..transformers._model.layout import decoder_of, plan_layers
+from ..transformers._model.parts import context_length, text_config
 from ..transformers._model.placement import placement_of
 from ..transformers._model.rope import changing_rope_type, rotaries_of
 from ..transformers._probe.learning import profile_of

@@ -6,8 +6,8 @@ import torch
 
 from .._errors import ArgumentError
 from ._cache import SinkwellCache
-from ._model.families import cache_argument
 from ._model.layout import unwrapped
+from ._model.parts import cache_argument
 
 
 class SinkwellAssistant:

@@ -10,14 +10,14 @@ from ._cache import DEFAULT_MAX_FORWARD as DEFAULT_MAX_FORWARD
 from ._cache import DEFAULT_REWIND as DEFAULT_REWIND
 from ._cache import SinkwellCache
 from ._model.config import own_layers as own_layers
-from ._model.families import context_length as context_length
-from ._model.families import text_config as text_config
-from ._model.families import without_head as without_head
 from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
 from ._model.layout import DTYPE_OF as DTYPE_OF
 from ._model.layout import STORAGE_OF as STORAGE_OF
 from ._model.layout import impose_window as impose_window
 from ._model.layout import widest_window as widest_window
+from ._model.parts import context_length as context_length
+from ._model.parts import text_config as text_config
+from ._model.parts import without_head as without_head
 from ._model.placement import usable_device as usable_device
 from ._model.transfers import CPU as CPU
 from ._probe.learning import profile_of as profile_of

@@ -17,7 +17,7 @@ import torch
 
 from .._interrupts import at_once, locked
 from ._context import ChunkCache, seen_chunk, streamed, with_attention, within
-from ._model.families import CACHE_ARGUMENTS, parameters_of, text_stack, without_head
+from ._model.parts import CACHE_ARGUMENTS, parameters_of, text_stack, without_head
 from ._operators import while_tracing
 from ._rotary import hook_rotary, remove_hooks, unhook_rotary
 

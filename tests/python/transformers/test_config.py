@@ -5,7 +5,7 @@ import torch
 
 import sinkwell as sw
 from sinkwell.transformers._model.config import READABLE_TYPES, own_layers
-from sinkwell.transformers._model.families import cache_argument
+from sinkwell.transformers._model.parts import cache_argument
 from transformers import CONFIG_MAPPING, AutoModel, DynamicCache
 
 TOKENS = 12

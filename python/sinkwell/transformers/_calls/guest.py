@@ -7,9 +7,9 @@ from ..._errors import ArgumentError, FormatError, StateError
 from .._chunks.inputs import WANTED, wants_every_column
 from .._chunks.runner import Runner
 from .._media.arguments import brings_media, of_text
-from .._model.families import without_head
 from .._model.function import Function, function_of
 from .._model.layout import decoder_of
+from .._model.parts import without_head
 from .._probe.learning import profile_of
 from .._saving.pickles import Traits
 from .._takeover import Guest, uncompiled

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import GenerationMixin
 
 from .._context import streamed
-from .._model.families import has_position_axes, without_head
+from .._model.parts import has_position_axes, without_head
 from .._model.rope import changing_rope_type, rotaries_of
 from .._patches import CALL, PHI3_INPUTS, POSITION_AXES, PREFILL, PREPARE_CACHE
 from .._takeover import Guest

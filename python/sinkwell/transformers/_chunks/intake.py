@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .._model.families import has_position_axes, parameters_of, text_stack
+from .._model.parts import has_position_axes, parameters_of, text_stack
 from .._model.profile import Profile
 from .._model.rope import rotaries_of
 

@@ -9,7 +9,7 @@ import torch
 from ..._interrupts import ending_with
 from ..._layer import Layer
 from .._context import NAME, ChunkCache, OpenChunk, with_attention
-from .._model.families import cache_argument, text_stack
+from .._model.parts import cache_argument, text_stack
 from .._model.placement import placement_of
 from .._model.profile import Profile
 from .._model.transfers import moved

@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -85,7 +85,9 @@ def _attend(
     if query.is_cpu and sinks is None and isinstance(own, _core.Step):
         # A graph's tensors are plain ones. To check them would cost half of a short attention.
         out = query.new_empty((*query.shape[:2], value_dim))
-        _core.attend(own, layer, query, key, value, out, None, scale, softcap, None, None, None, True)
+        _core.attend(
+            own, layer, query, key, value, out, None, scale, softcap, None, None, None, True
+        )
     else:
         options: dict[str, Any] = {"scale": scale, "softcap": softcap, "sinks": sinks}
         out = joined_pool.attention(

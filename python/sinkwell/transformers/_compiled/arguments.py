@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .._chunks.inputs import FIXED, HANDED_DOWN, PER_TOKEN, PLACES, WANTED
-from .._model.families import CACHE_ARGUMENTS
+from .._model.parts import CACHE_ARGUMENTS
 
 # The head's `logits_to_keep`, when the cache has yet to prepare the call.
 UNPREPARED = "sinkwell_logits_to_keep"

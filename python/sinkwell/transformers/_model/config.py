@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._errors import ArgumentError
 from ..._layer import Layer, Storage
-from .families import text_config
+from .parts import text_config
 
 # Every layer sees the whole text.
 FULL = (

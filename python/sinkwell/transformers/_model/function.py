@@ -6,8 +6,8 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
-from .families import text_config
 from .glance import Glance
+from .parts import text_config
 from .weights import digest_of, weights_of
 
 # Settings that change no key or value, beside those whose names tell.

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from ..._errors import ArgumentError
 from ..._layer import Layer, Rope, Storage, StorageName
-from .families import without_head
+from .parts import without_head
 from .profile import Profile
 
 STORAGE_OF: dict[torch.dtype, StorageName] = {

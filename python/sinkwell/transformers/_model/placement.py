@@ -9,7 +9,7 @@ from ..._core import Cache
 from ..._errors import DeviceError, shown
 from ..._layer import Layer
 from ..._torch_gpu import GPU_KINDS
-from .families import text_config, text_stack
+from .parts import text_config, text_stack
 from .transfers import CPU
 
 

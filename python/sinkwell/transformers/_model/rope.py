@@ -4,7 +4,7 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from .families import text_stack
+from .parts import text_stack
 
 # Kinds of RoPE whose frequencies do not change with the length of the text.
 FIXED_ROPE_TYPES = ("default", "linear", "llama3", "proportional", "yarn")

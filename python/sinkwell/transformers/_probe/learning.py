@@ -12,9 +12,9 @@ from ..._interrupts import ending_with
 from .._chunks.runner import Runner
 from .._context import within
 from .._model.config import own_layers
-from .._model.families import text_stack, without_head
 from .._model.function import function_of
 from .._model.layout import decoder_of, plan_layers
+from .._model.parts import text_stack, without_head
 from .._model.profile import Profile
 from .._model.rope import rotaries_of
 from .._takeover import Lease, uncompiled

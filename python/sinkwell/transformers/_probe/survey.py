@@ -8,7 +8,7 @@ import torch
 
 from ..._errors import ArgumentError
 from ..._layer import Layer
-from .._model.families import context_length, text_config, text_stack
+from .._model.parts import context_length, text_config, text_stack
 from .._model.profile import Profile
 from .._model.rope import changing_rope_type, rotaries_of
 from .rotation import agree, ropes_of, same_sightings

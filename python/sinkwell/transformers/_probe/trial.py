@@ -17,8 +17,8 @@ from ..._errors import ArgumentError
 from .._chunks.inputs import checked_inputs
 from .._chunks.runner import Runner
 from .._context import with_attention
-from .._model.families import cache_argument, context_length, parameters_of, text_config, text_stack
 from .._model.layout import rotating
+from .._model.parts import cache_argument, context_length, parameters_of, text_config, text_stack
 from .._model.profile import Profile
 from .._model.transfers import CPU
 from .._model.weights import weights_of

@@ -18,7 +18,7 @@ from .._chunks.attention import folds_latent
 from .._chunks.masks import NOTED, Mask, mask_named_by, masks_so_far, noting_masks
 from .._chunks.views import layer_views, put_states, take_states
 from .._context import ChunkCache, OpenChunk, current_chunk, within
-from .._model.families import cache_argument, text_config, text_stack
+from .._model.parts import cache_argument, text_config, text_stack
 from .._model.placement import placement_of
 from .twin import Twin
 
