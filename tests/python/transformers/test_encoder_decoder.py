@@ -101,6 +101,15 @@ def test_a_text_goes_on_only_with_its_own_input_and_cannot_be_kept(tmp_path):
     assert_close(found, expected[:, 4:])
 
 
+def test_whisper_returns_the_keys_that_its_own_cache_would_hold():
+    model = model_of("whisper")
+    call = source("whisper", 2) | {"max_new_tokens": 4, "return_dict_in_generate": True}
+    found, stock = model.generate(**call, cache=SinkwellCache(model)), model.generate(**call)
+    assert torch.equal(found.sequences, stock.sequences)
+    for ours, theirs in zip(found.past_key_values, stock.past_key_values, strict=True):
+        assert_close(ours, theirs)
+
+
 def test_t5_is_refused_for_its_bias_and_sent_to_the_attention_by_name():
     with pytest.raises(sw.ArgumentError, match=r'position_bias.*attn_implementation="sinkwell"'):
         SinkwellCache(small_model("t5", AutoModelForSeq2SeqLM, decoder_start_token_id=0))

@@ -10,7 +10,7 @@ from ..._interrupts import ending_with
 from ..._layer import Layer
 from .._context import NAME, ChunkCache, OpenChunk, with_attention
 from .._model.parts import cache_argument, text_stack
-from .._model.placement import placement_of
+from .._model.placement import Placement, placement_of
 from .._model.profile import Profile
 from .._model.transfers import moved
 from .._text.batch import Batch, Extras, Group
@@ -25,13 +25,19 @@ from .views import layer_views, put_states, take_states
 class Runner:
     """Knows how one decoder is called with one list of layers. It holds no tokens."""
 
-    def __init__(self, decoder: Any, profile: Profile, layers: list[Layer | None]) -> None:
+    def __init__(
+        self,
+        decoder: Any,
+        profile: Profile,
+        layers: list[Layer | None],
+        placement: Placement | None = None,
+    ) -> None:
         self.config = text_stack(decoder).config
         self.profile, self.layers = profile, layers
         self.cache_argument = cache_argument(decoder)
         self.rotates = any(layer and layer.rope for layer in layers)
         self.intake = intake_of(decoder, profile, rotates=self.rotates)
-        self.placement = placement_of(decoder, len(layers))
+        self.placement = placement or placement_of(decoder, len(layers))
         self.recurrent = {index: self.placement.layers[index] for index in profile.recurrent}
         self._states_per_layer = getattr(self.config, "number_of_conv_states", 1)
         attending = {index: layer for index, layer in enumerate(layers) if layer}

@@ -14,16 +14,36 @@ from .._chunks.intake import Intake
 from .._model.function import function_of
 from .._model.transfers import CPU
 from .._text.batch import Batch
+from .._text.sources import Source
 from .from_stock import Held, rows_from_stock, stock_columns
 from .joining import join_batches, split_batch
 from .tensors import is_in_this_process, read_row, stores, token_columns
-from .to_stock import to_stock
+from .to_stock import cross_to_stock, to_stock
 
 
 class OpenContents(BatchGuest):
     def _with_batch(self, batch: Batch) -> Self:
         """A cache for the same model."""
         raise NotImplementedError
+
+    @property
+    def self_attention_cache(self) -> Self:
+        """As in an EncoderDecoderCache, once it has read an encoder's output."""
+        self._sources()
+        return self
+
+    @property
+    def cross_attention_cache(self) -> DynamicCache:
+        """A copy, which is kept until a reset, since Whisper asks again for each row and layer."""
+        batch, sources = self._batch, self._sources()
+        if batch.cross_copy is None or batch.cross_copy[0] != sources:
+            batch.cross_copy = sources, cross_to_stock(sources)
+        return batch.cross_copy[1]
+
+    def _sources(self) -> list[Source]:
+        if sources := [row.source for row in self._batch.rows if row.source]:
+            return sources
+        raise AttributeError("This SinkwellCache has not read the output of an encoder.")
 
     def attention_mask(self) -> torch.Tensor:
         """[rows, columns] for what the cache has seen: 1 for a token, and 0 for padding."""

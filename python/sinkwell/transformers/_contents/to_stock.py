@@ -8,6 +8,7 @@ from transformers.cache_utils import DynamicCache
 from ..._errors import ArgumentError
 from ..._layer import Layer
 from .._text.batch import Batch
+from .._text.sources import Source
 from .tensors import layer_tensors, stores
 
 
@@ -70,3 +71,14 @@ def _put_states(batch: Batch, layers: list[Any]) -> None:
         getattr(layer, f"update_{kind}_state")(torch.stack(states), int(index))
         if hasattr(layer, "cumulative_length_linear"):
             layer.cumulative_length_linear.fill_(batch.columns)
+
+
+def cross_to_stock(sources: list[Source]) -> DynamicCache:
+    """The keys of cross-attention, for each row. Those of a shorter input are followed by zeros."""
+    stock, read = DynamicCache(), {source: source.read() for source in set(sources)}
+    for layer in read[sources[0]]:
+        parts = zip(*(read[source][layer] for source in sources), strict=True)
+        padded = (torch.nn.utils.rnn.pad_sequence(list(rows), batch_first=True) for rows in parts)
+        keys, values = (each.transpose(1, 2) for each in padded)
+        stock.update(keys, values, layer)
+    return stock

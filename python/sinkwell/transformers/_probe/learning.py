@@ -15,6 +15,7 @@ from .._model.config import own_layers
 from .._model.function import function_of
 from .._model.layout import decoder_of, plan_layers
 from .._model.parts import text_stack, without_head
+from .._model.placement import Placement, placement_of
 from .._model.profile import Profile
 from .._model.rope import rotaries_of
 from .._takeover import Lease, uncompiled
@@ -35,6 +36,8 @@ class _Lesson:
     outline: list[object]
     kinds: list[type]
     weights: str
+    # Where the model was when that was last looked into.
+    placement: Placement
     plans: dict[str, Runner] = field(default_factory=dict)
 
 
@@ -49,7 +52,7 @@ def quick_plan(model: Any, policy: dict[str, Any]) -> Runner:
     """Takes a model for unchanged if its settings and its embedding are."""
     lesson, key = _lesson(model, thorough=False), repr(policy)
     if (plan := lesson.plans.get(key)) is None:
-        plan = _planned(without_head(model), lesson.profile, policy)
+        plan = _planned(without_head(model), lesson.profile, policy, lesson.placement)
         lesson.plans = dict([*lesson.plans.items(), (key, plan)][-MOST_PLANS:])
     return plan
 
@@ -61,12 +64,15 @@ def thorough_plan(model: Any, policy: dict[str, Any]) -> Runner:
     if plan.rotates and lesson.weights != _weights(decoder):
         _lessons[decoder] = lesson = _learned(model)
         plan = _planned(decoder, lesson.profile, policy)
-    lesson.plans.update({repr(policy): plan} if repr(policy) in lesson.plans else {})
+    if plan.placement != lesson.placement:
+        vars(lesson).update(placement=plan.placement, plans={})
     return plan
 
 
-def _planned(decoder: Any, profile: Profile, policy: dict[str, Any]) -> Runner:
-    return Runner(decoder, profile, plan_layers(decoder, profile, **policy))
+def _planned(
+    decoder: Any, profile: Profile, policy: dict[str, Any], placement: Placement | None = None
+) -> Runner:
+    return Runner(decoder, profile, plan_layers(decoder, profile, **policy), placement)
 
 
 def _lesson(model: Any, *, thorough: bool) -> _Lesson:
@@ -121,7 +127,8 @@ def _learned(model: Any) -> _Lesson:
             f"SinkwellCache: this {decoder.config.model_type} cannot use this cache. "
             f"{reason} {BY_NAME}"
         ) from (None if isinstance(cause, Error) else cause)
-    return _Lesson(profile, _outline(decoder), kinds, _weights(decoder))
+    placement = placement_of(decoder, len(profile.layers))
+    return _Lesson(profile, _outline(decoder), kinds, _weights(decoder), placement)
 
 
 def _probed(model: Any) -> Profile:

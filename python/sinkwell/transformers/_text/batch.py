@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers.cache_utils import DynamicCache
 
 from ..._core import Step, Tree
 from ..._errors import ArgumentError, StateError
@@ -62,6 +63,8 @@ class Batch:
         self.compiled_steps: list[Any] = []
         # The output of an encoder that the rows were last read with, while it lives.
         self.encoded: Callable[[], torch.Tensor | None] = lambda: None
+        # The rows' sources, and their keys as the host's tensors, if those have been asked for.
+        self.cross_copy: tuple[list[Source], DynamicCache] | None = None
 
     def note_encoded(self, states: torch.Tensor) -> None:
         self.encoded = weakref.ref(states)
@@ -200,7 +203,7 @@ class Batch:
 
     def clear(self) -> None:
         self.require_no_tree("reset")
-        self.rows = []
+        self.rows, self.cross_copy = [], None
 
     def replace(self, pool: Pool, rows: list[Row], function: Function | None) -> None:
         vars(self).update(pool=pool, rows=rows, function=function)

@@ -40,6 +40,14 @@ class Source:
     def last(self, layer: int) -> tuple[torch.Tensor, torch.Tensor]:
         return self._layers[layer].last_key, self._layers[layer].last_value
 
+    def read(self) -> dict[int, list[torch.Tensor]]:
+        """Each layer's keys and values, as [tokens, heads, dim] on its device."""
+        found = {}
+        for layer, stored in self._layers.items():
+            pairs = zip(stored.all_but_last.read(0)[1:], self.last(layer), strict=True)
+            found[layer] = [torch.cat([torch.from_numpy(a).to(last), last]) for a, last in pairs]
+        return found
+
     def store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
         """Both are [tokens, heads, dim]."""
         tokens, heads, dim = key.shape
