@@ -49,8 +49,8 @@ def gpus():
     # The emulation cannot tell whose memory a pointer is, and so cannot refuse another device's.
     devices, begin, attend = {}, Pool.step, _core.attend
 
-    def step(pool, tokens):
-        made = begin(pool, tokens)
+    def step(pool, *arguments):
+        made = begin(pool, *arguments)
         devices[id(made)] = pool._device
         return made
 

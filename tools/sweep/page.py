@@ -31,7 +31,7 @@ def cause_in(message: str) -> str:
     cause = message.partition("cannot use this cache. ")[2].partition(" With a cache of its own")[0]
     cause = re.sub(r"Its layer \d+", "A layer", cause or message.removeprefix("SinkwellCache: "))
     cause = re.sub(r"forward of this \w+ takes no cache.*", "forward takes no cache.", cause)
-    return re.sub(r"(that is not its own):.*", r"\1.", cause).replace("|", "/")
+    return re.sub(r"(failed in the probe):.*", r"\1.", cause).replace("|", "/")
 
 
 def page(verdicts: Mapping[str, Verdict], not_tried: list[str]) -> str:

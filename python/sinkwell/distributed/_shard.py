@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import torch
 
@@ -99,7 +99,7 @@ class Shard:
         leader = Leader(circle, self._stage)
         use_pools(
             self.model.base_model,
-            _refuse_pool if self.rank else lambda *a, **k: SplitPool(leader, *a, **k),
+            None if self.rank else lambda *a, **k: SplitPool(leader, *a, **k),
         )
 
     def serve(self) -> None:
@@ -169,7 +169,3 @@ def _load(
     model = load_part(name, config, ranges[circle.rank], dtype).to(device)
     circle.roll_call()
     return ranges, model
-
-
-def _refuse_pool(*_: Any, **__: Any) -> NoReturn:
-    raise StateError("SinkwellCache: only rank 0 makes caches. The other ranks call serve().")

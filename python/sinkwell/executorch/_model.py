@@ -92,13 +92,18 @@ def _attend(
     value: torch.Tensor,
     attention_mask: object,
     *,
-    sinkwell_rings: tuple[RingModel, torch.Tensor],
+    sinkwell_rings: tuple[RingModel, torch.Tensor] | None = None,
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """Tensors are [1, heads, tokens, dim]. The window is the ring's, not a keyword's."""
+    if sinkwell_rings is None:
+        raise ArgumentError(
+            f"This model cannot be exported: it does not hand its keywords down to its "
+            f"{type(module).__name__}. Use sinkwell.transformers to run it."
+        )
     rings, positions = sinkwell_rings
     layer = module.layer_idx
     out = torch.ops.sinkwell.ring_attention(

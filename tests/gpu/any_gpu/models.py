@@ -16,8 +16,11 @@ from gpu_models import (
 )
 
 import sinkwell as sw
+from media_models import media_inputs, media_model
 from models import continuous_texts, random_ids, small_model, tokens_read
 from sinkwell.transformers import SinkwellAssistant, SinkwellCache, SinkwellPrefixes
+from sweep import small_models
+from transformers import AutoModelForSeq2SeqLM
 
 IDS = random_ids(12)
 
@@ -217,3 +220,25 @@ def test_continuous_batching_picks_the_likeliest_tokens(gpu, record_waits, model
     for prompt, new in zip(prompts, texts, strict=True):
         logits = reference(torch.tensor([prompt + new])).logits[0, -4:-1]
         assert_close(logits[range(3), new], logits.amax(1))
+
+
+@pytest.mark.parametrize("model_type", ["gemma3", "qwen3_vl"])
+def test_an_image_is_read_and_the_text_goes_on(gpu, model_type):
+    reference = media_model(model_type)
+    model, inputs = on(gpu, reference), media_inputs(reference, [2, "cat", 3])
+    expected = reference(**inputs).logits
+    there = {name: each.to(gpu) for name, each in media_inputs(reference, [2, "cat", 2]).items()}
+    cache = new_cache(model)
+    assert_close(model(**there, cache=cache).logits, expected[:, :-1])
+    assert_close(model(inputs["input_ids"][:, -1:].to(gpu), cache=cache).logits, expected[:, -1:])
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_model_with_an_encoder_decodes(gpu, by_name):
+    reference = small_models.small_model("bart", AutoModelForSeq2SeqLM, decoder_layers=1)
+    model, ids = on(gpu, reference), random_ids(5, rows=2)
+    call = {"input_ids": ids, "attention_mask": left_padded(ids, 0, 2), "decoder_input_ids": ids}
+    expected = reference(**call).logits
+    model.set_attn_implementation("sinkwell" if by_name else "eager")
+    call = {name: each.to(gpu) for name, each in call.items()}
+    assert_close(model(**call, cache=None if by_name else new_cache(model)).logits, expected)

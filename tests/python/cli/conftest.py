@@ -22,7 +22,7 @@ def tokenizer():
 def workspace(tmp_path_factory, tokenizer):
     """A folder with small models and some files."""
     folder = tmp_path_factory.mktemp("cli")
-    for name in ("llama", "gpt2", "gptj"):
+    for name in ("llama", "gpt2", "bloom"):
         model = small_model(name, vocab_size=len(tokenizer))
         model.generation_config.update(do_sample=True, temperature=5.0)
         model.save_pretrained(folder / name)

@@ -22,7 +22,7 @@ TEXT = topics["types"][:5000]
         ("generate", "PROMPT"),
         ("generate hi --model no/such/model", "cannot load the model no/such/model"),
         ("generate hi --model ./missing", "not a folder with a config.json"),
-        ("generate hi --model gptj", "'gptj' are not known"),
+        ("generate hi --model bloom", "attends with code of its own"),
         ("generate hi --model gpt2 --window 8", "--no-streaming"),
         ("generate hi --model gpt2 --max-new-tokens 300", "learned only 256"),
         ("generate hi --window none --sink-tokens 4", "needs a window"),

@@ -134,3 +134,9 @@ def test_one_ranks_part_of_a_split_model_is_refused():
     use_pools(model.model, Pool)  # as a Shard does
     with pytest.raises(sw.ArgumentError, match="split"):
         replace_cache(model)
+
+
+def test_a_model_that_keeps_its_keywords_from_its_attention_is_refused():
+    rings = replace_cache(small_model("stablelm", hidden_size=64))
+    with pytest.raises(sw.ArgumentError, match="keywords down to its StableLmAttention"):
+        rings(torch.tensor([[1]]), torch.tensor([0]))

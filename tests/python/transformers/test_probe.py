@@ -6,12 +6,23 @@ import pytest
 import torch
 
 import sinkwell as sw
-from models import assert_close, family_model, random_ids, small_model, tokens_read, window_mask
+from models import (
+    FAMILY_SETTINGS,
+    LONG_ROPE,
+    assert_close,
+    family_model,
+    random_ids,
+    small_model,
+    tokens_read,
+    window_mask,
+)
 from sinkwell.transformers import SinkwellCache
 from sinkwell.transformers._model.config import own_layers
 from sinkwell.transformers._probe import learning
 from sweep import small_models
 from transformers import LlamaModel
+
+DYNAMIC = {"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}}
 
 
 @pytest.fixture
@@ -37,9 +48,19 @@ def test_it_finds_the_layers_of_the_config_however_wide_their_windows(model_type
     assert list(learning.profile_of(model).layers) == own_layers(model.config, "f32")
 
 
+@pytest.mark.parametrize("model_type", FAMILY_SETTINGS)
+def test_rows_are_packed_unless_the_model_has_a_state_or_reads_the_caches_length(model_type):
+    packs = learning.profile_of(family_model(model_type)).packs
+    assert packs == (model_type not in ("llama4_text", "qwen3_next"))
+
+
+@pytest.mark.parametrize("settings", [DYNAMIC, LONG_ROPE])
+def test_a_rope_that_follows_the_length_does_not_keep_rows_apart(settings):
+    assert learning.profile_of(small_model(**settings)).packs
+
+
 def test_it_leaves_the_model_its_hooks_and_the_random_state_as_they_were():
-    dynamic = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
-    model = small_model(attention_dropout=0.5, rope_parameters=dynamic).train()
+    model = small_model(attention_dropout=0.5, **DYNAMIC).train()
     model(random_ids(300))  # which changes the frequencies
     read, before = tokens_read(model), copy.deepcopy(dict(model.named_buffers()))
     model.model.layers[0].register_forward_hook(lambda *_: 1 / 0)

@@ -19,7 +19,7 @@ from .._model.placement import Placement, placement_of
 from .._model.profile import Profile
 from .._model.rope import rotaries_of
 from .._takeover import Lease, uncompiled
-from .._text.choice import is_split
+from .._text.choice import is_split, require_pools
 from .survey import survey
 from .trial import confirmed
 from .twin import twin_of
@@ -112,6 +112,7 @@ def _weights(decoder: Any) -> str:
 @uncompiled
 def _learned(model: Any) -> _Lesson:
     decoder = without_head(model)
+    require_pools(decoder)
     kinds = _kinds(decoder)
     restore = partial(_restore, torch.is_grad_enabled(), torch.get_rng_state())
     try:
@@ -119,7 +120,7 @@ def _learned(model: Any) -> _Lesson:
     except DeviceError:
         raise
     except Exception as cause:  # the model's own code may fail in any way
-        reason = f"Its own code fails on a cache that is not its own: {cause!r}."
+        reason = f"Its own code failed in the probe: {cause!r}."
         if isinstance(cause, Error):
             reason = str(cause).removeprefix("SinkwellCache: ")
             reason = reason[0].upper() + reason[1:]

@@ -6,18 +6,24 @@ from typing import Any
 
 import torch
 
+from ..._errors import StateError
 from ..._layer import Layer
 from .pool import Pool
 from .spread_pool import SpreadPool
 
 
-def use_pools(decoder: Any, make: Callable[..., Pool]) -> None:
-    """Has this decoder's caches get their pools from `make`."""
+def use_pools(decoder: Any, make: Callable[..., Pool] | None) -> None:
+    """Has this decoder's caches get their pools from `make`. None is for a rank that has none."""
     decoder._sinkwell_pools = make
 
 
 def is_split(decoder: Any) -> bool:
     return hasattr(decoder, "_sinkwell_pools")
+
+
+def require_pools(decoder: Any) -> None:
+    if is_split(decoder) and decoder._sinkwell_pools is None:
+        raise StateError("SinkwellCache: only rank 0 makes caches. The other ranks call serve().")
 
 
 def new_pool(
