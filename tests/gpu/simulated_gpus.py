@@ -37,6 +37,8 @@ PLAIN = {"__hash__", "data_ptr", "dim", "size", "numel", "stride", "untyped_stor
 
 
 def device_of(tensor):
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # only the references use vmap
+        return CPU
     with torch._C.DisableTorchFunction():
         return getattr(tensor.untyped_storage(), "simulated_device", tensor.device)
 

@@ -22,6 +22,7 @@ SETTINGS = {
         {"patch_size": 2, "pooling_kernel_size": 2, "position_embedding_size": 8},
     ),
     "llava": ({"image_token_index": IMAGE, "vision_feature_layer": -1}, {}, _SIGLIP),
+    "paligemma": ({"image_token_index": IMAGE, "projection_dim": 64}, {}, _SIGLIP),
     "smolvlm": ({"scale_factor": 1}, {}, _SIGLIP),
     "qwen2_vl": (_QWEN_IDS, {"rope_parameters": _AXES}, _QWEN | {"embed_dim": 32}),
     "qwen2_5_vl": (_QWEN_IDS, {"rope_parameters": _AXES}, _QWEN | {"window_size": 8}),
@@ -84,6 +85,9 @@ def _images(model_type, ids, rows, names):
             "image_position_ids": places,
             "mm_token_type_ids": types,
         }
+    if model_type == "paligemma":  # where the first 25 columns see each other
+        later = (torch.arange(ids.shape[1]) >= 25).long().expand_as(ids)
+        return {"pixel_values": pixels(3, 32, 32), "token_type_ids": later}
     if model_type == "smolvlm":
         return {"pixel_values": pixels(3, 32, 32).unflatten(0, (len(rows), -1))}
     return {"pixel_values": pixels(3, 32, 32)} | (

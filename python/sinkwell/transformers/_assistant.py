@@ -30,12 +30,17 @@ class SinkwellAssistant:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "model"), name)
 
-    def generate(self, input_ids: torch.Tensor, **arguments: Any) -> Any:
+    def generate(self, input_ids: Any = None, **arguments: Any) -> Any:
         """One round of drafts. From the second on, transformers passes the cache back, cropped."""
+        model = unwrapped(self.model)
+        name = cache_argument(model)
+        if model.config.is_encoder_decoder:
+            if arguments.get(name) is None:
+                self.cache.reset()
+            return self.model.generate(input_ids, **arguments | {name: self.cache})
         if arguments.get("attention_mask") is None:
             # Otherwise the model would take any pad token in the text for padding.
             arguments["attention_mask"] = torch.ones_like(input_ids)
-        name = cache_argument(unwrapped(self.model))
         if arguments.get(name) is None:
             try:
                 self.cache.align(

@@ -58,8 +58,8 @@ class Guest(Runs):
         """Forget everything."""
 
     @abstractmethod
-    def _brings_media(self, arguments: dict[str, Any]) -> bool:
-        """Whether these keywords of its model have images or sound."""
+    def _brings_all_media(self, ids: Any, arguments: dict[str, Any]) -> bool:
+        """Whether these keywords of its model have the images or the sound of a whole text."""
 
     @abstractmethod
     def _meet(self, model: Any) -> None:

@@ -118,7 +118,6 @@ def test_what_needs_one_device_is_refused(gpu, second, tmp_path):
     torn.model.layers[1].mlp.to(second)
     with pytest.raises(sw.DeviceError, match=f"layer 1 lies on {gpu} and {second}"):
         new_cache(torn)
-    sharing = tiny_model("gemma3n_text").to(gpu)
-    sharing.model.layers[3].to(second)
+    sharing = spread(tiny_model("gemma3n_text"), 0, 0, 0, 1)
     with pytest.raises(sw.DeviceError, match=f"3 is on {second}, but reads the keys of layer 1"):
         new_cache(sharing)

@@ -214,6 +214,7 @@ def test_continuous_batching_picks_the_likeliest_tokens(gpu, record_waits, model
     model = on(gpu, reference).half()
     model.set_attn_implementation("sinkwell")
     prompts = [random_ids(length)[0].tolist() for length in (3, 12)]
+    SinkwellCache(model)  # for the probe, which waits
     with record_waits() as waits:
         texts = continuous_texts(model, prompts, 3)
     assert waits.ours() == []

@@ -9,7 +9,7 @@ import torch
 
 import sinkwell as sw
 from models import assert_close, random_ids
-from sinkwell.transformers import SinkwellCache
+from sinkwell.transformers import SinkwellAssistant, SinkwellCache
 from sweep.small_models import small_config, small_model
 from transformers import (
     AutoModelForSeq2SeqLM,
@@ -125,3 +125,12 @@ def test_the_real_whisper_writes_stocks_text_with_five_beams_in_a_third_of_the_m
     assert torch.equal(model.generate(**call, cache=cache), model.generate(**call))
     # Stock holds 4 layers of 1,500 keys and values of 384 floats for each beam.
     assert 0 < cache.bytes_in_use < 5 * 4 * 1500 * 2 * 384 * 4 / 3
+
+
+def test_a_draft_model_with_a_cache_of_its_own_does_not_change_the_text():
+    model = model_of("bart")
+    draft = SinkwellAssistant(copy.deepcopy(model))
+    for seed in (0, 1):
+        call = source("bart", 1, seed) | {"max_new_tokens": 8}
+        found = model.generate(**call, cache=SinkwellCache(model), assistant_model=draft)
+        assert torch.equal(found, model.generate(**call))

@@ -41,7 +41,7 @@ def test_images_in_chunks_and_the_text_after_them_give_stock_logits(model_type):
     inputs = media_inputs(model, [5, "cat", 9, "dog", 20])
     expected = model(**inputs, use_cache=False).logits
     first = media_inputs(model, [5, "cat", 9, "dog", 12])
-    cache = SinkwellCache(model, max_forward=TOKENS + 1)
+    cache = SinkwellCache(model, max_forward=25)
     found = [model(**first, cache=cache).logits]
     model(**media_inputs(model, ["bird"]))  # which some models remember
     for piece in inputs["input_ids"][:, -8:].split([1, 1, 6], 1):
@@ -52,7 +52,7 @@ def test_images_in_chunks_and_the_text_after_them_give_stock_logits(model_type):
 @each_model
 def test_generate_gives_stock_logits_for_a_padded_batch_and_for_text_alone(model_type):
     model = model_of(model_type)
-    cache = SinkwellCache(model, max_forward=20)
+    cache = SinkwellCache(model, max_forward=25)
     for rows in (([3, "cat", 14], [10, "dog", 2]), ([30],)):
         inputs = media_inputs(model, *rows)
         assert_close(generated(model, inputs, cache=cache), generated(model, inputs))
@@ -183,3 +183,41 @@ def test_a_failure_in_a_later_row_leaves_the_cache_as_it_was():
     with hook, pytest.raises(ZeroDivisionError):
         model(**inputs, cache=cache)
     assert cache.get_seq_length() == 4
+
+
+@pytest.mark.parametrize("model_type", ["gemma3", "llava", "qwen3_vl"])
+@pytest.mark.parametrize("more", [[6], [6, "dog", 2]])
+def test_a_later_turn_may_leave_out_the_images_that_the_cache_has_read(model_type, more):
+    model = model_of(model_type)
+    cache, whole = SinkwellCache(model), media_inputs(model, [5, "cat", 9, *more])
+    model(**media_inputs(model, [5, "cat", 9]), cache=cache)
+    later = {name: each for name, each in whole.items() if name.endswith(("_ids", "_mask"))}
+    later = media_inputs(model, more) | later
+    assert_close(generated(model, later, cache=cache), generated(model, whole))
+
+
+def test_an_image_that_is_left_out_but_must_be_read_again_is_asked_for():
+    model = model_of("llava")
+    cache = SinkwellCache(model, window=8, rewind=2)
+    model(**media_inputs(model, [5, "cat", 20]), cache=cache)
+    earlier = media_inputs(model, [5, "cat", 3])
+    with pytest.raises(sw.ArgumentError, match="with all its images"):
+        model.generate(earlier["input_ids"], cache=cache, max_new_tokens=1)
+    with pytest.raises(ValueError, match="do not match"):
+        generated(model, earlier | {"pixel_values": torch.rand(2, 3, 32, 32)}, cache=cache)
+    assert cache.get_seq_length() == 43
+
+
+def test_the_shift_that_qwen_keeps_for_its_own_cache_is_left_alone():
+    model = model_of("qwen3_vl")
+    model(**media_inputs(model, ["cat", "dog"]))
+    before = model.model.rope_deltas.clone()
+    generated(model, media_inputs(model, ["cat"]), cache=SinkwellCache(model))
+    assert torch.equal(model.model.rope_deltas, before)
+
+
+def test_a_compiled_model_gets_the_class_of_output_that_its_head_reads():
+    model, inputs = media_model("qwen3_5"), {"input_ids": random_ids(9) % 90}
+    expected = model(**inputs).logits
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    assert_close(compiled(**inputs, cache=SinkwellCache(model)).logits, expected)

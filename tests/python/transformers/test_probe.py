@@ -127,3 +127,33 @@ def test_a_state_that_a_model_keeps_outside_the_cache_fails_the_trial():
 
     with pytest.raises(sw.ArgumentError, match="other results for a text in pieces"):
         SinkwellCache(Smoothed(small_model().config).eval())
+
+
+def steered(model):
+    layer, own = model.model.layers[1], model.model.layers[1].forward
+
+    def forward(*args, **kwargs):
+        states = own(*args, **kwargs)
+        states[:, -1] += 1
+        return states
+
+    layer.forward = forward
+
+
+def cast_by_hooks(model):
+    mlp = model.model.layers[1].mlp.double()
+    mlp.register_forward_pre_hook(lambda _, args: args[0].double())
+    mlp.register_forward_hook(lambda _, args, out: out.float())
+
+
+def with_zeros(model):
+    model.model.layers[0].self_attn.v_proj.weight.zero_()
+    model.model.layers[1].self_attn.q_proj.weight.zero_()
+    model.model.embed_tokens.weight[:30] = 0
+
+
+@pytest.mark.parametrize("change", [steered, cast_by_hooks, with_zeros])
+def test_a_model_that_its_user_has_changed_streams(change):
+    model, ids = small_model(), random_ids(20)
+    change(model)
+    assert_close(model(ids, cache=SinkwellCache(model, window=30)).logits, model(ids).logits)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ..._errors import ArgumentError, FormatError, StateError
 from .._chunks.inputs import WANTED, wants_every_column
 from .._chunks.runner import Runner
-from .._media.arguments import brings_media, of_text
+from .._media.arguments import brings_media, has_all_media, of_text, placeholders
 from .._model.function import Function, function_of
 from .._model.layout import decoder_of
 from .._model.parts import without_head
@@ -57,11 +59,22 @@ class BatchGuest(Guest):
     def _start(self, text: Text | None) -> None:
         """Keeps what serves this whole text, which may be nothing."""
         self._batch.require_no_tree("generate")
-        if text and text.marks.numel() and self._batch.columns:
-            if self._may_serve(text):
-                keep_what_serves(self._batch, text, self._bound("generate").embedding)
-            else:
-                self._batch.clear()
+        if not (text and text.marks.numel() and self._batch.columns):
+            return
+        batch, binding = self._batch, self._bound("generate")
+        places = placeholders(text.marks, binding.runner.intake).any(0)
+        # Which images the cache cannot do without is known only once it has gone back.
+        kept = batch.select(range(len(batch.rows))) if places.any() else batch
+        if self._may_serve(text):
+            keep_what_serves(kept, text, binding.embedding)
+        else:
+            kept.clear()
+        if any(row.has_embeddings(places, kept.columns) for row in batch.rows if kept is not batch):
+            raise ArgumentError(
+                "generate: the cache has to read an image of this text again, but the call does "
+                "not bring it. Give the processor's output for the whole text, with all its images."
+            )
+        batch.rows = kept.rows
 
     def _check_drafts(self, drafts: int) -> None:
         """Refuses drafts before they are stored, if `crop` might be unable to take them back."""
@@ -95,16 +108,22 @@ class BatchGuest(Guest):
     def _prefill(self, model: Any, ids: Any, config: Any, arguments: dict[str, Any]) -> None:
         if not self._is_for(model):
             return
-        if self._brings_media(arguments):
+        intake = self._bound("generate").runner.intake
+        if brings_media(arguments, intake):
             config.prefill_chunk_size = None  # whose chunks might cut a span
-            if is_whole_text(ids, config, arguments):
-                self._start_with_media()
+        if self._brings_all_media(ids, arguments) and is_whole_text(ids, config, arguments):
+            self._start_with_media()
         elif self._batch.columns:
-            text = of_text(arguments, self._bound("generate").runner.intake)
+            text = of_text(arguments, intake)
             self._start(text_to_prefill(ids, config, text, self._traits.embeds_types))
 
-    def _brings_media(self, arguments: dict[str, Any]) -> bool:
-        return self._binding is not None and brings_media(arguments, self._binding.runner.intake)
+    def _brings_all_media(self, ids: Any, arguments: dict[str, Any]) -> bool:
+        intake = self._bound("generate").runner.intake
+        return (
+            has_all_media(ids, arguments, intake)
+            if self._batch.columns
+            else brings_media(arguments, intake)
+        )
 
     def _start_with_media(self) -> None:
         """The model needs all of such a text to place its images, so the cache looks empty."""
@@ -127,7 +146,8 @@ class BatchGuest(Guest):
             self._check_drafts(wanted - 1)
         wants_all = wants_every_column(arguments, without_head(model).config)
         if self._batch.columns and starts_over(arguments) and self._is_for(model):
-            if self._brings_media(arguments):
+            ids = arguments.get("input_ids")
+            if self._brings_all_media(torch.empty(0) if ids is None else ids, arguments):
                 self._start_with_media()
             else:
                 text = text_fed_again(arguments, self._traits.embeds_types)
@@ -156,6 +176,11 @@ class BatchGuest(Guest):
             or not binding.may_resume(earlier)
         ):
             earlier = None
-        output = binding.run(forward, arguments, self._batch, self._expected_length, earlier)
+        try:
+            output = binding.run(forward, arguments, self._batch, self._expected_length, earlier)
+        except BaseException:
+            if earlier and not self._batch.columns:
+                self._batch.replace(earlier.pool, earlier.rows, earlier.function)
+            raise
         output[binding.runner.cache_argument] = self
         return output.to_tuple() if as_dict is False else output

@@ -8,6 +8,7 @@ from typing import Any
 from transformers import GenerationMixin
 
 from .._context import streamed
+from .._media.reading import keeping_deltas
 from .._model.parts import has_position_axes, without_head
 from .._model.rope import changing_rope_type, rotaries_of
 from .._patches import CALL, PHI3_INPUTS, POSITION_AXES, PREFILL, PREPARE_CACHE
@@ -84,8 +85,11 @@ def _positions(stock: Stock, model: Any, inputs_tensor: Any, model_kwargs: Any) 
     if not isinstance(cache := model_kwargs.get("cache"), Guest):
         return stock(model, inputs_tensor, model_kwargs)
     cache._meet(model)
-    if cache._brings_media(model_kwargs):
-        return stock(model, inputs_tensor, model_kwargs | {"cache": None})
+    mask = model_kwargs.get("attention_mask")
+    is_whole = mask is None or mask.shape[1] == inputs_tensor.shape[1]
+    if is_whole and cache._brings_all_media(inputs_tensor, model_kwargs):
+        afresh = functools.partial(stock, model, inputs_tensor, model_kwargs | {"cache": None})
+        return keeping_deltas(without_head(model), afresh)
     return GenerationMixin._prepare_position_ids_for_generation(model, inputs_tensor, model_kwargs)
 
 

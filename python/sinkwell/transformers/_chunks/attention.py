@@ -104,7 +104,7 @@ def _attend_to_latent(
     q . K c = K'q . c, and V can be applied after the weights, [c, r] serves all heads as key and
     value. Tensors are [tokens, heads, dim], and the last two have one head.
     """
-    expansion = module.kv_b_proj
+    expansion: torch.nn.Linear = module.kv_b_proj
     if not folds_latent(module):
         raise ArgumentError(
             f"SinkwellCache: kv_b_proj is a {type(expansion).__name__}, but was a plain matrix "

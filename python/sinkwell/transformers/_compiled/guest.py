@@ -3,14 +3,10 @@
 Nothing here may read what changes as the text grows, or the graph would be compiled anew.
 """
 
-import functools
-import inspect
-import typing
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from transformers.utils.generic import ModelOutput
 
 from ..._forward_only import forward_only
 from .._calls.guest import BatchGuest
@@ -30,7 +26,6 @@ class CompiledGuest(BatchGuest):
     def _take_handle(self) -> None:
         let_configs_ask()
         self._handle = operators.Handle(self)
-        self._note_output_class()
 
     def _meet(self, model: Any) -> None:
         binding = self._binding
@@ -40,12 +35,6 @@ class CompiledGuest(BatchGuest):
     @uncompiled
     def _meet_anew(self, model: Any) -> None:
         super()._meet(model)
-        self._note_output_class()
-
-    def _note_output_class(self) -> None:
-        self._output_class: Any = self._binding and _output_class(
-            type(self._binding.decoder).forward
-        )
 
     def _prepare(self, model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
         """It compares the input with the cached text, so a graph leaves it to its operator."""
@@ -70,7 +59,6 @@ class CompiledGuest(BatchGuest):
             and self._bound("forward").decoder is decoder
             and tokens_of(arguments) is not None
             and not wants_every_column(arguments, decoder.config)
-            and self._output_class is not None
             and not _has_switched_adapters(decoder)
         )
 
@@ -93,8 +81,10 @@ class CompiledGuest(BatchGuest):
         if torch.is_grad_enabled():
             trained = [weight for weight in decoder.parameters() if weight.requires_grad]
             states = forward_only(states, [tokens, *trained[:1]])
-        cache = {self._bound("forward").runner.cache_argument: self}
-        output = self._output_class(last_hidden_state=states, **cache)
+        runner = self._bound("forward").runner
+        output = runner.profile.output_class(
+            last_hidden_state=states, **{runner.cache_argument: self}
+        )
         as_dict = arguments.get("return_dict", decoder.config.return_dict)
         return output.to_tuple() if as_dict is False else output
 
@@ -135,14 +125,6 @@ class CompiledGuest(BatchGuest):
             self._handle.tensor, *carried, shape, decoder.dtype, device, autocast
         )
         return states
-
-
-@functools.cache
-def _output_class(forward: Any) -> Any:
-    """What it says that it returns, or None."""
-    stated = inspect.signature(forward).return_annotation
-    kinds = [each for each in (stated, *typing.get_args(stated)) if isinstance(each, type)]
-    return next((kind for kind in kinds if issubclass(kind, ModelOutput)), None)
 
 
 def _has_switched_adapters(decoder: Any) -> bool:

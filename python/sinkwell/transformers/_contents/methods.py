@@ -11,6 +11,7 @@ from ..._errors import ArgumentError, StateError, shown
 from .._calls.guest import BatchGuest
 from .._chunks.inputs import checked_text
 from .._chunks.intake import Intake
+from .._media.arguments import placeholders
 from .._model.function import function_of
 from .._model.transfers import CPU
 from .._text.batch import Batch
@@ -152,10 +153,8 @@ class OpenContents(BatchGuest):
 
 
 def _refuse_media(intake: Intake, ids: torch.Tensor) -> None:
-    for kind in ("image", "video", "audio") if intake.has_towers else ():
-        place = getattr(intake.config, f"{kind}_token_id", None)
-        if place is not None and (ids == place).any():
-            raise ArgumentError(
-                f"from_dynamic: input_ids has {kind} tokens, and a DynamicCache does not say what "
-                "they stand for. Give the model that input afresh."
-            )
+    if placeholders(ids, intake).any():
+        raise ArgumentError(
+            "from_dynamic: input_ids has image tokens or the like, and a DynamicCache does not say "
+            "what they stand for. Give the model that input afresh."
+        )

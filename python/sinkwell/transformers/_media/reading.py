@@ -25,6 +25,7 @@ from .._model.transfers import moved
 from .._takeover import Runs
 from .._text.align import Text, keep_what_serves
 from .._text.batch import Batch
+from .arguments import new_types
 from .merged import Merged
 
 # Given the forward of the layers of text, and the rows, it returns their output.
@@ -58,6 +59,7 @@ def through_towers(
         for name, v in arguments.items()
         if name not in (WANTED, "logits_to_keep", "cache_position")
     }
+    call |= new_types(call)
     call["attention_mask"] = moved(text.is_token.long(), entry)
     positions = moved(text.positions.for_model, entry)
     call["position_ids"] = positions.permute(2, 0, 1) if positions.ndim == 3 else positions
@@ -75,7 +77,14 @@ def through_towers(
         torch.set_grad_enabled(False)
         return noting_masks(runner.config, partial(forward, **call))
 
-    return ending_with(partial(torch.set_grad_enabled, torch.is_grad_enabled()), run)
+    restore = partial(torch.set_grad_enabled, torch.is_grad_enabled())
+    return keeping_deltas(decoder, partial(ending_with, restore, run))
+
+
+def keeping_deltas(decoder: Any, call: Callable[[], Any]) -> Any:
+    """Qwen keeps the shift of its last image in the model, where a stock cache's loop needs it."""
+    own = {name: value for name, value in vars(decoder).items() if name == "rope_deltas"}
+    return ending_with(partial(vars(decoder).update, own), call)
 
 
 class _MergedError(Exception):

@@ -1,6 +1,7 @@
 """All that the adapter has learned of how a decoder attends."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..._errors import ArgumentError
 from ..._layer import Layer, Rope
@@ -28,6 +29,8 @@ class Profile:
     spells_out: bool = False
     # Whether it changes keys or values after caching them. They are then stored as changed.
     changes_keys: bool = False
+    # The class of its output.
+    output_class: Any = None
 
     @property
     def why_not_streaming(self) -> str | None:

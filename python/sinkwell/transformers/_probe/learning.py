@@ -26,7 +26,7 @@ from .twin import twin_of
 
 # How many sets of options a decoder's plans are kept for.
 MOST_PLANS = 16
-BY_NAME = 'With a cache of its own, attn_implementation="sinkwell" may serve it.'
+BY_NAME = ' With a cache of its own, attn_implementation="sinkwell" may serve it.'
 
 
 @dataclass
@@ -126,7 +126,7 @@ def _learned(model: Any) -> _Lesson:
             reason = reason[0].upper() + reason[1:]
         raise ArgumentError(
             f"SinkwellCache: this {decoder.config.model_type} cannot use this cache. "
-            f"{reason} {BY_NAME}"
+            f"{reason}{BY_NAME if type(text_stack(decoder))._can_set_attn_implementation() else ''}"
         ) from (None if isinstance(cause, Error) else cause)
     placement = placement_of(decoder, len(profile.layers))
     return _Lesson(profile, _outline(decoder), kinds, _weights(decoder), placement)
@@ -135,11 +135,19 @@ def _learned(model: Any) -> _Lesson:
 def _probed(model: Any) -> Profile:
     torch.set_grad_enabled(False)
     lease = Lease(without_head(model))  # for the hooks on the model's own rotary embedding
-    twin = twin_of(lease.decoder, lease.own_forward)
-    has_encoder = model.config.is_encoder_decoder or getattr(
-        twin.decoder.config, "add_cross_attention", False
-    )
-    profile = confirmed(twin, survey(twin), has_encoder=has_encoder)
+    config = lease.decoder.config
+    has_encoder = model.config.is_encoder_decoder or getattr(config, "add_cross_attention", False)
+
+    def probe(*, with_hooks: bool) -> Profile:
+        twin = twin_of(lease.decoder, lease.own_forward, with_hooks=with_hooks)
+        return confirmed(twin, survey(twin), has_encoder=has_encoder)
+
+    try:
+        profile = probe(with_hooks=False)
+    except Error:
+        raise
+    except Exception:  # It may not run without them, if they cast or move its tensors.
+        profile = probe(with_hooks=True)
     return _of_all_ranks(lease.decoder, profile) if is_split(lease.decoder) else profile
 
 

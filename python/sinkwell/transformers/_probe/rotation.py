@@ -77,6 +77,7 @@ def _rotated(rope: Rope | None, places: torch.Tensor, vectors: torch.Tensor) -> 
 
 
 def _error(one: torch.Tensor, other: torch.Tensor) -> float:
-    """The largest of any position. Vectors of zeros show nothing, and so never agree."""
+    """The largest of any position."""
     one, other = (each.to(CPU, torch.float32).flatten(1) for each in (one, other))
-    return float(((one - other).norm(dim=1) / other.norm(dim=1)).nan_to_num(torch.inf).max())
+    errors = (one - other).norm(dim=1) / other.norm(dim=1).clamp(min=1e-30)
+    return float(errors.nan_to_num(torch.inf).max())

@@ -29,12 +29,12 @@ def survey(twin: Twin) -> Profile:
     seen = watch(twin, positions)
     layers = _layers(decoder, seen)
     values = next(iter(seen.layers.values())).value
-    has_table = values.any() and not agree(values, values[:1])
+    has_table = not agree(values, values[:1])
     # A model that computes its angles has no last position, and a stream goes far beyond this one.
     obstacle = _known_obstacle(decoder)
     far = max(last, FAR) if rotaries_of(decoder) and not (has_table or obstacle) else last
     plain = watch(twin, [*positions[:-1], far], length=far, rotates=False)
-    has_table |= values.any() and not agree(values, next(iter(plain.layers.values())).value)
+    has_table |= not agree(values, next(iter(plain.layers.values())).value)
     ropes = ropes_of(decoder, positions, seen, plain) if same_sightings(plain) else None
     # Such a model takes a position from the length of the cache, which packed rows do not share.
     reads_length = ropes is None and not _are_equal(seen, watch(twin, positions, length=far))

@@ -24,7 +24,7 @@ from .._model.transfers import CPU
 from .._model.weights import weights_of
 from .._text.batch import Batch
 from .._text.choice import new_pool
-from .twin import Twin
+from .twin import Twin, is_altered
 
 CUTS = (6, 7, 8)
 TOKENS = 14
@@ -40,19 +40,26 @@ COARSEST = 0.4
 
 def confirmed(twin: Twin, profile: Profile, *, has_encoder: bool) -> Profile:
     """The profile, less what the trial shows to be untrue of the model."""
-    trial, errors = _Trial(twin, profile, has_encoder), []
+    trial = _Trial(twin, profile, has_encoder)
+    profile, errors = replace(profile, output_class=trial.output_class), []
     for claim in _claims(profile):
         errors.append(trial.error(claim))
         if errors[-1] <= trial.tolerance:
             return claim
-    if trial.stock_error() > trial.tolerance:
+    if trial.stock_error() <= trial.tolerance:
         raise ArgumentError(
-            "Even with transformers' own cache, it gives other results for a text in pieces than "
-            "for the whole."
+            f"On a trial text, its hidden states differ by {min(errors):.1%} from those of eager "
+            "attention."
         )
+    # A user may mean to treat the last token of each input apart, as steering does.
+    if is_altered(twin.decoder) and not profile.recurrent:
+        trial.expect_stock_pieces()
+        for claim in _claims(profile):
+            if trial.error(claim) <= trial.tolerance:
+                return claim
     raise ArgumentError(
-        f"On a trial text, its hidden states differ by {min(errors):.1%} from those of eager "
-        "attention."
+        "Even with transformers' own cache, it gives other results for a text in pieces than for "
+        "the whole."
     )
 
 
@@ -82,7 +89,8 @@ class _Trial:
             width = getattr(config, "cross_attention_hidden_size", None) or config.hidden_size
             states = torch.randn(2, ENCODER_TOKENS, width, generator=generator, device=CPU)
             self._encoded["encoder_hidden_states"] = states.to(placement.entry, decoder.dtype)
-        expected = self._eager(self._ids, use_cache=False)
+        output = self._eager(self._ids, use_cache=False)
+        self.output_class, expected = type(output), output.last_hidden_state
         self._expected = torch.cat([expected[0], expected[1, :-LAG]]).float()
         is_quantised = _is_quantised(decoder)
         self._precision = torch.bfloat16 if is_quantised else _precision(decoder, placement.entry)
@@ -109,19 +117,27 @@ class _Trial:
         return self._error_of(states[0], states[1, LAG:])
 
     def stock_error(self) -> float:
+        states = self._stock_pieces()
+        return self._error_of(states[0], states[1, :-LAG])
+
+    def expect_stock_pieces(self) -> None:
+        """Only the first text is cut at the same places."""
+        self._expected = self._stock_pieces()[0].float()
+
+    def _stock_pieces(self) -> torch.Tensor:
         decoder = self._twin.decoder
         cache: Any = DynamicCache(config=text_config(decoder.config))
         cache = EncoderDecoderCache(cache, DynamicCache()) if self._encoded else cache
         call = {cache_argument(decoder): cache, "use_cache": True}
-        states = torch.cat([self._eager(piece, **call) for piece in _pieces(self._ids)], 1)
-        return self._error_of(states[0], states[1, :-LAG])
+        outputs = (self._eager(piece, **call) for piece in _pieces(self._ids))
+        return torch.cat([output.last_hidden_state for output in outputs], 1)
 
     def _eager(self, ids: torch.Tensor, **call: Any) -> Any:
         run = partial(self._twin.forward, input_ids=ids, return_dict=True, **self._encoded, **call)
-        return with_attention(text_stack(self._twin.decoder).config, "eager", run).last_hidden_state
+        return with_attention(text_stack(self._twin.decoder).config, "eager", run)
 
     def _error_of(self, *texts: torch.Tensor) -> float:
-        errors = (torch.cat(texts) - self._expected).norm(dim=-1)
+        errors = (torch.cat(texts)[: len(self._expected)] - self._expected).norm(dim=-1)
         errors = (errors / self._expected.norm(dim=-1).clamp(min=1e-30)).cpu()
         # In half precision, rounding may send a few tokens to another expert.
         return float(errors.max() if self._precision == torch.float32 else errors.quantile(0.75))

@@ -14,19 +14,26 @@ _LIBRARIES = ("torch.", "transformers.")
 
 @dataclass(frozen=True)
 class Twin:
-    """It has the model's weights, but is in eval mode and has none of the user's hooks."""
+    """It has the model's weights, but is in eval mode and as a rule lacks the user's hooks."""
 
     decoder: Any
     forward: Callable[..., Any]
 
 
-def twin_of(decoder: Any, own_forward: Callable[..., Any]) -> Twin:
-    double = _copied(decoder, {})
+def twin_of(decoder: Any, own_forward: Callable[..., Any], *, with_hooks: bool) -> Twin:
+    double = _copied(decoder, {}, with_hooks)
     hook_rotary(double)
     return Twin(double, _for_copy(own_forward, decoder, double))
 
 
-def _copied(module: Any, copies: dict[int, Any]) -> Any:
+def is_altered(decoder: Any) -> bool:
+    """Whether it is transformers' own class, but has a user's code inside."""
+    return _is_from_library(type(decoder)) and any(
+        not _is_from_library(module.forward) for module in decoder.modules()
+    )
+
+
+def _copied(module: Any, copies: dict[int, Any], with_hooks: bool) -> Any:
     if id(module) in copies:
         return copies[id(module)]
     # A quantised layer may repack its weights when it first runs, and must remember that itself.
@@ -40,12 +47,14 @@ def _copied(module: Any, copies: dict[int, Any]) -> Any:
         )
     own.update(training=False, _compiled_call_impl=None)
     for hooks in (own["_forward_pre_hooks"], own["_forward_hooks"]):
-        for key in [key for key, hook in hooks.items() if not _is_from_library(hook)]:
+        for key in [
+            key for key, hook in hooks.items() if not (with_hooks or _is_from_library(hook))
+        ]:
             del hooks[key]
     if "forward" in own:
         own["forward"] = _for_copy(own["forward"], module, double)
     own["_modules"].update(
-        (name, _copied(child, copies))
+        (name, _copied(child, copies, with_hooks))
         for name, child in module._modules.items()
         if child is not None
     )

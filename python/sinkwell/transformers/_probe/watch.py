@@ -63,7 +63,7 @@ class Watch:
             raise ArgumentError("It makes a mask of its own, or adds a bias to one.")
         seen = Sighting(query, key, value, mask)
         if pending is None:
-            owners = (index for index, each in self.layers.items() if each.key is key)
+            owners = (index for index, each in self.layers.items() if _is_same(each.key, key))
             index, seen.shares = getattr(module, "layer_idx", None), next(owners, None)
             if seen.shares is None or index is None:
                 raise ArgumentError("It attends to keys that it does not keep in its cache.")
@@ -80,6 +80,11 @@ class Watch:
         return value.repeat_interleave(query.shape[1] // value.shape[1], 1).transpose(1, 2), None
 
 
+def _is_same(stored: torch.Tensor, read: torch.Tensor) -> bool:
+    is_moved = stored.device != read.device and stored.shape == read.shape
+    return torch.equal(stored.to(read.device), read) if is_moved else stored is read
+
+
 def stock_layers(decoder: Any) -> list[Any]:
     """Those that transformers would make, which tell what a layer keeps beside keys and values."""
     layers = DynamicCache(config=text_config(decoder.config)).layers
@@ -89,6 +94,12 @@ def stock_layers(decoder: Any) -> list[Any]:
                 f"Its layer {index} compresses its keys, or has an indexer that picks among them."
             )
     return list(layers)
+
+
+def _telling_token(stack: Any, device: torch.device) -> int:
+    """One whose embedding is not zero, since zeros show no rotation."""
+    ids = torch.arange(1, 8, device=device) * (text_config(stack.config).vocab_size // 16)
+    return int(ids[stack.get_input_embeddings()(ids[None])[0].float().norm(dim=-1).argmax()])
 
 
 def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = True) -> Watch:
@@ -105,7 +116,7 @@ def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = 
     put_states(views, recurrent, getattr(config, "number_of_conv_states", 1), [{}])
     places = torch.tensor(positions, device=placement.entry)[:, None]
     arguments = {
-        "input_ids": torch.full_like(places, config.vocab_size // 3),
+        "input_ids": torch.full_like(places, _telling_token(stack, placement.entry)),
         "position_ids": places,
         cache_argument(stack): ChunkCache(layers=views),
     }

@@ -14,7 +14,7 @@ import torch
 from ..._core import Sequence
 from ..._errors import ArgumentError
 from ..._interrupts import Change
-from .history import History, Marks
+from .history import History, Marks, is_embedding
 from .sources import Source
 
 # What one row's recurrent layers remember, by "LAYER.conv.INDEX" and "LAYER.recurrent.INDEX".
@@ -54,6 +54,14 @@ class Row:
             raise ArgumentError(
                 f"{call}: a text that was read with an encoder's output cannot leave its cache."
             )
+
+    def has_embeddings(self, places: torch.Tensor, first: int) -> bool:
+        """Whether it may have read any of these columns, from `first` on, as other than an id."""
+        columns = (places[first : self.columns].nonzero()[:, 0] + first).tolist()
+        recent, forgotten = self.history.recent, self.history.digested
+        tokens = [token - forgotten for token in map(self.tokens_before, columns)]
+        marks = [recent[token] if token >= 0 else -1 for token in tokens if token < len(recent)]
+        return bool(is_embedding(torch.tensor(marks, device=places.device)).any())
 
     def tokens_before(self, column: int) -> int:
         return column - bisect_left(self.padding, column)
