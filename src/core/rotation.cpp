@@ -23,7 +23,8 @@ Index rotated_dims(const Rope& rope, Index head_dim, Index first) {
   }
   if (dims < 2 || dims > most || dims % 2 != 0) {
     refuse("Rope: ", dims, " channels would be rotated, but that must be an even number from 2 to ",
-           first > 0 ? "head_dim less the values in the keys (" : "head_dim (", most, "). Change dims or frequencies.");
+           first > 0 ? "head_dim less the values in the keys (" : "head_dim (", most,
+           "). Change dims or frequencies.");
   }
   return dims;
 }

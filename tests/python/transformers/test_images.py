@@ -193,6 +193,10 @@ def test_a_later_turn_may_leave_out_the_images_that_the_cache_has_read(model_typ
     model(**media_inputs(model, [5, "cat", 9]), cache=cache)
     later = {name: each for name, each in whole.items() if name.endswith(("_ids", "_mask"))}
     later = media_inputs(model, more) | later
+    if model_type == "qwen3_vl" and "dog" in more:
+        with pytest.raises(sw.ArgumentError, match="all its images"):
+            generated(model, later, cache=cache)
+        later = whole
     assert_close(generated(model, later, cache=cache), generated(model, whole))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from transformers import GenerationMixin
 
+from ..._errors import ArgumentError
 from .._context import streamed
 from .._media.reading import keeping_deltas
 from .._model.parts import has_position_axes, without_head
@@ -90,6 +91,11 @@ def _positions(stock: Stock, model: Any, inputs_tensor: Any, model_kwargs: Any) 
     if is_whole and cache._brings_all_media(inputs_tensor, model_kwargs):
         afresh = functools.partial(stock, model, inputs_tensor, model_kwargs | {"cache": None})
         return keeping_deltas(without_head(model), afresh)
+    # `generate` is about to drop the grids, from which alone the positions could be made later.
+    if any(model_kwargs.get(name) is not None for name in ("pixel_values", "pixel_values_videos")):
+        raise ArgumentError(
+            "generate: to place a new image, this model needs the whole text with all its images."
+        )
     return GenerationMixin._prepare_position_ids_for_generation(model, inputs_tensor, model_kwargs)
 
 

@@ -119,7 +119,7 @@ def _attend_to_latent(
         key=torch.cat([latent, rotated], 2),
         **call,
     )
-    return (mixed.transpose(0, 1) @ to_values.mT).transpose(0, 1)
+    return torch.matmul(mixed.transpose(0, 1), to_values.mT).transpose(0, 1)
 
 
 def _require_same(

@@ -70,6 +70,11 @@ class Merged:
 
     def _positions(self) -> Positions:
         ids, own = self.arguments.get("position_ids"), self.text.positions
+        if ids is None and self.offsets is not None and "input_ids" in self.text.per_token:
+            raise ArgumentError(
+                "SinkwellCache: the model has made no positions for the images. Give their grids "
+                "and mm_token_type_ids, or else position_ids."
+            )
         if ids is None or self.offsets is None:
             return own
         return on_axes(on_host(ids) + self.offsets[:, None], own.in_text, self.text.is_token)
