@@ -26,18 +26,20 @@ void copy_history(const Sequence& source, Sequence& sequence, std::int64_t token
   const std::array entries{StepEntry{sequence, tokens}};
   const detail::StepHandle step = detail::StepState::begin(cache, entries);
   for (const Index index : cache->owners) {
-    step->attend_layer(index, [&](const CheckedLayer& layer, std::span<const SequenceView> views,
-                                  Replayer* /*replayer*/) {
-      if (store.page_bytes(layer.spec) != store.page_bytes(original.cache()->layer(0).spec)) {
-        refuse("copy_history: the source's layer must have the same shape and storage.");
-      }
-      const Range places = views[0].places;
-      const Range seen = intersect(places, layer.rule.recent_keys(places.end - 1));
-      const Range cells = PageGrid(layer.rule).cells_of(seen);
-      for (Index page = cells.begin; page < cells.end; ++page) {
-        std::copy_n(pages[page % period], store.page_bytes(layer.spec), views[0].pages[page]);
-      }
-    });
+    step->attend_layer(
+        "copy_history", index,
+        [&](const CheckedLayer& layer, std::span<const SequenceView> views,
+            Replayer* /*replayer*/) {
+          if (store.page_bytes(layer.spec) != store.page_bytes(original.cache()->layer(0).spec)) {
+            refuse("copy_history: the source's layer must have the same shape and storage.");
+          }
+          const Range places = views[0].places;
+          const Range seen = intersect(places, layer.rule.recent_keys(places.end - 1));
+          const Range cells = PageGrid(layer.rule).cells_of(seen);
+          for (Index page = cells.begin; page < cells.end; ++page) {
+            std::copy_n(pages[page % period], store.page_bytes(layer.spec), views[0].pages[page]);
+          }
+        });
   }
   step->commit();
 }

@@ -11,7 +11,7 @@ target_compile_features(sinkwell_tile_model PUBLIC cxx_std_20)
 
 add_library(sinkwell_tile_cases OBJECT tiles_test.cpp)
 target_link_libraries(sinkwell_tile_cases PRIVATE sinkwell_tile_model sinkwell_driver)
-add_library(sinkwell_digest_main OBJECT digest.cpp)
+add_library(sinkwell_digest_main OBJECT digest.cpp ../cpp/cpu_backend.cpp)
 target_link_libraries(sinkwell_digest_main PRIVATE sinkwell_driver)
 
 # `avx512` differs from the real kernel in the tiles alone. `avx2` also has narrower vectors, so that

@@ -7,9 +7,6 @@
 
 namespace sinkwell::test {
 
-Device tested_device() { return Device::cpu; }
-void attend_from_host(const AttentionArgs& args) { attention(args); }
-
 namespace {
 
 std::size_t digest(Storage storage, Index chunk, float size) {

@@ -204,7 +204,12 @@ void run_grid(dim3 grid, int threads, std::size_t shared_bytes, const std::funct
   for (; block.started < threads; ++block.started) {
     block.fibers[block.started].stack_end = make_fiber(block.jumps[block.started], fiber_main);
   }
-  std::vector<std::byte> shared(shared_bytes);
+  // It is aligned on the host as it is on the device, so that a sanitizer agrees with a kernel.
+  constexpr std::size_t kAlignment = 1024;
+  std::vector<std::byte> memory(shared_bytes + kAlignment);
+  const auto skipped =
+      (kSharedStart - reinterpret_cast<std::uintptr_t>(memory.data())) % kAlignment;
+  const auto shared = std::span(memory).subspan(skipped, shared_bytes);
   block.body = &body;
   block.backwards = dice >> 31U != 0;
   block.lane_order = (dice >> 30U & 1U) == 0 ? 0 : kLanes - 1;
