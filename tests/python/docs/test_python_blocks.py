@@ -5,6 +5,7 @@ import sys
 
 import mlx.core as mx
 import pytest
+import torch
 
 from docs.pages import ROOT, blocks
 from models import REAL_MODEL
@@ -30,8 +31,9 @@ def run(page, models):
 
 
 @pytest.fixture(autouse=True)
-def _flash_attn_is_not_left_installed():
-    yield
+def _a_page_leaves_the_process_as_it_was():
+    with torch.enable_grad():
+        yield
     for name in [name for name in sys.modules if name.startswith("flash_attn")]:
         del sys.modules[name]
 

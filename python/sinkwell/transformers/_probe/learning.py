@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..._errors import ArgumentError, DeviceError, Error
+from ..._errors import ArgumentError, DeviceError, Error, shown
 from ..._interrupts import ending_with
 from .._chunks.runner import Runner
 from .._context import within
@@ -50,7 +50,7 @@ def profile_of(model: Any) -> Profile:
 
 def quick_plan(model: Any, policy: dict[str, Any]) -> Runner:
     """Takes a model for unchanged if its settings and its embedding are."""
-    lesson, key = _lesson(model, thorough=False), repr(policy)
+    lesson, key = _lesson(model, thorough=False), " ".join(map(shown, policy.values()))
     if (plan := lesson.plans.get(key)) is None:
         plan = _planned(without_head(model), lesson.profile, policy, lesson.placement)
         lesson.plans = dict([*lesson.plans.items(), (key, plan)][-MOST_PLANS:])
