@@ -48,7 +48,7 @@ std::vector<double> rotated(const Layer& layer, const std::vector<float>& heads,
   std::vector<double> x(first, first + layer.head_dim);
   if (!layer.rope) return x;
   const Rope& rope = *layer.rope;
-  const Index skipped = layer.values_in_keys ? *layer.value_dim : 0;
+  const Index skipped = layer.values_in_keys ? value_size(layer) : 0;
   const Index pairs = rope.frequencies ? std::ssize(*rope.frequencies)
                                        : rope.dims.value_or(layer.head_dim - skipped) / 2;
   for (Index i = 0; i < pairs; ++i) {
