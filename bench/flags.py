@@ -36,7 +36,6 @@ def executorch_parser(description: str | None) -> argparse.ArgumentParser:
 
 def ggml_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("source", type=Path, help="llama.cpp's source tree")
-    parser.add_argument("build", type=Path, help="a native build of it, as shared libraries")
+    parser.add_argument("build", type=Path, help="a build or an installation of llama.cpp")
     parser.add_argument("--threads", type=positive, default=sw.info()["threads"])
     return parser

@@ -15,7 +15,6 @@ from sinkwell.bench.peers.ggml_library import InitParams, load_ggml
 
 _P = c_void_p
 SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "commit": (c_char_p,),
     "backend_load": (_P, c_char_p),
     "backend_reg_dev_get": (_P, _P, c_size_t),
     "backend_reg_get_proc_address": (_P, _P, c_char_p),
@@ -38,9 +37,9 @@ CONTEXT_BYTES = 1 << 20
 GRAPH_SIZE = 2048
 
 
-def back_end_for(source: Path) -> Path:
-    """Builds it, as a user does."""
-    command = [sys.executable, "-m", "sinkwell", "ggml", str(source)]
+def back_end_path() -> Path:
+    """Asks for it, as a user does."""
+    command = [sys.executable, "-m", "sinkwell", "ggml"]
     return Path(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout[:-1])
 
 

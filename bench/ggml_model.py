@@ -7,12 +7,12 @@ import subprocess
 from pathlib import Path
 
 from flags import ggml_parser, positive
-from ggml_graphs import back_end_for
+from ggml_graphs import back_end_path
 from paired import LEGEND, speedup
 
 OURS = "back end"
 TESTS = {"prompt": ["-p", "512", "-n", "0"], "generation": ["-p", "0", "-n", "64"]}
-# For each name, llama-bench's -fa and the back end to load.
+# For each name, llama-bench's -fa and the back end to load. Older releases take only numbers.
 Settings = dict[str, tuple[str, Path | None]]
 
 
@@ -49,9 +49,9 @@ def main() -> None:
     command = [str(args.build / "bin/llama-bench"), "-m", str(args.model), "-t", str(args.threads)]
     # Ours is in the middle, so its turn is next to both the others'.
     settings: Settings = {
-        "stock, -fa on": ("on", None),
-        OURS: ("on", back_end_for(args.source)),
-        "stock, -fa off": ("off", None),
+        "stock, -fa on": ("1", None),
+        OURS: ("1", back_end_path()),
+        "stock, -fa off": ("0", None),
     }
     print(f"Median tokens a second, over {args.rounds} rounds.\n{LEGEND}\n")
     print(f"| test | depth | {' | '.join(settings)} | over the best stock |")

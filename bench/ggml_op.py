@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from flags import ggml_parser, positive
-from ggml_graphs import Engine, Graph, back_end_for
+from ggml_graphs import Engine, Graph, back_end_path
 
 from sinkwell.bench.bandwidth import read_probe
 from sinkwell.bench.figures import out_of
@@ -77,7 +77,7 @@ def main() -> None:
     add("--workloads", nargs="+", default=list(TARGETS), choices=TARGETS)
     add("--repeats", type=positive, default=9)
     args = parser.parse_args()
-    engine = Engine(args.build, back_end_for(args.source), args.threads)
+    engine = Engine(args.build, back_end_path(), args.threads)
     speed = ["stock, ms", "with the back end", "speed", "target"]
     headings = ["workload", "type", *speed, "GB/s", "share", "target"]
     print(f"| {' | '.join(headings)} |")

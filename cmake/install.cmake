@@ -7,6 +7,9 @@ set(integrations_dir ${CMAKE_INSTALL_DATADIR}/sinkwell/integrations)
 install(TARGETS sinkwell EXPORT sinkwell-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/sinkwell TYPE INCLUDE)
 install(DIRECTORY integrations/ DESTINATION ${integrations_dir} OPTIONAL)
+if(SINKWELL_PYTHON)
+  install(TARGETS ggml-sinkwell LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(EXPORT sinkwell-targets NAMESPACE sinkwell:: DESTINATION ${package_dir})
 
 configure_package_config_file(cmake/sinkwell-config.cmake.in sinkwell-config.cmake

@@ -1,143 +1,132 @@
-// The back end as ggml sees it: an accelerator that works in the CPU's own buffers, and so is
-// handed the nodes that it claims without any copy.
-#include <ggml-backend-impl.h>
+#include "backend.h"
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <new>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "flash_attention.h"
-#include "host.h"
-#include "loaded.h"
 #include "sinkwell/runtime.h"
 
 namespace sinkwell::ggml {
 namespace {
 
-Host host;
-
 /// What one of ggml's contexts keeps.
 struct Backend {
-  ggml_backend handle{};
+  explicit Backend(const Host& given) : host(given) {}
+
+  Registry::Object<Backend> object{{}, this};
+  const Host& host;
   SharedMasks masks{host};
   Threads threads;
 };
 
-Backend& backend_of(ggml_backend_t handle) { return *static_cast<Backend*>(handle->context); }
+using BackendObject = Registry::Object<Backend>;
+using Device = Registry::Object<const Host>;
+
+template <class Function>
+void* word(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
+const char* name(Handle /*any*/) { return kName; }
 
 /// The others among the nodes that a back end is handed are views, which need no work.
 template <class Use>
-void for_each_attention(ggml_cgraph* graph, const Use& use) {
-  for (const ggml_tensor* node : std::span(host.nodes(graph), host.node_count(graph))) {
-    if (node->op == GGML_OP_FLASH_ATTN_EXT) use(*node);
+void for_each_attention(const Host& host, Handle graph, const Use& use) {
+  for (const Node* node : std::span(host.graph_nodes(graph), host.node_count(graph))) {
+    if (node->op == host.nodes.attention) use(*node);
   }
 }
 
-ggml_status graph_compute(ggml_backend_t handle, ggml_cgraph* graph) {
-  Backend& backend = backend_of(handle);
+int compute_graph(BackendObject* object, Handle graph) {
+  Backend& backend = *object->owner;
+  const std::int32_t wanted = backend.host.nodes.compute_flags;
   const bool done = succeeds("FLASH_ATTN_EXT failed", [&] {
-    for_each_attention(graph, [&](const ggml_tensor& node) {
-      if ((node.flags & GGML_TENSOR_FLAG_COMPUTE) != 0)
-        compute(node, backend.masks, backend.threads);
+    for_each_attention(backend.host, graph, [&](const Node& node) {
+      if ((node.flags & wanted) == wanted) compute(node, backend.masks, backend.threads);
     });
   });
-  return done ? GGML_STATUS_SUCCESS : GGML_STATUS_FAILED;
+  return done ? kSucceeded : kFailed;
 }
 
-/// Its parameters after the graph differ between releases.
-template <class... Unused>
-void graph_optimize(ggml_backend_t handle, ggml_cgraph* graph, Unused... /*unused*/) {
+/// Some releases pass more arguments after the graph.
+void preview_graph(BackendObject* object, Handle graph) {
+  Backend& backend = *object->owner;
   succeeds("masks will be read for each layer", [&] {
-    for_each_attention(graph,
-                       [&](const ggml_tensor& node) { backend_of(handle).masks.schedule(node); });
+    for_each_attention(backend.host, graph,
+                       [&](const Node& node) { backend.masks.schedule(node); });
   });
 }
 
-void set_threads(ggml_backend_t handle, int count) {
-  backend_of(handle).threads.count = std::clamp<std::int64_t>(count, 1, kMaxThreads);
+void set_threads(BackendObject* object, int count) {
+  object->owner->threads.count = std::clamp<std::int64_t>(count, 1, kMaxThreads);
 }
 
-ggml_backend_t new_backend(ggml_backend_dev_t device, const char* /*parameters*/) {
-  static ggml_guid guid = {0x73, 0x69, 0x6e, 0x6b, 0x77, 0x65, 0x6c, 0x6c,
-                           0x4b, 0xd1, 0x07, 0x9e, 0x2c, 0x58, 0xa3, 0xf6};
-  auto* backend = new (std::nothrow) Backend;
+Handle new_backend(Device* device, const char* /*parameters*/) {
+  static std::array<std::uint8_t, 16> guid{0x73, 0x69, 0x6e, 0x6b, 0x77, 0x65, 0x6c, 0x6c,
+                                           0x4b, 0xd1, 0x07, 0x9e, 0x2c, 0x58, 0xa3, 0xf6};
+  auto* backend = new (std::nothrow) Backend(*device->owner);
   if (backend == nullptr) return nullptr;
-  ggml_backend& handle = backend->handle;
-  handle.guid = &guid;
-  handle.iface.get_name = [](ggml_backend_t) { return kName; };
-  handle.iface.free = [](ggml_backend_t own) { delete &backend_of(own); };
-  handle.iface.graph_compute = graph_compute;
-  handle.iface.graph_optimize = graph_optimize;
-  handle.device = device;
-  handle.context = backend;
-  return &handle;
+  const auto& at = backend->host.tables.backend;
+  Table& table = backend->object.table;
+  table[at.guid] = guid.data();
+  table[at.name] = word(name);
+  table[at.free] = word(+[](BackendObject* own) { delete own->owner; });
+  table[at.compute] = word(compute_graph);
+  if (at.preview) table[*at.preview] = word(preview_graph);
+  table[at.device] = device;
+  return &backend->object;
 }
 
-bool supports_op(ggml_backend_dev_t /*device*/, const ggml_tensor* node) {
-  constexpr std::array kNoWork{GGML_OP_NONE, GGML_OP_RESHAPE, GGML_OP_VIEW, GGML_OP_PERMUTE,
-                               GGML_OP_TRANSPOSE};
-  return std::ranges::count(kNoWork, node->op) > 0 || claims(*node);
+bool supports_op(Device* device, const Node* node) {
+  const NodeFormat& format = device->owner->nodes;
+  return std::ranges::count(format.without_work, node->op) > 0 || claims(format, *node);
 }
 
-const char* describe(ggml_backend_dev_t /*device*/) {
+const char* describe(Device* /*device*/) {
   static const std::string kDescription = "sinkwell's attention (" + info().isa + ")";
   return kDescription.c_str();
 }
 
-ggml_backend_device make_device(ggml_backend_reg_t registry) {
-  ggml_backend_device device{};
-  device.iface.get_name = [](ggml_backend_dev_t) { return kName; };
-  device.iface.get_description = describe;
-  device.iface.get_memory = [](ggml_backend_dev_t, std::size_t* free, std::size_t* total) {
-    *free = *total = 0;
-  };
-  device.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_ACCEL; };
-  device.iface.get_props = [](ggml_backend_dev_t own, ggml_backend_dev_props* props) {
-    *props = {};
-    props->name = kName;
-    props->description = describe(own);
-    props->type = GGML_BACKEND_DEVICE_TYPE_ACCEL;
-  };
-  device.iface.init_backend = new_backend;
-  device.iface.get_buffer_type = [](ggml_backend_dev_t) { return host.cpu_buffer_type(); };
-  device.iface.supports_op = supports_op;
-  device.iface.supports_buft = [](ggml_backend_dev_t, ggml_backend_buffer_type_t type) {
-    return host.is_host(type);
-  };
-  device.reg = registry;
-  return device;
-}
+int kind(Device* device) { return accelerator_kind(device->owner->tables.api_version); }
 
-ggml_backend_reg make_registry() {
-  ggml_backend_reg registry{};
-  registry.api_version = GGML_BACKEND_API_VERSION;
-  registry.iface.get_name = [](ggml_backend_reg_t) { return kName; };
-  registry.iface.get_device_count = [](ggml_backend_reg_t) { return std::size_t{1}; };
-  registry.iface.get_device = [](ggml_backend_reg_t own, std::size_t) {
-    static ggml_backend_device device = make_device(own);
-    return &device;
-  };
-  registry.iface.get_proc_address = [](ggml_backend_reg_t, const char* name) {
-    const bool known = std::string_view(name) == "ggml_backend_set_n_threads";
-    return known ? reinterpret_cast<void*>(&set_threads) : nullptr;
-  };
-  return registry;
+void fill_device(Device& device, Handle registry) {
+  const auto& at = device.owner->tables.device;
+  Table& table = device.table;
+  table[at.name] = word(name);
+  table[at.description] = word(describe);
+  table[at.memory] = word(+[](Device*, std::size_t* free, std::size_t* all) { *free = *all = 0; });
+  table[at.kind] = word(kind);
+  table[at.properties] = word(+[](Device* own, DeviceProperties* properties) {
+    properties->name = kName;
+    properties->description = describe(own);
+    properties->kind = kind(own);
+  });
+  table[at.new_backend] = word(new_backend);
+  table[at.buffer_type] = word(+[](Device* own) { return own->owner->cpu_buffer_type(); });
+  table[at.supports_op] = word(supports_op);
+  table[at.supports_buffer_type] =
+      word(+[](Device* own, Handle type) { return own->owner->is_host(type); });
+  table[at.registry] = registry;
 }
 
 }  // namespace
-}  // namespace sinkwell::ggml
 
-/// Null leaves ggml as it was.
-extern "C" __attribute__((visibility("default"))) ggml_backend_reg_t ggml_backend_init() {
-  using namespace sinkwell::ggml;
-  const void* caller = __builtin_return_address(0);
-  const bool usable = succeeds("the back end is not in use", [&] {
-    host = find_host(caller);
-    describe(nullptr);  // Chooses the kernel, which a wrong SINKWELL_ISA makes impossible.
+Registry::Registry(const Host& host) : host_(host) {
+  fill_device(device_, handle());
+  const auto& at = host.tables.registry;
+  Table& table = registry_.table;
+  std::memcpy(static_cast<void*>(table.data()), &host.tables.api_version, sizeof(int));
+  table[at.name] = word(name);
+  table[at.device_count] = word(+[](Handle) { return std::size_t{1}; });
+  table[at.device] = word(+[](Object<Registry>* own, std::size_t) { return &own->owner->device_; });
+  table[at.function] = word(+[](Handle, const char* wanted) {
+    return std::string_view(wanted) == kSetThreads ? word(set_threads) : nullptr;
   });
-  static ggml_backend_reg registry = make_registry();
-  return usable ? &registry : nullptr;
 }
+
+}  // namespace sinkwell::ggml

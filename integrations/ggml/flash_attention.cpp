@@ -19,59 +19,61 @@ using Index = std::int64_t;
 
 /// A node's inputs, with their axes from the finest. All from `mask` on may be null.
 struct Operands {
-  explicit Operands(const ggml_tensor& node)
-      : query(*node.src[0]),
-        key(*node.src[1]),
-        value(*node.src[2]),
-        mask(node.src[3]),
-        sinks(node.src[4]),
-        key_rows(node.src[5]),
-        scale(std::bit_cast<float>(node.op_params[0])),
-        max_bias(std::bit_cast<float>(node.op_params[1])),
-        softcap(std::abs(std::bit_cast<float>(node.op_params[2]))) {}
+  explicit Operands(const Node& node)
+      : query(*node.sources[kQuery]),
+        key(*node.sources[kKey]),
+        value(*node.sources[kValue]),
+        mask(node.sources[kMask]),
+        sinks(node.sources[kSinks]),
+        key_rows(node.sources[kKeyRows]),
+        scale(std::bit_cast<float>(node.parameters[kScale])),
+        max_bias(std::bit_cast<float>(node.parameters[kMaxBias])),
+        softcap(std::abs(std::bit_cast<float>(node.parameters[kSoftcap]))) {}
 
-  [[nodiscard]] Index queries() const { return query.ne[1]; }
-  [[nodiscard]] Index heads() const { return query.ne[2]; }
-  [[nodiscard]] Index sequences() const { return query.ne[3]; }
-  [[nodiscard]] Index keys() const { return key_rows == nullptr ? key.ne[1] : key_rows->ne[0]; }
+  [[nodiscard]] Index queries() const { return query.shape[1]; }
+  [[nodiscard]] Index heads() const { return query.shape[2]; }
+  [[nodiscard]] Index sequences() const { return query.shape[3]; }
+  [[nodiscard]] Index keys() const {
+    return key_rows == nullptr ? key.shape[1] : key_rows->shape[0];
+  }
 
-  const ggml_tensor& query;     // [head_dim, queries, heads, sequences]
-  const ggml_tensor& key;       // [head_dim, rows, kv_heads, sequences or fewer]
-  const ggml_tensor& value;     // [value_dim, rows, kv_heads, sequences or fewer]
-  const ggml_tensor* mask;      // [keys, queries or more, heads or 1, sequences or fewer]
-  const ggml_tensor* sinks;     // [heads]
-  const ggml_tensor* key_rows;  // [keys, sequences]: each key's row, or negative for padding
+  const Node& query;     // [head_dim, queries, heads, sequences]
+  const Node& key;       // [head_dim, rows, kv_heads, sequences or fewer]
+  const Node& value;     // [value_dim, rows, kv_heads, sequences or fewer]
+  const Node* mask;      // [keys, queries or more, heads or 1, sequences or fewer]
+  const Node* sinks;     // [heads]
+  const Node* key_rows;  // [keys, sequences]: each key's row, or negative for padding
   float scale;
   float max_bias;
   float softcap;
 };
 
-constexpr int kKnownSources = 6;
-/// After the three above come the precision, which is float32 here whatever is asked for, and a
-/// bound on the keys in a mask's row, which is only a hint.
-constexpr int kKnownParameters = 5;
-
-/// What a later ggml adds to the operation must not be ignored.
-bool has_only_known_inputs(const ggml_tensor& node) {
-  const auto is_set = [](const auto& input) { return static_cast<bool>(input); };
-  return std::ranges::none_of(std::span(node.src).subspan(kKnownSources), is_set) &&
-         std::ranges::none_of(std::span(node.op_params).subspan(kKnownParameters), is_set);
+/// What another ggml adds to the operation must not be ignored.
+bool has_only_known_inputs(const NodeFormat& format, const Node& node) {
+  for (std::size_t place = 0; place < node.parameters.size(); ++place) {
+    if (node.parameters[place] != 0 && !format.known_parameters[place]) return false;
+  }
+  const auto others = std::span(node.sources).subspan(kKeyRows + (format.has_key_rows ? 1 : 0));
+  return std::ranges::all_of(others, [](const Node* source) { return source == nullptr; });
 }
 
 bool has_readable_tensors(const Operands& in) {
-  return in.query.type == GGML_TYPE_F32 && has_view(in.query) && has_view(in.key) &&
+  return in.query.type == Type::f32 && has_view(in.query) && has_view(in.key) &&
          has_view(in.value) &&
-         std::ranges::equal(std::span(in.key.ne).subspan(1), std::span(in.value.ne).subspan(1)) &&
-         std::max(in.key.ne[0], in.value.ne[0]) <= kMaxHeadDim && in.key.ne[2] <= kMaxKvHeads &&
-         std::min({in.key.ne[0], in.value.ne[0], in.key.ne[1], in.key.ne[2], in.key.ne[3],
-                   in.heads()}) > 0 &&
-         in.heads() % in.key.ne[2] == 0 && in.sequences() % in.key.ne[3] == 0;
+         std::ranges::equal(std::span(in.key.shape).subspan(1),
+                            std::span(in.value.shape).subspan(1)) &&
+         std::max(in.key.shape[0], in.value.shape[0]) <= kMaxHeadDim &&
+         in.key.shape[2] <= kMaxKvHeads &&
+         std::min({in.key.shape[0], in.value.shape[0], in.key.shape[1], in.key.shape[2],
+                   in.key.shape[3], in.heads()}) > 0 &&
+         in.heads() % in.key.shape[2] == 0 && in.sequences() % in.key.shape[3] == 0;
 }
 
 bool has_readable_mask(const Operands& in) {
   if (in.mask == nullptr) return in.key_rows == nullptr;
-  return in.mask->type == GGML_TYPE_F16 && has_view(*in.mask) && in.mask->ne[0] == in.keys() &&
-         in.mask->ne[1] >= in.queries() && (in.mask->ne[2] == 1 || in.mask->ne[2] == in.heads());
+  return in.mask->type == Type::f16 && has_view(*in.mask) && in.mask->shape[0] == in.keys() &&
+         in.mask->shape[1] >= in.queries() &&
+         (in.mask->shape[2] == 1 || in.mask->shape[2] == in.heads());
 }
 
 bool has_usual_parameters(const Operands& in) {
@@ -100,7 +102,8 @@ std::vector<Index> slots_of(const Operands& in) {
   std::vector<Index> slots;
   slots.reserve(in.sequences() * in.keys());
   for (Index sequence = 0; sequence < in.sequences(); ++sequence) {
-    const auto* first = static_cast<std::byte*>(in.key_rows->data) + sequence * in.key_rows->nb[1];
+    const auto* first =
+        static_cast<std::byte*>(in.key_rows->data) + sequence * in.key_rows->strides[1];
     const auto* rows = reinterpret_cast<const std::int32_t*>(first);
     for (const std::int32_t row : std::span(rows, in.keys())) slots.push_back(std::max(row, 0));
   }
@@ -109,13 +112,13 @@ std::vector<Index> slots_of(const Operands& in) {
 
 }  // namespace
 
-bool claims(const ggml_tensor& node) {
-  if (node.op != GGML_OP_FLASH_ATTN_EXT || !has_only_known_inputs(node)) return false;
+bool claims(const NodeFormat& format, const Node& node) {
+  if (node.op != format.attention || !has_only_known_inputs(format, node)) return false;
   const Operands in(node);
   return has_readable_tensors(in) && has_readable_mask(in) && has_usual_parameters(in);
 }
 
-void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads) {
+void compute(const Node& node, SharedMasks& masks, const Threads& threads) {
   const Operands in(node);
   const MaskPlans* plans = in.mask == nullptr ? nullptr : &masks.plans(node, *in.mask);
   const std::vector<float> slopes = slopes_of(in);
@@ -125,7 +128,7 @@ void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads
                                        {.queries = in.queries(), .keys = in.keys()});
   for (Index sequence = 0; borrowed::Entry& entry : entries) {
     if (in.key_rows == nullptr) {
-      entry.first_key = sequence / (in.sequences() / in.key.ne[3]) * in.keys();
+      entry.first_key = sequence / (in.sequences() / in.key.shape[3]) * in.keys();
     } else {
       entry.slots = std::span(slots).subspan(sequence * in.keys(), in.keys());
     }
@@ -143,7 +146,7 @@ void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads
   if (in.sinks != nullptr) args.sinks.emplace(static_cast<float*>(in.sinks->data), in.heads());
 
   // Sequences go in one call if their queries follow each other, as llama.cpp's do.
-  const bool follow = in.query.nb[3] == in.queries() * in.query.nb[1];
+  const bool follow = in.query.strides[3] == in.queries() * in.query.strides[1];
   const Index together = follow ? in.sequences() : 1;
   for (Index first = 0; first < in.sequences(); first += together) {
     args.entries = std::span(entries).subspan(first, together);

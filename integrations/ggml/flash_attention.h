@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ggml.h>
-
 #include "shared_masks.h"
 #include "sinkwell/threads.h"
 
@@ -10,9 +8,9 @@ namespace sinkwell::ggml {
 
 /// Whether `node` is one that sinkwell computes in full. A short context is no reason to decline:
 /// a token's bits would then depend on how it arrived.
-bool claims(const ggml_tensor& node);
+bool claims(const NodeFormat& format, const Node& node);
 
 /// Throws sinkwell's errors.
-void compute(const ggml_tensor& node, SharedMasks& masks, const Threads& threads);
+void compute(const Node& node, SharedMasks& masks, const Threads& threads);
 
 }  // namespace sinkwell::ggml

@@ -1,21 +1,33 @@
 #pragma once
 
-#include <ggml-backend.h>
-#include <ggml.h>
+#include "abi.h"
+#include "loaded.h"
+#include "node_format.h"
+#include "tables.h"
 
 namespace sinkwell::ggml {
 
-/// What the back end calls in the ggml that has loaded it.
-struct Host {
-  decltype(&ggml_backend_cpu_buffer_type) cpu_buffer_type;
-  decltype(&ggml_backend_buft_is_host) is_host;
-  decltype(&ggml_backend_buffer_get_usage) usage;
-  decltype(&ggml_graph_nodes) nodes;
-  decltype(&ggml_graph_n_nodes) node_count;
+/// What has been learnt of one ggml.
+struct Interface {
+  Tables tables;
+  NodeFormat nodes;
 };
 
-/// Finds the ggml that the code at `caller` belongs to. Throws std::runtime_error, with the reason
-/// in words for the user, unless it is the one that the back end was built for.
-Host find_host(const void* caller);
+/// A ggml that has loaded the back end, and what the back end calls in it while it works.
+struct Host : Interface {
+  Host(const Library& ggml, const Interface& learnt)
+      : Interface(learnt),
+        cpu_buffer_type(ggml.find<decltype(cpu_buffer_type)>("ggml_backend_cpu_buffer_type")),
+        is_host(ggml.find<decltype(is_host)>("ggml_backend_buft_is_host")),
+        usage(ggml.find<decltype(usage)>("ggml_backend_buffer_get_usage")),
+        graph_nodes(ggml.find<decltype(graph_nodes)>("ggml_graph_nodes")),
+        node_count(ggml.find<decltype(node_count)>("ggml_graph_n_nodes")) {}
+
+  Handle (*cpu_buffer_type)();
+  bool (*is_host)(Handle buffer_type);
+  int (*usage)(Handle buffer);
+  const Node* const* (*graph_nodes)(Handle graph);
+  int (*node_count)(Handle graph);
+};
 
 }  // namespace sinkwell::ggml

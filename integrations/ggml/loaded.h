@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <exception>
-#include <initializer_list>
 #include <stdexcept>
 #include <string>
 
@@ -46,24 +45,27 @@ class Library {
     if (handle_ != nullptr) dlclose(handle_);
   }
 
-  /// Never the back end's own function of that name.
+  /// Null if there is none.
+  [[nodiscard]] void* address_of(const char* name) const {
+    return dlsym(handle_ == nullptr ? RTLD_DEFAULT : handle_, name);
+  }
+
   template <class Function>
   Function find(const char* name) const {
-    for (void* scope : {handle_, RTLD_DEFAULT, RTLD_NEXT}) {
-      void* found = dlsym(scope, name);
-      if (found != nullptr && file_of(found).dli_fbase != file_of(kName).dli_fbase) {
-        return reinterpret_cast<Function>(found);
-      }
-    }
+    if (void* found = address_of(name)) return reinterpret_cast<Function>(found);
     throw std::runtime_error(std::string("this program does not export ") + name +
-                             ". It needs ggml " SINKWELL_GGML_OLDEST
-                             " or later, built with BUILD_SHARED_LIBS=ON");
+                             ". It needs a ggml of August 2025 or later, built with "
+                             "BUILD_SHARED_LIBS=ON");
+  }
+
+  /// The arguments must have exactly the types of the function's parameters.
+  template <class Result = void, class... Arguments>
+  Result call(const char* name, Arguments... arguments) const {  // NOLINT(modernize-use-nodiscard)
+    return find<Result (*)(Arguments...)>(name)(arguments...);
   }
 
  private:
   void* handle_;
 };
-
-#define SINKWELL_FIND(library, name) (library).find<decltype(&(name))>(#name)
 
 }  // namespace sinkwell::ggml

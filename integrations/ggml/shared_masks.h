@@ -22,9 +22,9 @@ class SharedMasks {
   explicit SharedMasks(const Host& host) : host_(host) {}
 
   /// Takes note of the scheduler's next node.
-  void schedule(const ggml_tensor& node);
+  void schedule(const Node& node);
   /// Good until the next call.
-  const MaskPlans& plans(const ggml_tensor& node, const ggml_tensor& mask);
+  const MaskPlans& plans(const Node& node, const Node& mask);
 
  private:
   struct Shared {
@@ -33,10 +33,10 @@ class SharedMasks {
   };
 
   const Host& host_;
-  std::unordered_map<const ggml_tensor*, std::int64_t> turns_;
+  std::unordered_map<const Node*, std::int64_t> turns_;
   std::int64_t next_turn_ = 0;
   bool running_ = false;
-  std::unordered_map<const ggml_tensor*, Shared> by_mask_;
+  std::unordered_map<const Node*, Shared> by_mask_;
   MaskPlans unshared_;
 };
 

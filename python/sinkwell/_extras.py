@@ -26,7 +26,7 @@ class Releases:
 
 
 # pyproject.toml and docs/guide/installing.md follow this.
-# ggml's is in integrations/ggml/CMakeLists.txt.
+# ggml is judged by its interface instead, in integrations/ggml/admission.cpp.
 HOSTS = {
     "transformers": Releases("5.24", 6, partly="5.24"),
     "torch": Releases("2.6", 3, partly="2.4"),

@@ -1,7 +1,8 @@
-"""Builds a plug-in for another engine, against the static library that the package carries.
+"""Finds or builds a plug-in for another engine.
 
-A plug-in needs its host's headers, which are absent when sinkwell itself is built. Only the
-plug-in's own few files are compiled here, never the kernels.
+One that needs its host's headers, which are absent when sinkwell itself is built, is built here
+against the static library that the package carries. Only its own few files are compiled, never the
+kernels.
 """
 
 import hashlib
@@ -12,6 +13,7 @@ import subprocess
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ._errors import Error
@@ -20,10 +22,25 @@ from ._errors import Error
 PREFIX = Path(__file__).resolve().parent / "native"
 COMPILERS = ("c++", "g++", "clang++")
 LOG_LINES = 25
-# What a plug-in's own CMakeLists.txt gives to message(FATAL_ERROR), which CMake indents.
-_REFUSAL = re.compile(
-    r"^CMake Error at CMakeLists.txt:\d+ \(message\):\n((?:  .*\n)+)", re.MULTILINE
-)
+
+
+def ggml_back_end() -> Path:
+    """It needs nothing of its host's, so the package carries it ready built."""
+    library = PREFIX / "lib" / "libggml-sinkwell.so"
+    if not library.is_file():
+        raise Error(f"The ggml plug-in is missing from {PREFIX}. Install sinkwell again.")
+    return library
+
+
+def preloadable(library: Path) -> Path:
+    """A path to `library` for LD_PRELOAD, which splits its value at spaces and colons."""
+    if not re.search("[ :]", str(library)):
+        return library
+    link = _cache() / f"link-{hashlib.sha256(bytes(library)).hexdigest()[:16]}" / library.name
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(library)
+    return link
 
 
 def built(name: str, defines: Mapping[str, object], host: Iterable[str] = ()) -> Path:
@@ -94,8 +111,6 @@ def _build(source: Path, work: Path, options: list[str]) -> Path:
             text=True,
             errors="replace",
         )
-        if refusal := _REFUSAL.search(run.stdout):
-            raise Error(f"{failure}. {' '.join(refusal[1].split())}")
         if run.returncode:
             log = "\n".join(run.stdout.splitlines()[-LOG_LINES:])
             raise Error(f"{failure}, which needs a C++20 compiler. CMake ended with:\n{log}")

@@ -102,6 +102,13 @@ def test_a_cpp_project_finds_the_package_in_the_wheel(machine, builder, package,
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
+def test_the_back_end_for_ggml_builds_by_itself(machine, builder, package, compiler):
+    build = builder.build("integrations/ggml", compiler, f"-Dsinkwell_ROOT={package / 'native'}")
+    name = "libggml-sinkwell.so"
+    assert machine.exports(build / name) == machine.exports(package / "native/lib" / name)
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
 def test_a_cpp_project_adds_the_source(machine, builder, source, compiler):
     job = builder.job(compiler, f"-DSOURCE={source}", ONE_KERNEL)
     assert run_job(machine, job)[2] == ["portable"]

@@ -91,6 +91,12 @@ def test_the_transformers_extra_is_enough_to_generate(machine, wheel):
 
 def test_the_modules_export_only_their_entry_points(machine, package):
     exports = {path.name.split(".")[0]: machine.exports(path) for path in package.rglob("*.so")}
+    assert exports.pop("libggml-sinkwell") == {
+        "ggml_backend_dev_count",
+        "ggml_backend_init",
+        "llama_backend_init",
+        "sinkwell_add_to_ggml",
+    }
     assert exports == {"_core": {"PyInit__core"}, "_native": {"PyInit__native"}}
 
 

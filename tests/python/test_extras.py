@@ -92,5 +92,5 @@ def test_a_missing_module_is_named_with_an_extra_that_brings_it(found, what):
 def test_every_module_and_command_is_among_those():
     record = Path(__file__).with_name("surface.txt").read_text()
     public = re.findall(r"^(?:sinkwell )?(\S+): (?:module|command)$", record, re.MULTILINE)
-    base = {"sinkwell", "sinkwell.borrowed", "check", "ggml", "info"}
+    base = {"sinkwell", "sinkwell.borrowed", "sinkwell.llama_cpp", "check", "ggml", "info"}
     assert set(public) == base | {what.split()[0] for what in NEEDS}

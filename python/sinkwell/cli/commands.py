@@ -38,7 +38,7 @@ COMMANDS = {
     ),
     "bench": Command("time attention on this machine, beside others", "bench", ("rich",)),
     "check": Command("test the accuracy and the same bits on this machine"),
-    "ggml": Command("build the back end for llama.cpp, and print its path"),
+    "ggml": Command("print the path of the back end for llama.cpp"),
     "info": Command("show the version, the kernel and the threads"),
 }
 

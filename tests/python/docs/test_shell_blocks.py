@@ -14,8 +14,8 @@ from docs.pages import blocks
 from sinkwell.cli import main
 from sinkwell.cli.commands import make_parser
 
-# These take minutes, or a tree of llama.cpp. Each has tests of its own.
-SLOW = ("bench", "export", "ggml")
+# These take minutes. Each has tests of its own.
+SLOW = ("bench", "export")
 OPERATOR = re.compile(r"[();<>|&]+")
 
 

@@ -1,29 +1,23 @@
 """The back end under ggml's own scheduler. tests/llama_cpp has what needs llama.cpp's programs."""
 
-import os
-import subprocess
+import copy
+import ctypes
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from ggml_graphs import Engine, Graph, back_end_for
-
-from sinkwell.cli import main
+from ggml_graphs import Engine, Graph, back_end_path
 
 LLAMA_CPP = Path(sys.prefix) / "llama.cpp"  # `make test-python` builds its ggml
 KEYS = 768
 
 
 @pytest.fixture(scope="module")
-def back_end():
-    return back_end_for(LLAMA_CPP / "source")
-
-
-@pytest.fixture(scope="module")
-def engine(back_end):
-    return Engine(LLAMA_CPP / "build", back_end, 2)
+def engine():
+    return Engine(LLAMA_CPP / "build", back_end_path(), 2)
 
 
 def cache_of(engine, graph, array, name="f16"):
@@ -93,59 +87,20 @@ def test_a_head_that_is_too_long_is_left_to_ggml(engine):
         assert (graph.outputs(1056) == 3).all()
 
 
-LOAD = """
-import ctypes, sys
-ggml = ctypes.CDLL(sys.argv[1])
-ggml.ggml_backend_load_all()
-print(ggml.ggml_backend_dev_count())
-"""
+@pytest.mark.parametrize(
+    ("place", "taken_by"), [(3, "sinkwell"), (4, "sinkwell"), (5, "CPU"), (15, "CPU")]
+)
+def test_a_parameter_that_is_no_known_hint_leaves_the_node_to_ggml(engine, place, taken_by):
+    ggml = engine.ggml
+    first_parameter = 84  # bytes into a tensor
 
+    def with_parameter(*arguments):
+        node = ggml.flash_attn_ext(*arguments)
+        ctypes.c_int32.from_address(node + first_parameter + 4 * place).value = 10
+        return node
 
-def load_in_a_program(back_end, **variables):
-    """How many devices it then has, and what it says."""
-    command = [sys.executable, "-c", LOAD, LLAMA_CPP / "build/bin/libggml.so"]
-    environment = os.environ | {"GGML_BACKEND_PATH": str(back_end), **variables}
-    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    return int(run.stdout), run.stderr
-
-
-def test_the_variable_loads_it(back_end):
-    devices, said = load_in_a_program(back_end)
-    assert devices == 2
-    assert "not in use" not in said
-
-
-@pytest.mark.parametrize("function", ["version", "commit"])
-def test_in_another_ggml_it_says_so_and_stays_out(engine, back_end, tmp_path, function):
-    own = getattr(engine.ggml, function)().split(b"-")[0]
-    library = back_end.read_bytes()
-    assert own in library
-    other = tmp_path / back_end.name
-    other.write_bytes(library.replace(own, b"9" * len(own)))
-    devices, said = load_in_a_program(other)
-    assert devices == 1
-    assert "the back end is not in use: it was built for ggml" in said
-    assert "9" * len(own) in said
-    assert "for ggml 0.9.6 or later" in said
-
-
-def test_a_kernel_that_does_not_exist_keeps_it_out(back_end):
-    devices, said = load_in_a_program(back_end, SINKWELL_ISA="z80")
-    assert devices == 1
-    assert 'SINKWELL_ISA is "z80"' in said
-
-
-def test_a_ggml_that_is_too_old_is_refused_with_the_oldest_that_works(tmp_path, capsys):
-    for name in ("CMakeLists.txt", "include/ggml.h", "src/ggml-backend-impl.h"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        text = (LLAMA_CPP / "source/ggml" / name).read_text()
-        (tmp_path / name).write_text(text.replace("GGML_TENSOR_FLAG_COMPUTE", ""))
-    assert main(["ggml", str(tmp_path)]) == 1
-    said = capsys.readouterr().err
-    assert "is too old. The back end needs ggml 0.9.6 or later" in said
-    assert "compiler" not in said
-
-
-def test_a_folder_without_ggml_is_refused(tmp_path, capsys):
-    assert main(["ggml", str(tmp_path)]) == 1
-    assert "Name the source tree" in capsys.readouterr().err
+    changed = copy.copy(engine)
+    changed.ggml = SimpleNamespace(**vars(ggml) | {"flash_attn_ext": with_parameter})
+    with closing(Graph(changed, with_back_end=True)) as graph:
+        graph.build((1, 1, 1, 32), KEYS, probe_layers(engine, graph, 1))
+        assert graph.backends() == {taken_by}

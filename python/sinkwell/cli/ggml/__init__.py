@@ -6,4 +6,4 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=Path, metavar="DIR", help="the source tree of your llama.cpp")
+    add("source", type=Path, metavar="DIR", nargs="?", help="a source tree, which is not needed")
