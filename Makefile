@@ -30,8 +30,10 @@ SANITIZED_KERNELS := $(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),avx512,av
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 RANGE_QUICK := config files generate like_stock logits warm_generate
 LLAMA_CPP := .venv/llama.cpp
-DOWNLOAD_MODEL := import huggingface_hub as hub; print(hub.snapshot_download( \
-  "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*config.json", "tok*", "*.safetensors"]))
+# File by file, as from_pretrained does, since not every mirror can list a model's files.
+DOWNLOAD_MODEL := import huggingface_hub as hub, os; print(os.path.commonpath([hub.hf_hub_download( \
+  "HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in ("config.json", "generation_config.json", \
+  "model.safetensors", "tokenizer.json", "tokenizer_config.json")]))
 
 .NOTPARALLEL:
 
@@ -83,11 +85,9 @@ lint: .venv/installed .venv/ggml ## Check format, types and includes, and run cl
 	$(BIN)/python tools/check_includes.py
 	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
 	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
-	@$(call tidy,lint,$(filter-out integrations/ggml/% tests/install/% $(SYCL_FILES),$(CPP_FILES)))
-	$(BIN)/cmake -S integrations/ggml -B build/lint-ggml -G Ninja --log-level=ERROR \
-	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -Dsinkwell_ROOT="$(SITE)/sinkwell/native" \
-	  -DGGML_SOURCE=$(CURDIR)/$(LLAMA_CPP)/source
-	@$(call tidy,lint-ggml,$(wildcard integrations/ggml/*))
+	@$(call tidy,lint,$(filter-out tests/install/% tests/python/% $(SYCL_FILES),$(CPP_FILES)))
+	@$(TIDY) $(filter tests/python/%,$(CPP_FILES)) -- -std=c++20 \
+	  $(addprefix -isystem $(LLAMA_CPP)/source/ggml/,include src)
 
 # Without OpenMP, so that the library's own threads are tested too.
 build-sanitized: .venv/tools
@@ -168,14 +168,17 @@ test-sycl: .venv/installed build-sycl ## Run its tests on the SYCL runtime (QUIC
 	$(ON_SYCL) PYTHONPATH=build/sycl/package:$(SYCL)/python $(BIN)/pytest -q tests/sycl
 
 ## Long checks, which CI leaves out
-.PHONY: sweep test-ggml test-install analyse fuzz build-fuzzer test-threads endurance
+.PHONY: sweep test-ggml test-llama-cpp test-install analyse fuzz build-fuzzer test-threads endurance
 
 sweep: .venv/installed ## Try every causal-LM type of transformers, and write the docs' table
 	PYTHONPATH=tools $(BIN)/python -m sweep docs/reference/models.md
 
 test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Run llama.cpp's programs with the back end
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target test-backend-ops llama-perplexity llama-server
-	$(BIN)/pytest -q --capture=no tests/python/ggml tests/llama_cpp
+	$(BIN)/pytest -q --capture=no tests/python/ggml tests/llama_cpp -k 'not packaged'
+
+test-llama-cpp: .venv/installed $(LLAMA_CPP)/packages/installed $(LLAMA_CPP)/model.gguf ## Run conda-forge's llama.cpp and llama-cpp-python with it
+	$(BIN)/pytest -q --capture=no tests/llama_cpp -k packaged
 
 test-install: .venv/tools ## Try every way to install, in clean environments
 	@for tool in g++ clang++ ccache git nm qemu-x86_64; do command -v $$tool >/dev/null || \
@@ -226,10 +229,10 @@ bench: .venv/installed .venv/ggml ## Time attention beside every peer (ARGS: mor
 	$(BIN)/sinkwell bench --ggml $(LLAMA_CPP)/build $(ARGS)
 
 # At a small depth the gap is smaller than a machine's drift, so the settings take many turns.
-bench-ggml: BENCH_MODEL := bench/ggml_model.py $(addprefix $(LLAMA_CPP)/,source build model.gguf)
+bench-ggml: BENCH_MODEL := bench/ggml_model.py $(addprefix $(LLAMA_CPP)/,build model.gguf)
 bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Time llama.cpp with and without the back end
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target llama-bench
-	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/source $(LLAMA_CPP)/build
+	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/build
 	$(BIN)/python $(BENCH_MODEL) --depths 0,128 --rounds 30
 	$(BIN)/python $(BENCH_MODEL) --depths 8192
 
@@ -246,7 +249,7 @@ $(BIN)/pip:
 .venv/installed: $(SOURCES) .venv/tools
 	CXX="$${CXX:-c++}" $(INSTALL) --reinstall-package sinkwell \
 	  '.[transformers,executorch,mlx,bench]' \
-	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native'
+	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native;ggml-sinkwell'
 	touch $@
 
 .venv/tools: tools/requirements.txt tools/get_googletest.sh | $(BIN)/pip
@@ -262,6 +265,10 @@ $(BIN)/pip:
 .venv/ggml: tools/get_llama_cpp.sh | .venv/tools
 	sh tools/get_llama_cpp.sh $(LLAMA_CPP)
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target ggml
+	touch $@
+
+$(LLAMA_CPP)/packages/installed: tools/get_packaged_llama_cpp.sh | .venv/ggml
+	sh tools/get_packaged_llama_cpp.sh $(@D)
 	touch $@
 
 $(LLAMA_CPP)/model.gguf: | .venv/installed .venv/ggml
