@@ -45,10 +45,10 @@ def require_extra(feature: str, extra: str, modules: Collection[str]) -> None:
             )
     for module in modules:
         if module in HOSTS:
-            _check_release(feature, module, HOSTS[module])
+            check_release(feature, module, HOSTS[module])
 
 
-def _check_release(feature: str, module: str, releases: Releases) -> None:
+def check_release(feature: str, module: str, releases: Releases) -> None:
     version = _version_of(module)
     found = _numbers(version)
     if not any(found) or _numbers(releases.oldest) <= found < (releases.major,):

@@ -14,6 +14,7 @@ from .shared.terminal import one_line
 
 MODELS = ("torch", "transformers", "rich")
 TEXTS = (*MODELS, "chardet")
+SERVERS = ("fastapi", "openai", "pydantic", "uvicorn")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Command:
 COMMANDS = {
     "generate": Command("continue a text", "transformers", TEXTS, splits=True),
     "chat": Command("hold a conversation without end", "transformers", TEXTS),
+    "serve": Command("answer requests of OpenAI's API", "serve", (*MODELS, *SERVERS)),
     "perplexity": Command(
         "measure how well a text is predicted", "transformers", TEXTS, splits=True
     ),

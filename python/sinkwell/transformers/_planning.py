@@ -13,12 +13,14 @@ from ._model.config import own_layers as own_layers
 from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
 from ._model.layout import DTYPE_OF as DTYPE_OF
 from ._model.layout import STORAGE_OF as STORAGE_OF
+from ._model.layout import decoder_of
 from ._model.layout import impose_window as impose_window
 from ._model.layout import widest_window as widest_window
 from ._model.parts import context_length as context_length
 from ._model.parts import text_config as text_config
 from ._model.parts import without_head as without_head
 from ._model.placement import usable_device as usable_device
+from ._model.rope import changing_rope_type, rotaries_of
 from ._model.transfers import CPU as CPU
 from ._probe.learning import profile_of as profile_of
 
@@ -34,6 +36,11 @@ def check_config(config: Any) -> None:
 
 def why_not_streaming(model: Any) -> str | None:
     return profile_of(model).why_not_streaming
+
+
+def has_changing_rope(model: Any) -> bool:
+    """Whether its frequencies depend on the text's length, so that no prefix can be shared."""
+    return bool(changing_rope_type(*rotaries_of(decoder_of(model))))
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..shared import values
-from ..shared.flags import add_limit_flags, add_model_flags, add_sampling_flags
+from ..shared.flags import add_limit_flags, add_model_flags, add_sampling_flags, add_text_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,5 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt-cache", type=Path, metavar="FILE", help="keep the conversation for later runs")
     add_sampling_flags(parser, 0.7)
     add_model_flags(parser, "the system prompt")
+    add_text_flags(parser)
     add_limit_flags(add)
     parser.set_defaults(split=None, timeout=None)

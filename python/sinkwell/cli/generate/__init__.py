@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..shared import values
-from ..shared.flags import add_model_flags, add_sampling_flags, add_split_flags
+from ..shared.flags import add_model_flags, add_sampling_flags, add_split_flags, add_text_flags
 
 DEFAULT_DRAFT_TOKENS = 8
 MOST_DRAFT_TOKENS = 256
@@ -36,4 +36,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"the most drafts to verify at a time (default: {DEFAULT_DRAFT_TOKENS})",
     )
     add_model_flags(parser)
+    add_text_flags(parser)
     add_split_flags(parser)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..shared import values
-from ..shared.flags import add_model_flags, add_split_flags
+from ..shared.flags import add_model_flags, add_split_flags, add_text_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,4 +21,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "against position (default: %(const)s)",
     )
     add_model_flags(parser)
+    add_text_flags(parser)
     add_split_flags(parser)

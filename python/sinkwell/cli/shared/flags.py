@@ -26,7 +26,11 @@ def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
     )
 
 
-def add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> None:
+def add_model_flags(
+    parser: argparse.ArgumentParser,
+    sink_tokens: str = "4",
+    window: str = f"{DEFAULT_WINDOW} if the model can stream, else {OWN_LAYERS}",
+) -> None:
     add = parser.add_argument
     add("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
     add(
@@ -39,8 +43,8 @@ def add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> 
         "--window",
         type=values.window,
         metavar="N",
-        help=f"recent tokens to keep, or '{OWN_LAYERS}' for the model's own layers (default: "
-        f"{DEFAULT_WINDOW} if the model can stream, else {OWN_LAYERS})",
+        help=f"recent tokens to keep, or '{OWN_LAYERS}' for the model's own layers "
+        f"(default: {window})",
     )
     add("--no-streaming", action="store_true", help="use absolute positions with the window")
     add_storage_flag(parser, "--dtype")
@@ -56,6 +60,10 @@ def add_model_flags(parser: argparse.ArgumentParser, sink_tokens: str = "4") -> 
         help="where the model and its cache lie: cpu, cuda[:N] or xpu[:N] (default: cpu)",
     )
     add_threads_flag(parser)
+
+
+def add_text_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--encoding", help="the text file's encoding (default: detected)")
     add(
         "--control-tokens",

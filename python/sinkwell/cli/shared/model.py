@@ -69,6 +69,8 @@ class Model:
     rewind: int = DEFAULT_REWIND
     # Each rank's layers, if the model is split.
     ranges: list[range] = field(default_factory=list)
+    # Its authors' settings for `generate`, which `network` no longer has.
+    recommended: dict[str, Any] = field(default_factory=dict)
 
     @property
     def context_length(self) -> int:
@@ -202,7 +204,7 @@ def _with_tokenizer(name: str, network: Any, storage: Storage | None) -> Model:
     network.generation_config = GenerationConfig(
         bos_token_id=own.bos_token_id, eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id
     )
-    return Model(network, tokenizer, storage)
+    return Model(network, tokenizer, storage, recommended=own.to_diff_dict())
 
 
 def check_window_flags(args: argparse.Namespace) -> None:
