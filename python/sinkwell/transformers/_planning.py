@@ -10,6 +10,7 @@ from ._cache import DEFAULT_MAX_FORWARD as DEFAULT_MAX_FORWARD
 from ._cache import DEFAULT_REWIND as DEFAULT_REWIND
 from ._cache import SinkwellCache
 from ._model.config import own_layers as own_layers
+from ._model.function import fixed
 from ._model.layout import DEFAULT_SINK_TOKENS as DEFAULT_SINK_TOKENS
 from ._model.layout import DTYPE_OF as DTYPE_OF
 from ._model.layout import STORAGE_OF as STORAGE_OF
@@ -41,6 +42,11 @@ def why_not_streaming(model: Any) -> str | None:
 def has_changing_rope(model: Any) -> bool:
     """Whether its frequencies depend on the text's length, so that no prefix can be shared."""
     return bool(changing_rope_type(*rotaries_of(decoder_of(model))))
+
+
+def expect_same_weights(model: Any) -> None:
+    """Spares each new text the sampling of every weight, which takes as long as a short forward."""
+    fixed.add(decoder_of(model))
 
 
 def expect_length(cache: SinkwellCache, tokens: int) -> None:

@@ -1,11 +1,13 @@
 """transformers' engine and its queue of requests, around the model that this process has loaded."""
 
 import queue
+import weakref
 from typing import Any
 
 from transformers.cli.serving.model_manager import EngineClient, ModelManager
 from transformers.cli.serving.utils import GenerateRunner, GenerationState, canonical_model_id
 
+from ..shared.model import Model
 from .generator import Generator
 from .job import RequestError, current_job
 
@@ -18,33 +20,38 @@ class Unlimited(GenerationState):
 class _Loaded:
     """In the place of the loader, so that no request can have anything loaded."""
 
-    def __init__(self, generator: Generator) -> None:
-        self._model = generator.model
+    def __init__(self, model: Model) -> None:
+        self._configs = model.network.config, model.network.generation_config
+        self._tokenizer = model.tokenizer
 
     def load_config(self, _: str) -> tuple[Any, Any]:
-        return self._model.network.config, self._model.network.generation_config
+        return self._configs
 
     def load_processor(self, _: str) -> Any:
-        return self._model.tokenizer
+        return self._tokenizer
 
 
 class _Requests:
     """In the place of the queue to another process, it calls the runner."""
 
-    def __init__(self, generator: Any, results: "queue.Queue[Any]") -> None:
+    def __init__(self, generator: Generator, results: queue.Queue[Any]) -> None:
+        # The runner's thread never ends, so what it holds would be reported as leaked at exit.
+        model: Any = weakref.proxy(generator)
         self._runner = GenerateRunner(
-            generator, generator.model.tokenizer, lambda *result: results.put(result)
+            model, generator.model.tokenizer, lambda *result: results.put(result)
         )
 
     def put(self, request: tuple[Any, ...]) -> None:
         method, *arguments = request
-        getattr(self._runner, method)(*arguments)
+        # The runner would cancel only between tokens. A job ends itself, even within its prompt.
+        if method != "cancel":
+            getattr(self._runner, method)(*arguments)
 
 
 class _Engine(EngineClient):
     def __init__(self, name: str, generator: Generator) -> None:
         results: queue.Queue[Any] = queue.Queue()
-        loader: Any = _Loaded(generator)
+        loader: Any = _Loaded(generator.model)
         super().__init__(name, loader, connection=(_Requests(generator, results), results, 0))
         self._room = generator.room
 
@@ -65,7 +72,7 @@ class _Engine(EngineClient):
         if not length:
             raise RequestError("the prompt has no tokens. Give some text to continue.")
         options.update(job.settings, job=job)
-        options["max_new_tokens"] = self._room.for_answer(
+        options["max_new_tokens"] = job.most_tokens = self._room.for_answer(
             length, options["max_new_tokens"], is_required="max_new_tokens" in job.settings
         )
 

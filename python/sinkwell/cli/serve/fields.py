@@ -6,6 +6,7 @@ transformers' handlers would pass over many with a line in the log, which no cli
 import hashlib
 import inspect
 import json
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -25,6 +26,7 @@ HINTS = (
     *("metadata", "prediction", "prompt_cache_key", "prompt_cache_retention"),
     *("safety_identifier", "service_tier", "store", "user"),
 )
+ROLES = ("system", "developer", "user", "assistant", "tool")
 TEXT_PARTS = ("text", "input_text", "output_text")
 # Any lower, and the logits overflow.
 LEAST_TEMPERATURE = 1e-6
@@ -32,6 +34,8 @@ LEAST_TEMPERATURE = 1e-6
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Temperature = Annotated[float, Field(ge=0, le=100)]
+Token = Annotated[str, Field(pattern="^[0-9]{1,9}$")]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 Objects = Annotated[list[dict[str, Any]], Field(min_length=1)]
 
 
@@ -68,7 +72,7 @@ class Request(Strict):
 
     model: str | None = None
     stream: bool = False
-    stream_options: dict[str, bool | None] | None = None
+    stream_options: dict[Literal["include_usage", "include_obfuscation"], bool | None] | None = None
     temperature: Temperature | None = None
     top_p: Share | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
@@ -120,18 +124,18 @@ class Completing(Request):
 
     max_tokens: Count | None = None
     frequency_penalty: Annotated[float, Field(gt=-1, le=2)] | None = None
-    logit_bias: dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], float] = Field({}, exclude=True)
+    logit_bias: dict[Token, Bias] = Field({}, exclude=True)
     stop: Annotated[list[str], BeforeValidator(_listed), Field(max_length=16)] = Field(
         [], exclude=True
     )
 
     def settings(self) -> dict[str, Any]:
         biases = {(int(token),): float(bias) for token, bias in self.logit_bias.items()}
-        return super().settings() | _given(
-            max_new_tokens=self.max_tokens,
-            sequence_bias=biases or None,
-            stop_strings=list(filter(None, self.stop)) or None,
-        )
+        given = _given(max_new_tokens=self.max_tokens, sequence_bias=biases or None)
+        return super().settings() | given
+
+    def job(self) -> Job:
+        return replace(super().job(), stops=list(filter(None, self.stop)))
 
 
 class Conversing(Request):
@@ -176,6 +180,7 @@ class ChatCompletion(Completing, Conversing):
     def check_for(self, tokenizer: Any) -> None:
         super().check_for(tokenizer)
         for message in self.messages:
+            _settle_role(message, tokenizer.get_chat_template(tools=self.tools))
             _require_text(message.get("content"))
         own = inspect.signature(tokenizer.apply_chat_template).parameters.keys() - {"documents"}
         if taken := own & self.chat_template_kwargs.keys():
@@ -206,6 +211,7 @@ class Response(Conversing):
         if "role" not in self.input[0]:  # transformers then takes all for the parts of one message
             _require_text(self.input)
         for item in self.input:
+            _settle_role(item, tokenizer.get_chat_template(tools=self.tools))
             if item.get("type") != "reasoning":
                 _require_text(item.get("content", item.get("output")))
 
@@ -224,6 +230,15 @@ def _given(**values: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _settle_role(message: dict[str, Any], template: str) -> None:
+    """Many templates leave out a message whose role they do not know, and say nothing."""
+    role = message.get("role", "user")
+    if role not in ROLES:
+        raise RequestError(f"a role is {shown(role)}, but must be one of {', '.join(ROLES)}.")
+    if role == "developer" and role not in template:
+        message["role"] = "system"
+
+
 def _require_text(content: object) -> None:
     if content is None or isinstance(content, str):
         return
@@ -239,9 +254,11 @@ def _require_text(content: object) -> None:
 
 def _complaint(error: ValidationError) -> str:
     first = error.errors()[0]
-    name = ".".join(map(str, first["loc"]))
+    name = ".".join(map(str, first["loc"])) or "a field's name"
     if first["type"] == "missing":
         return f"the request lacks {name}."
+    if first["type"] == "extra_forbidden" and name in Settings.model_fields:
+        return f"this server takes {name} only inside generation_config, which is a string of JSON."
     if first["type"] == "extra_forbidden":
         return f"this server does not support {name}. Leave it out."
     return f"{name} is {shown(first['input'])}. {first['msg']}."

@@ -9,7 +9,12 @@ import torch
 
 from ..._errors import CapacityError
 from ...transformers import SinkwellCache, SinkwellPrefixes
-from ...transformers._planning import has_changing_rope, profile_of, without_head
+from ...transformers._planning import (
+    expect_same_weights,
+    has_changing_rope,
+    profile_of,
+    without_head,
+)
 from ..shared.model import Model, Policy
 from ..shared.terminal import note
 from .fields import Settings
@@ -33,6 +38,7 @@ class Generator:
         self.device = model.network.device
         self.room = room_of(model, policy)
         self._policy = policy
+        expect_same_weights(model.network)
         self._prefixes = new_prefixes(model, policy)
         self._is_hybrid = bool(profile_of(model.network).recurrent)
         self._ends = torch.tensor([*{*model.end_tokens, model.tokenizer.eos_token_id} - {None}])
@@ -66,6 +72,7 @@ class Generator:
         except Exception as error:
             job.failure = _told(error)
         finally:
+            torch.seed()  # or one request's seed would decide the next one's answer
             job.begin()
         raise ValueError(str(job.failure))
 
@@ -83,7 +90,8 @@ class Generator:
             nonlocal text
             text = ids
             job.begin()
-            return ids.new_zeros(1, dtype=torch.bool)
+            has_stopped = self._ends_in_stop(ids[0, prompt.shape[1] :], job.stops)
+            return ids.new_full((1,), has_stopped, dtype=torch.bool)
 
         options["stopping_criteria"] = [*options.get("stopping_criteria", ()), after_token]
         marks = self._marks(prompt)
@@ -110,6 +118,15 @@ class Generator:
                 f"{time.perf_counter() - start:.2f} s; cache {held / 2**20:.1f} MiB"
             )
         return text
+
+    def _ends_in_stop(self, answer: torch.Tensor, stops: list[str]) -> bool:
+        """`stop_strings` would sort the vocabulary for each request, and match in the prompt."""
+        if not stops:
+            return False
+        # A token is at least a byte, and a decoder may drop a space from the first.
+        reach = 4 * max(map(len, stops)) + 1
+        ending = self.model.tokenizer.decode(answer[-reach:])
+        return any(stop in ending for stop in stops)
 
     def _marks(self, prompt: torch.Tensor) -> list[int]:
         """Where requests tend to part: after the first message, and after each of the last two."""

@@ -21,9 +21,11 @@ class Job:
     namespace: str
     # Arguments of `generate`, in place of those that transformers makes of the request.
     settings: dict[str, Any]
+    stops: list[str] = field(default_factory=list)
 
     # Set on the event loop: once the prompt is made, and once nobody waits for the answer.
     has_prompt: bool = False
+    most_tokens: int = 0
     is_abandoned: bool = False
 
     # Set by the model's thread, before `begin`.
@@ -32,10 +34,6 @@ class Job:
 
     begun: asyncio.Event = field(default_factory=asyncio.Event)
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
-
-    @property
-    def stops(self) -> list[str]:
-        return list(self.settings.get("stop_strings", ()))
 
     def begin(self) -> None:
         """Says from the model's thread that there is a first token, or a failure."""

@@ -38,9 +38,15 @@ class UpToStop:
 
 def _amend(reply: dict[str, Any], job: Job, text: UpToStop) -> None:
     """A whole reply of any route, or one event of a stream."""
-    if usage := reply.get("response", reply).get("usage"):
+    whole = reply.get("response", reply)
+    if usage := whole.get("usage"):
         details = "input_tokens_details" if "input_tokens" in usage else "prompt_tokens_details"
         usage.setdefault(details, {})["cached_tokens"] = job.cached_tokens
+        # transformers calls every response completed, even one that its limit has cut off.
+        if usage.get("output_tokens") == job.most_tokens:
+            whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+            if whole is not reply:
+                reply["type"] = "response.incomplete"
     for choice in reply.get("choices", ()):
         holder = choice.get("message", choice.get("delta", choice))
         key, reason = "text" if holder is choice else "content", choice.get("finish_reason")

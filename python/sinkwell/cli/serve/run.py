@@ -64,4 +64,7 @@ def run(args: argparse.Namespace) -> None:
         server = Server(args.model, generator)
         _announce(args.model, generator, listener)
         gc.freeze()  # or a full collection would walk all of PyTorch in the middle of a reply
-        server.run([listener])
+        try:
+            server.run([listener])
+        finally:
+            gc.unfreeze()

@@ -22,7 +22,13 @@ from .job import Job, RequestError, current_job
 from .replies import amended_stream, amended_whole, error_reply
 
 # Any other is closed, such as those that load a model, and any that a later release adds.
-ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/models", "/health")
+ROUTES = {
+    "/v1/chat/completions": "POST",
+    "/v1/completions": "POST",
+    "/v1/responses": "POST",
+    "/v1/models": "GET",
+    "/health": "GET",
+}
 # How long a client that reads nothing can hold up the end.
 GRACE_SECONDS = 10
 
@@ -72,8 +78,9 @@ async def _refuse(request: fastapi.Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         error = RequestError("the body must be a JSON object, with Content-Type: application/json.")
     elif not isinstance(error, RequestError):
+        routes = ", ".join(f"{method} {path}" for path, method in ROUTES.items())
         error = RequestError(
-            f"this server has no {request.method} {request.url.path}. It has {', '.join(ROUTES)}.",
+            f"this server has no {request.method} {request.url.path}. It has {routes}.",
             getattr(error, "status_code", 404),
         )
     return error_reply(error)

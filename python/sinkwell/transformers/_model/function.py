@@ -64,12 +64,14 @@ class Function:
 
 # For each decoder, its latest function and a glance at its weights from that time.
 _latest: "weakref.WeakKeyDictionary[Any, tuple[Glance, Function]]" = weakref.WeakKeyDictionary()
+# The decoders whose owner has promised not to change them, so that a glance always suffices.
+fixed: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def function_of(decoder: Any, *, glance: bool = False) -> Function:
     """With `glance`, the weights are sampled anew only if a glance at them shows a change."""
     latest = _latest.get(decoder)
-    if latest and glance and latest[0].is_current(decoder):
+    if latest and (glance or decoder in fixed) and latest[0].is_current(decoder):
         return latest[1]
     weights = weights_of(decoder)
     uses = [use[1:] for use in weights.uses], weights.call_options.get("alora_offsets")
