@@ -168,7 +168,8 @@ test-sycl: .venv/installed build-sycl ## Run its tests on the SYCL runtime (QUIC
 	$(ON_SYCL) PYTHONPATH=build/sycl/package:$(SYCL)/python $(BIN)/pytest -q tests/sycl
 
 ## Long checks, which CI leaves out
-.PHONY: sweep test-ggml test-llama-cpp test-install analyse fuzz build-fuzzer test-threads endurance
+.PHONY: sweep test-ggml test-llama-cpp test-serve
+.PHONY: test-install analyse fuzz build-fuzzer test-threads endurance
 
 sweep: .venv/installed ## Try every causal-LM type of transformers, and write the docs' table
 	PYTHONPATH=tools $(BIN)/python -m sweep docs/reference/models.md
@@ -179,6 +180,9 @@ test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Run llama.cpp's
 
 test-llama-cpp: .venv/installed $(LLAMA_CPP)/packages/installed $(LLAMA_CPP)/model.gguf ## Run conda-forge's llama.cpp and llama-cpp-python with it
 	$(BIN)/pytest -q --capture=no tests/llama_cpp -k packaged
+
+test-serve: .venv/installed ## Run sinkwell serve on the real model, and for 1,000 requests
+	SINKWELL_TEST_REQUESTS=1000 $(BIN)/pytest -q tests/python/cli/serve tests/serve
 
 test-install: .venv/tools ## Try every way to install, in clean environments
 	@for tool in g++ clang++ ccache git nm qemu-x86_64; do command -v $$tool >/dev/null || \
@@ -248,7 +252,7 @@ $(BIN)/pip:
 # ccache shares only what one name of the compiler has built, and CMake's own choice is c++.
 .venv/installed: $(SOURCES) .venv/tools
 	CXX="$${CXX:-c++}" $(INSTALL) --reinstall-package sinkwell \
-	  '.[transformers,executorch,mlx,bench]' \
+	  '.[transformers,executorch,mlx,bench,serve]' \
 	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native;ggml-sinkwell'
 	touch $@
 

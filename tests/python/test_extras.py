@@ -28,6 +28,7 @@ NEEDS = {
     "perplexity text": (*MODELS, "rich"),
     "perplexity text --plot": ("matplotlib",),
     "plan model": (*MODELS, "rich"),
+    "serve": (*MODELS, "rich", "fastapi", "openai", "pydantic", "uvicorn"),
 }
 CHILD = """
     import contextlib, importlib, io, json, os, sys

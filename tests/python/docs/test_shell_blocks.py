@@ -14,8 +14,8 @@ from docs.pages import blocks
 from sinkwell.cli import main
 from sinkwell.cli.commands import make_parser
 
-# These take minutes, need a tree of llama.cpp, or never end. Each has tests of its own.
-SLOW = ("bench", "export", "ggml", "serve")
+# These take minutes, or never end. Each has tests of its own.
+SLOW = ("bench", "export", "serve")
 OPERATOR = re.compile(r"[();<>|&]+")
 
 
