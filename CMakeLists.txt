@@ -95,6 +95,7 @@ add_library(sinkwell
   src/frontend/flash.cpp
   src/frontend/info.cpp
   src/frontend/mask_plan.cpp
+  src/frontend/packed.cpp
   src/frontend/replay.cpp
   src/frontend/ring.cpp
   src/frontend/tensor_checks.cpp)

@@ -18,6 +18,7 @@ void bind_cache(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_borrowed(nb::module_& module);
 void bind_flash(nb::module_& module);
+void bind_packed(nb::module_& module);
 void bind_prefix(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_saved(nb::module_& module);

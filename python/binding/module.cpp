@@ -47,6 +47,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_attention(module);
   bind_borrowed(module);
   bind_flash(module);
+  bind_packed(module);
   bind_prefix(module);
   bind_ring(module);
   bind_saved(module);

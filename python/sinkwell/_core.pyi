@@ -267,12 +267,32 @@ def attend(
 ) -> None: ...
 def store(step: Step, layer: int, key: object, value: object, stream: object) -> None: ...
 
+PAGE_TOKENS: int
 FLASH_FIELDS: tuple[str, ...]
 
 def attend_flash(call: tuple[object, ...], stream: object, /) -> tuple[object, object]: ...
 def attend_flash_if_plain(
     call: tuple[object, ...], stream: object, /
 ) -> tuple[object, object] | None: ...
+def packed_token_bytes(layer: Layer, /) -> int: ...
+def store_packed(
+    layer: Layer, blocks: object, key: object, value: object, slots: object, /
+) -> None: ...
+def attend_packed(
+    layer: Layer,
+    blocks: object,
+    query: object,
+    out: object,
+    offsets: object,
+    lengths: object,
+    table: object,
+    causal: bool,
+    scale: float,
+    softcap: float | None,
+    sinks: object,
+    alibi_slopes: object,
+    /,
+) -> None: ...
 def store_on_gpu(
     key_pages: object,
     value_pages: object,

@@ -10,6 +10,7 @@
 #include "cache/admission.h"
 #include "cache/budget.h"
 #include "core/refusal.h"
+#include "core/step_number.h"
 
 namespace sinkwell::detail {
 namespace {
@@ -62,8 +63,7 @@ void EndStep::operator()(StepState* step) const noexcept {
 void StepState::open(std::span<const StepEntry> entries) {
   for (const StepEntry& entry : entries) parts_.emplace_back(entry);
   stored_.assign(cache_->owners.size(), false);
-  static std::atomic<std::uint64_t> steps = 0;
-  number_ = steps.fetch_add(2, std::memory_order_relaxed) + 1;
+  number_ = new_step_number();
   has_spans_ =
       std::ranges::any_of(parts_, [](const StepPart& part) { return !part.spans().empty(); });
   tokens_ = 0;

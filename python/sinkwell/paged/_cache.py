@@ -132,22 +132,33 @@ class KVCache:
         A batch's padding may have the slot -1, or share one slot, which takes its first token.
         """
         check_tokens("store", self, key, value)
-        key_pages, value_pages = pages(self)
-        key_scale, value_scale = scales(self, kv_scales)
-        if _torch_gpu.holds(key_pages):
-            _core.store_on_gpu(
-                _torch_gpu.export_written("store: key_pages", key_pages),
-                _torch_gpu.export_written("store: value_pages", value_pages),
-                _torch_gpu.export("store: key", key),
-                _torch_gpu.export("store: value", value),
-                _torch_gpu.export("store: slots", slots),
-                key_scale,
-                value_scale,
-                _torch_gpu.stream_of(key_pages),
-            )
-            return
-        new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)
-        borrowed.store(key_pages=key_pages, value_pages=value_pages, new=[new])
+        store_in_slots(*pages(self), key, value, slots, *scales(self, kv_scales))
+
+
+def store_in_slots(
+    key_pages: Tensor,
+    value_pages: Tensor,
+    key: Tensor,
+    value: Tensor,
+    slots: Tensor,
+    key_scale: float | None,
+    value_scale: float | None,
+) -> None:
+    """The pages are [block, token, head, dim], on any device."""
+    if _torch_gpu.holds(key_pages):
+        _core.store_on_gpu(
+            _torch_gpu.export_written("store: key_pages", key_pages),
+            _torch_gpu.export_written("store: value_pages", value_pages),
+            _torch_gpu.export("store: key", key),
+            _torch_gpu.export("store: value", value),
+            _torch_gpu.export("store: slots", slots),
+            key_scale,
+            value_scale,
+            _torch_gpu.stream_of(key_pages),
+        )
+        return
+    new = borrowed.NewTokens(key, value, slots, key_scales=key_scale, value_scales=value_scale)
+    borrowed.store(key_pages=key_pages, value_pages=value_pages, new=[new])
 
 
 def pages(cache: KVCache) -> tuple[Tensor, Tensor]:

@@ -32,18 +32,21 @@ Run::Workspace& Run::idle_workspace() {
   return idle;
 }
 
+Plan& Run::own_plan() { return problem_.group > 0 ? workspace_.plans[0] : workspace_.stores; }
+
 Run::Run(const Problem& problem, const Threads& threads)
     : problem_(problem),
       threads_(threads),
       kernel_(*chosen_isa().kernel),
       scratch_bytes_(Scratch::bytes(problem)),
       workspace_(std::move(idle_workspace())) {
-  auto& [plan, other] = workspace_.plans;
+  Plan& plan = own_plan();
   const int workers = thread_count(threads);
   const Plan::Purpose purpose(problem, workers);
   // The other is only used within a step, so that one kind of layer has one plan's memory.
-  if (problem.step != 0 && plan.purpose != purpose && plan.purpose.step == problem.step) {
-    std::swap(plan, other);
+  if (problem.group > 0 && problem.step != 0 && plan.purpose != purpose &&
+      plan.purpose.step == problem.step) {
+    std::swap(plan, workspace_.plans[1]);
   }
   if (problem.step == 0 || plan.purpose != purpose) plan.make(problem, workers);
   plan.renew();
@@ -60,7 +63,7 @@ void Run::reserve(const Problem& problem, Index tokens, Index pages, const Threa
 Run::~Run() { idle_workspace() = std::move(workspace_); }
 
 void Run::execute(const std::function<void()>* poll) {
-  Plan& plan = workspace_.plans[0];
+  Plan& plan = own_plan();
   std::byte* memory = workspace_.memory.data();
   auto* all_states = reinterpret_cast<float*>(memory + plan.threads * scratch_bytes_);
   const auto poll_on_caller = [poll, caller = std::this_thread::get_id()] {

@@ -33,11 +33,14 @@ class Run {
   struct Workspace {
     /// The one in use, and that of the other kind of layer in a model that has two.
     std::array<Plan, 2> plans;
+    /// For batches that only store, which may come between a step's layers.
+    Plan stores;
     /// Each worker's scratch, and then the states of split blocks.
     AlignedBuffer memory;
   };
 
   static Workspace& idle_workspace();
+  [[nodiscard]] Plan& own_plan();
 
   const Problem& problem_;
   const Threads& threads_;
