@@ -29,6 +29,7 @@ SANITIZED_KERNELS := $(if $(shell grep -s -m 1 avx512vl /proc/cpuinfo),avx512,av
 # Sanitizers and emulation are 15 to 100 times slower, so those runs leave out the longest inputs.
 LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 RANGE_QUICK := config files generate like_stock logits warm_generate
+VLLM := .venv/vllm
 LLAMA_CPP := .venv/llama.cpp
 # File by file, as from_pretrained does, since not every mirror can list a model's files.
 DOWNLOAD_MODEL := import huggingface_hub as hub, os; print(os.path.commonpath([hub.hf_hub_download( \
@@ -168,7 +169,7 @@ test-sycl: .venv/installed build-sycl ## Run its tests on the SYCL runtime (QUIC
 	$(ON_SYCL) PYTHONPATH=build/sycl/package:$(SYCL)/python $(BIN)/pytest -q tests/sycl
 
 ## Long checks, which CI leaves out
-.PHONY: sweep test-ggml test-llama-cpp test-serve
+.PHONY: sweep test-ggml test-llama-cpp test-serve test-vllm
 .PHONY: test-install analyse fuzz build-fuzzer test-threads endurance
 
 sweep: .venv/installed ## Try every causal-LM type of transformers, and write the docs' table
@@ -180,6 +181,10 @@ test-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Run llama.cpp's
 
 test-llama-cpp: .venv/installed $(LLAMA_CPP)/packages/installed $(LLAMA_CPP)/model.gguf ## Run conda-forge's llama.cpp and llama-cpp-python with it
 	$(BIN)/pytest -q --capture=no tests/llama_cpp -k packaged
+
+# PyPI's vLLM brings a PyTorch of its own, so it has an environment of its own.
+test-vllm: $(VLLM)/installed ## Run the real vLLM with the back end (ARGS: pytest's flags)
+	$(VLLM)/bin/pytest -q tests/vllm $(ARGS)
 
 test-serve: .venv/installed ## Run sinkwell serve on the real model, and for 1,000 requests
 	SINKWELL_TEST_REQUESTS=1000 $(BIN)/pytest -q tests/python/cli/serve tests/serve
@@ -260,6 +265,13 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet uv
 	$(INSTALL) -r tools/requirements.txt
 	sh tools/get_googletest.sh .venv/googletest
+	touch $@
+
+$(VLLM)/installed: $(SOURCES) $(wildcard tests/vllm/on_cpu/*.toml) .venv/tools
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VLLM)
+	CXX="$${CXX:-c++}" $(BIN)/uv pip install --quiet --python $(VLLM)/bin/python pytest \
+	  --reinstall-package sinkwell '.[vllm]' 'vllm==0.36.*' --editable ./tests/vllm/on_cpu \
+	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native;ggml-sinkwell'
 	touch $@
 
 .venv/sycl/installed: tools/get_sycl.sh | .venv/tools

@@ -36,11 +36,13 @@ packed::Blocks blocks_of(const TorchTensor& memory) {
           memory.shape[2]};
 }
 
-std::int64_t token_bytes(nb::handle layer) { return packed::token_bytes(to_layer(layer)); }
+/// Converted once, since that takes as long as a short call's other arguments together.
+struct PackedLayer {
+  Layer spec;
+};
 
-void store(nb::handle layer, nb::handle blocks, nb::handle key, nb::handle value,
+void store(const PackedLayer& layer, nb::handle blocks, nb::handle key, nb::handle value,
            nb::handle slots) {
-  const Layer spec = to_layer(layer);
   const TorchTensor memory = on_host("store: blocks", blocks);
   const TorchTensor keys = on_host("store: key", key);
   const TorchTensor values = on_host("store: value", value);
@@ -50,13 +52,12 @@ void store(nb::handle layer, nb::handle blocks, nb::handle key, nb::handle value
   const ConstTensor new_values = values.values<3>();
   const cuda::Integers<1> numbers = places.integers<1>();
   const WithoutGil unlocked;
-  packed::store(spec, own, new_keys, new_values, numbers);
+  packed::store(layer.spec, own, new_keys, new_values, numbers);
 }
 
-void attend(nb::handle layer, nb::handle blocks, nb::handle query, nb::handle out,
+void attend(const PackedLayer& layer, nb::handle blocks, nb::handle query, nb::handle out,
             nb::handle offsets, nb::handle lengths, nb::handle table, bool causal, double scale,
             nb::handle softcap, nb::handle sinks, nb::handle alibi_slopes) {
-  const Layer spec = to_layer(layer);
   const std::optional<double> cap = unless_none(to_number, "attention: softcap", softcap);
   const TorchTensor memory = on_host("attention: blocks", blocks);
   const TorchTensor queries = on_host("attention: query", query);
@@ -79,7 +80,7 @@ void attend(nb::handle layer, nb::handle blocks, nb::handle query, nb::handle ou
                                    .alibi_slopes = slopes.floats_if_given(),
                                    .poll = SignalPoll()};
   const WithoutGil unlocked;
-  packed::attention(spec, own, args);
+  packed::attention(layer.spec, own, args);
 }
 
 }  // namespace
@@ -87,10 +88,13 @@ void attend(nb::handle layer, nb::handle blocks, nb::handle query, nb::handle ou
 void bind_packed(nb::module_& module) {
   const auto any = nb::arg().none();
   module.attr("PAGE_TOKENS") = packed::page_tokens();
-  module.def("packed_token_bytes", token_bytes);
-  module.def("store_packed", store, any, any, any, any, any);
-  module.def("attend_packed", attend, any, any, any, any, any, any, any, nb::arg(), nb::arg(), any,
-             any, any);
+  nb::class_<PackedLayer>(module, "PackedLayer")
+      .def("__init__",
+           [](PackedLayer* self, nb::handle layer) { new (self) PackedLayer{to_layer(layer)}; })
+      .def_prop_ro("token_bytes",
+                   [](const PackedLayer& self) { return packed::token_bytes(self.spec); })
+      .def("store", store, any, any, any, any)
+      .def("attend", attend, any, any, any, any, any, any, nb::arg(), nb::arg(), any, any, any);
 }
 
 }  // namespace sinkwell::python

@@ -274,25 +274,29 @@ def attend_flash(call: tuple[object, ...], stream: object, /) -> tuple[object, o
 def attend_flash_if_plain(
     call: tuple[object, ...], stream: object, /
 ) -> tuple[object, object] | None: ...
-def packed_token_bytes(layer: Layer, /) -> int: ...
-def store_packed(
-    layer: Layer, blocks: object, key: object, value: object, slots: object, /
-) -> None: ...
-def attend_packed(
-    layer: Layer,
-    blocks: object,
-    query: object,
-    out: object,
-    offsets: object,
-    lengths: object,
-    table: object,
-    causal: bool,
-    scale: float,
-    softcap: float | None,
-    sinks: object,
-    alibi_slopes: object,
-    /,
-) -> None: ...
+
+@final
+class PackedLayer:
+    def __init__(self, layer: Layer, /) -> None: ...
+    @property
+    def token_bytes(self) -> int: ...
+    def store(self, blocks: object, key: object, value: object, slots: object, /) -> None: ...
+    def attend(
+        self,
+        blocks: object,
+        query: object,
+        out: object,
+        offsets: object,
+        lengths: object,
+        table: object,
+        causal: bool,
+        scale: float,
+        softcap: float | None,
+        sinks: object,
+        alibi_slopes: object,
+        /,
+    ) -> None: ...
+
 def store_on_gpu(
     key_pages: object,
     value_pages: object,

@@ -33,6 +33,7 @@ HOSTS = {
     "mlx_lm": Releases("0.32", 1, partly="0.32"),
     "mlx": Releases("0.32.1", 1, partly="0.31.2"),
     "executorch": Releases("1.5.1", 2, partly="1.5.1"),
+    "vllm": Releases("0.36", 1, partly="0.36"),
 }
 
 

@@ -86,7 +86,7 @@ class Library:
         return settings
 
 
-class _Blocks(PageTable):
+class Blocks(PageTable):
     """With the slots of the tokens that are held, and of the new ones."""
 
     def __init__(self, inputs: Inputs, size: int) -> None:
@@ -101,12 +101,12 @@ class _Blocks(PageTable):
         self.new = torch.cat([span[-work.queries :] for span in spans])
 
 
-def _tensors(dtype: torch.dtype, *arrays: Floats) -> list[Tensor]:
+def own_tensors(dtype: torch.dtype, *arrays: Floats) -> list[Tensor]:
     """Copies, since its kernels fault on memory that is less aligned than PyTorch's own."""
     return [torch.from_numpy(array).to(dtype, copy=True).contiguous() for array in arrays]
 
 
-def _runner(
+def cycling(
     inputs: Inputs, filled: Tensor, step: Callable[[Tensor], Callable[[], None]], out: Tensor
 ) -> Runner:
     """`step` makes the call that appends to one copy of the cache, and attends into `out`."""
@@ -129,8 +129,8 @@ def _paged(
     ops: Any, dtype: torch.dtype, stored: str, isa: str, block: int, split: bool, inputs: Inputs
 ) -> Runner:
     """The order within a block depends on `isa`, so its own append stores the history too."""
-    work, blocks = inputs.work, _Blocks(inputs, block)
-    query, key, value = _tensors(dtype, inputs.query, inputs.key, inputs.value)
+    work, blocks = inputs.work, Blocks(inputs, block)
+    query, key, value = own_tensors(dtype, inputs.query, inputs.key, inputs.value)
     out = torch.empty_like(query)
     starts = torch.arange(len(work.keys) + 1, dtype=torch.int32) * work.queries
     window = work.window or -1
@@ -157,7 +157,7 @@ def _paged(
 
     shape = (blocks.count, work.kv_heads, block, 2 * work.head_dim)
     filled = torch.zeros(shape, dtype=dtype if stored == "auto" else torch.uint8)
-    past = _tensors(dtype, *inputs.seen_history())
+    past = own_tensors(dtype, *inputs.seen_history())
     for slots in blocks.held:
         append(*(tensor[: len(slots)] for tensor in past), *halves(filled), slots)
 
@@ -186,7 +186,7 @@ def _paged(
 
         return layer
 
-    return _runner(inputs, filled, step, out)
+    return cycling(inputs, filled, step, out)
 
 
 class _Latent:
@@ -194,9 +194,11 @@ class _Latent:
 
     def __init__(self, inputs: Inputs, dtype: torch.dtype) -> None:
         work = inputs.work
-        self.blocks = _Blocks(inputs, LATENT_BLOCK)
+        self.blocks = Blocks(inputs, LATENT_BLOCK)
         past, _ = inputs.seen_history()
-        self.query, self.key, history = _tensors(dtype, inputs.query, inputs.key[:, 0], past[:, 0])
+        self.query, self.key, history = own_tensors(
+            dtype, inputs.query, inputs.key[:, 0], past[:, 0]
+        )
         self.out = torch.empty(len(self.query), work.heads, work.value_dim, dtype=dtype)
         self.scale = work.head_dim**-0.5
         self.filled = torch.zeros(self.blocks.count, LATENT_BLOCK, work.head_dim, dtype=dtype)
@@ -219,7 +221,7 @@ def _latent_cpu(ops: Any, dtype: torch.dtype, inputs: Inputs) -> Runner:
 
         return layer
 
-    return _runner(inputs, given.filled, step, given.out)
+    return cycling(inputs, given.filled, step, given.out)
 
 
 def _latent_amx(ops: Any, splits: int, inputs: Inputs) -> Runner:
@@ -257,4 +259,4 @@ def _latent_amx(ops: Any, splits: int, inputs: Inputs) -> Runner:
 
         return layer
 
-    return _runner(inputs, given.filled, step, given.out)
+    return cycling(inputs, given.filled, step, given.out)
