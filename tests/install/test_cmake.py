@@ -126,7 +126,7 @@ def test_the_source_leaks_nothing_into_its_parent(machine, builder, source):
     entries = cache_entries(build)
     assert alone.items() <= entries.items()
     added = {name.split(":")[0] for name in entries.keys() - alone if "OpenMP_" not in name}
-    assert added == {"SINKWELL_CUDA", "SINKWELL_INSTALL", "SINKWELL_KERNELS", "SINKWELL_OPENMP"}
+    assert added == {f"SINKWELL_{n}" for n in ("CUDA", "INSTALL", "KERNELS", "OPENMP", "SYCL")}
 
     commands = json.loads((build / "compile_commands.json").read_text())
     (own,) = [each["command"] for each in commands if "/sinkwell.dir/" not in each["command"]]
