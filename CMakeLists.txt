@@ -38,14 +38,17 @@ add_library(sinkwell
   src/backends/choice.cpp
   src/backends/cpu/agreement.cpp
   src/backends/cpu/backend.cpp
+  src/backends/cpu/file_allocator.cpp
   src/backends/cpu/host_store.cpp
   src/backends/cpu/kernel.cpp
+  src/backends/cpu/lists.cpp
   src/backends/cpu/page_format.cpp
   src/backends/cpu/page_rows.cpp
   src/backends/cpu/plan.cpp
   src/backends/cpu/read_arrays.cpp
   src/backends/cpu/run.cpp
   src/backends/cpu/slot_writer.cpp
+  src/backends/cpu/summaries.cpp
   src/backends/cpu/system_allocator.cpp
   src/backends/cpu/table_rotation.cpp
   src/backends/cpu/tile_permission.cpp
@@ -98,6 +101,7 @@ add_library(sinkwell
   src/frontend/packed.cpp
   src/frontend/replay.cpp
   src/frontend/ring.cpp
+  src/frontend/selection_checks.cpp
   src/frontend/tensor_checks.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
 include(cmake/kernels.cmake)

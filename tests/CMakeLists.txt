@@ -36,6 +36,7 @@ target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 add_library(sinkwell_cpu_cases OBJECT
   cpp/frontend/borrowed_test.cpp
   cpp/frontend/checks_test.cpp
+  cpp/frontend/listed_test.cpp
   cpp/backends/plan_test.cpp
   cpp/frontend/ring_test.cpp
   cpp/cache/accept_test.cpp

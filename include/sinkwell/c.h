@@ -93,6 +93,9 @@ typedef struct sinkwell_layer {
   int64_t streaming;
   /* May be null. The index of an earlier, equal layer whose keys and values this one reads. */
   const int64_t* shares;
+  /* If given, the layer keeps all its keys, and each query also sees so many from before its
+   * window, in the blocks of 16 that match it best. It needs a window and the CPU. */
+  int64_t recall;
 } sinkwell_layer;
 
 /* ---- Handles ---- */
@@ -139,6 +142,8 @@ typedef struct sinkwell_cache_options {
   /* May be null. For an allocator on CUDA that keeps the order of streams: the cudaStream_t of the
    * next `allocate`, on which its memory is ready, and to which it comes back without a wait. */
   void* (*allocator_stream)(void* context);
+  /* May be null. On the CPU, pages then lie in unnamed files in this folder. */
+  const char* page_folder;
 } sinkwell_cache_options;
 
 /* One sequence's part in a step. */
@@ -311,6 +316,13 @@ typedef struct sinkwell_attention_args {
   void* stream;
   /* Unless 0, this layer stays causal in a step that has spans. */
   int64_t no_spans;
+  /* May be null. Row-major [tokens, select_heads, select_count] ids of blocks, where select_heads
+   * is kv_heads or 1. A query sees a key only if the rule allows it and this lists its block. */
+  const int64_t* select;
+  int64_t select_heads;
+  int64_t select_count;
+  /* The keys in a block. 1 unless given. */
+  int64_t select_block;
 } sinkwell_attention_args;
 
 /* Stores the step's keys and values for one layer, then attends over what each query sees. */

@@ -55,6 +55,9 @@ struct CacheOptions {
   std::optional<std::int64_t> device_index = std::nullopt;
   /// Where pages come from, in place of the system or CUDA. The cache keeps a copy.
   const PageAllocator* allocator = nullptr;
+  /// On the cpu, pages lie in unnamed files in this folder, and the system keeps in memory only
+  /// those that are in use. A forked child cannot use such a cache.
+  std::optional<std::string> page_folder = std::nullopt;
 };
 
 /// Some tokens of one layer, from `Sequence::read`, in the host's memory.

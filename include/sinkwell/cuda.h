@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -21,15 +19,7 @@
 // ArgumentError, and does nothing else.
 namespace sinkwell::cuda {
 
-/// A view of int32 or int64. Strides count elements, and 0 repeats one.
-template <std::size_t Rank>
-struct Integers {
-  const void* data = nullptr;
-  bool is_int64 = false;
-  std::array<std::int64_t, Rank> shape{};
-  std::array<std::int64_t, Rank> strides{};
-};
-
+using sinkwell::Integers;
 using Matrix = BasicTensor<const void, 2>;
 
 /// Gives so many bytes of device memory, aligned to 16, for the call's work on its stream. It is

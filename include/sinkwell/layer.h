@@ -15,6 +15,9 @@ inline constexpr std::int64_t kMaxHeadDim = 1024;
 inline constexpr std::int64_t kMaxKvHeads = 65536;
 /// The most tokens that a sequence can see in its life.
 inline constexpr std::int64_t kMaxLength = std::int64_t{1} << 40;
+/// `Layer::recall` reads blocks of so many tokens, and at most so many tokens.
+inline constexpr std::int64_t kRecallBlock = 16;
+inline constexpr std::int64_t kMaxRecall = 65536;
 
 /// How the cache holds an element. The last three quantise each head of each token by itself.
 enum class Storage : std::uint8_t { f32, f16, bf16, fp8, int8, int4 };
@@ -71,6 +74,10 @@ struct Layer {
   bool streaming = false;
   /// The index of an earlier, equal layer whose keys and values this one reads.
   std::optional<std::int64_t> shares = std::nullopt;
+  /// The layer keeps all its keys, and each query also sees so many from before its window: the
+  /// blocks that match it best, and the rest of the one in which the window begins. It is rounded
+  /// up to whole blocks, and needs a window and the cpu.
+  std::optional<std::int64_t> recall = std::nullopt;
 
   bool operator==(const Layer&) const = default;
 };

@@ -47,4 +47,13 @@ struct BasicTensor {
 using Tensor = BasicTensor<void>;
 using ConstTensor = BasicTensor<const void>;
 
+/// A view of int32 or int64. Strides count elements, and 0 repeats one.
+template <std::size_t Rank>
+struct Integers {
+  const void* data = nullptr;
+  bool is_int64 = false;
+  std::array<std::int64_t, Rank> shape{};
+  std::array<std::int64_t, Rank> strides{};
+};
+
 }  // namespace sinkwell

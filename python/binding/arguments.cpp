@@ -82,6 +82,16 @@ std::string to_text(std::string_view name, nb::handle object) {
   return {text, static_cast<std::size_t>(size)};
 }
 
+bool is_path(nb::handle object) {
+  return nb::isinstance<nb::str>(object) || nb::hasattr(object, "__fspath__");
+}
+
+std::string to_path(std::string_view name, nb::handle object) {
+  if (!is_path(object)) refuse_object(name, object, "a str or a Path");
+  const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(object));
+  return {encoded.c_str(), encoded.size()};
+}
+
 GpuStream to_stream(nb::handle pair) {
   const auto* name = std::ranges::find(kDeviceNames, text_of(nb::object(pair[0])));
   return {static_cast<Device>(name - kDeviceNames.begin()), to_address(pair[1])};

@@ -36,6 +36,10 @@ std::int64_t to_integer(std::string_view name, nb::handle object);
 double to_number(std::string_view name, nb::handle object);
 bool to_flag(std::string_view name, nb::handle object);
 std::string to_text(std::string_view name, nb::handle object);
+/// Whether it is a str, or an object such as a Path.
+bool is_path(nb::handle object);
+/// As the system spells it.
+std::string to_path(std::string_view name, nb::handle object);
 /// From the integer that PyTorch has for a stream, or for device memory.
 void* to_address(nb::handle integer);
 

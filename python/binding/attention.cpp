@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "held_tensor.h"
+#include "selection.h"
 #include "signal_poll.h"
 
 namespace sinkwell::python {
@@ -30,13 +31,14 @@ void* stream_for(const char* tensor, const Step& step, const GpuStream& stream) 
 
 void attend(nb::handle step, nb::handle layer, nb::handle query, nb::handle key, nb::handle value,
             nb::handle out, nb::handle lse, nb::handle scale, nb::handle softcap, nb::handle sinks,
-            nb::handle alibi_slopes, nb::handle stream, nb::handle spans) {
+            nb::handle alibi_slopes, nb::handle stream, nb::handle spans, nb::handle selection) {
   AttentionArgs args{.step = to_step(step),
                      .layer = to_integer("attention: layer", layer),
                      .scale = unless_none(to_number, "attention: scale", scale),
                      .softcap = unless_none(to_number, "attention: softcap", softcap),
                      .poll = SignalPoll(),
                      .spans = to_flag("attention: spans", spans)};
+  put_selection(selection, args);
   if (!stream.is_none()) args.stream = stream_for("attention: query", args.step, to_stream(stream));
   const HeldTensor queries("attention: query", query);
   const HeldTensor keys("attention: key", key);
@@ -75,7 +77,8 @@ void bind_attention(nb::module_& module) {
   SignalPoll::find_main_thread();
   const auto any = nb::arg().none();
   module.def("value_dim", value_dim, any, any);
-  module.def("attend", attend, any, any, any, any, any, any, any, any, any, any, any, any, any);
+  module.def("attend", attend, any, any, any, any, any, any, any, any, any, any, any, any, any,
+             any);
   module.def("store", store, any, any, any, any, any);
 }
 

@@ -9,6 +9,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "held_tensor.h"
+#include "selection.h"
 #include "signal_poll.h"
 
 // Entries, new tokens and parts arrive as tuples that sinkwell/_borrowed.py has put together.
@@ -103,7 +104,7 @@ void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tok
 void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages,
             nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
             nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
-            nb::handle softcap, nb::handle sinks, nb::handle gpu) {
+            nb::handle softcap, nb::handle sinks, nb::handle gpu, nb::handle selection) {
   std::vector<borrowed::Entry> entries;
   for (const nb::handle fields : entry_fields) entries.push_back(numbers_of_entry(fields));
   borrowed::AttentionArgs args{.entries = entries,
@@ -114,6 +115,7 @@ void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages
                                .scale = unless_none(to_number, "attention: scale", scale),
                                .softcap = unless_none(to_number, "attention: softcap", softcap),
                                .poll = SignalPoll()};
+  put_selection(selection, args);
 
   Holdings held;
   for (std::size_t i = 0; i < entries.size(); ++i) add_tensors(entries[i], entry_fields[i], held);
@@ -155,7 +157,7 @@ void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle gpu
 void bind_borrowed(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("attend_borrowed", attend, any, any, any, any, any, any, any, any, any, any, any, any,
-             any);
+             any, any);
   module.def("store_borrowed", store, any, any, any, any);
   module.def("merge_borrowed", merge, any, any, any, any);
 }

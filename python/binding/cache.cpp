@@ -22,7 +22,8 @@ namespace sinkwell::python {
 namespace {
 
 void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handle max_forward,
-                nb::handle rewind, nb::handle max_bytes, nb::handle device) {
+                nb::handle rewind, nb::handle max_bytes, nb::handle device,
+                nb::handle page_folder) {
   NamedDevice named = to_device(device);
   std::optional<PageAllocator> allocator;
   if (named.kind == Device::cuda) {
@@ -42,7 +43,8 @@ void make_cache(nb::pointer_and_handle<Cache> self, nb::handle layers, nb::handl
                           .max_bytes = unless_none(to_integer, "Cache: max_bytes", max_bytes),
                           .device = named.kind,
                           .device_index = named.index,
-                          .allocator = allocator ? &*allocator : nullptr}));
+                          .allocator = allocator ? &*allocator : nullptr,
+                          .page_folder = unless_none(to_path, "Cache: page_folder", page_folder)}));
 }
 
 TokenSpan to_token_span(std::string_view name, nb::handle pair) {
@@ -231,7 +233,8 @@ void bind_cache(nb::module_& module) {
                      "Make another of the same layers, and load saved sequences into it.")
       .def("__init__", make_cache, nb::arg("layers").none(), nb::kw_only(),
            nb::arg("max_forward") = nb::none(), nb::arg("rewind").none() = 0,
-           nb::arg("max_bytes") = nb::none(), nb::arg("device").none() = "cpu")
+           nb::arg("max_bytes") = nb::none(), nb::arg("device").none() = "cpu",
+           nb::arg("page_folder") = nb::none())
       .def("new_sequence", &Cache::new_sequence, "An empty sequence.")
       .def("step", begin_step, nb::arg("tokens").none(), nb::kw_only(),
            nb::arg("spans") = nb::none(), "Begin a step: check the limits and reserve every page.")

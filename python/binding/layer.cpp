@@ -72,7 +72,8 @@ Layer to_layer(nb::handle layer) {
           .storage = to_storage_pair(layer.attr("storage")),
           .rope = unless_none(to_rope, "Layer: rope", layer.attr("rope")),
           .streaming = to_flag("Layer: streaming", layer.attr("streaming")),
-          .shares = unless_none(to_integer, "Layer: shares", layer.attr("shares"))};
+          .shares = unless_none(to_integer, "Layer: shares", layer.attr("shares")),
+          .recall = unless_none(to_integer, "Layer: recall", layer.attr("recall"))};
 }
 
 nb::object from_layer(const Layer& layer) {
@@ -94,7 +95,8 @@ nb::object from_layer(const Layer& layer) {
                              "values_in_keys"_a = layer.values_in_keys, "window"_a = layer.window,
                              "sink_tokens"_a = layer.sink_tokens, "chunk"_a = layer.chunk,
                              "storage"_a = storage, "rope"_a = rope,
-                             "streaming"_a = layer.streaming, "shares"_a = layer.shares);
+                             "streaming"_a = layer.streaming, "shares"_a = layer.shares,
+                             "recall"_a = layer.recall);
 }
 
 std::vector<std::optional<Layer>> to_layers(nb::handle layers) {

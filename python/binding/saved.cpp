@@ -25,17 +25,11 @@ Metadata to_metadata(nb::handle given) {
   return metadata;
 }
 
-bool is_path(nb::handle object) {
-  return nb::isinstance<nb::str>(object) || nb::hasattr(object, "__fspath__");
-}
-
 /// Calls `use(name)` without the GIL, and raises the system's errors as `open` would.
 template <class Use>
 auto with_path(nb::handle path, const Use& use) {
-  const nb::module_ os = nb::module_::import_("os");
-  const nb::object plain = os.attr("fspath")(path);
-  const nb::bytes encoded(os.attr("fsencode")(plain));
-  const std::string name(encoded.c_str(), encoded.size());
+  const std::string name = to_path("path", path);
+  const nb::object plain = nb::module_::import_("os").attr("fspath")(path);
   try {
     const WithoutGil unlocked;
     return use(name);

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _core
 from ._devices import device_of
+from ._selection import selection
 
 Tensor = TypeVar("Tensor")
 
@@ -25,6 +26,8 @@ def attention(
     out: Tensor | None = None,
     return_lse: Literal[False] = False,
     spans: bool = True,
+    select: Any = None,
+    select_block: int = 1,
 ) -> Tensor: ...
 @overload
 def attention(
@@ -49,6 +52,8 @@ def attention(  # type: ignore[misc]
     out: Any = None,
     return_lse: bool = False,
     spans: bool = True,
+    select: Any = None,
+    select_block: int = 1,
 ) -> Any:
     """Store the step's keys and values for one layer, and attend over what each query sees.
 
@@ -70,6 +75,9 @@ def attention(  # type: ignore[misc]
         out: Where to write the result.
         return_lse: Also return the log of the softmax denominator.
         spans: False keeps this layer causal in a step that has spans.
+        select: [tokens, kv_heads or 1, ids] integers, on the CPU. A query sees a key only if the
+            rule allows it and this lists its block. Order and repeats do not matter, and -1 pads.
+        select_block: Block i has the positions from i * select_block up to (i + 1) * select_block.
 
     Returns:
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
@@ -81,11 +89,11 @@ def attention(  # type: ignore[misc]
     slopes = (
         None if alibi_slopes is None else export_floats("attention: alibi_slopes", alibi_slopes)
     )
+    listed = selection(select, select_block)
     # Plain arrays need no export. Skipping it is worth a tenth of a decode step on a small window.
     if type(query) is type(key) is type(value) is type(out) is np.ndarray and not return_lse:
-        _core.attend(
-            step, layer, query, key, value, out, None, scale, softcap, logits, slopes, None, spans
-        )
+        options = scale, softcap, logits, slopes
+        _core.attend(step, layer, query, key, value, out, None, *options, None, spans, listed)
         return out
 
     export = device.export
@@ -110,6 +118,7 @@ def attention(  # type: ignore[misc]
         slopes,
         device.stream_of(query),
         spans,
+        listed,
     )
     device.after_call(out, lse, (query, key, value, sinks, alibi_slopes))
     return (out, lse) if return_lse else out

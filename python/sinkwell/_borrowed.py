@@ -11,6 +11,7 @@ from ._devices import device_of
 from ._errors import ArgumentError, shown
 from ._frameworks import as_array, optional_numpy, to_numpy
 from ._limits import ALLOCATION_ERRORS, check_count, reraise
+from ._selection import selection
 
 _Item = TypeVar("_Item")
 
@@ -91,6 +92,8 @@ def attention(
     sinks: Any = None,
     out: Any = None,
     return_lse: bool = False,
+    select: Any = None,
+    select_block: int = 1,
 ) -> Any:
     """Store any new tokens, then attend each entry's queries over its keys.
 
@@ -117,6 +120,9 @@ def attention(
         sinks: One logit for each query head that joins the softmax denominator.
         out: Where to write the result. Rows of no entry are left as they are.
         return_lse: Also return the log of the softmax denominator.
+        select: As in `sinkwell.attention`, and not with a mask. Only the pages, or slots, of listed
+            keys then need be valid.
+        select_block: How many keys a block of `select` has.
 
     Returns:
         [tokens, query_heads, value_dim], of the query's kind and dtype. With `return_lse`, a pair
@@ -148,6 +154,7 @@ def attention(
         softcap,
         None if sinks is None else device.export_floats("attention: sinks", sinks),
         site.for_binding(),
+        selection(select, select_block),
     )
     for rows in _rows_of_no_entry(entries, query.shape[0]):
         if not given_out:

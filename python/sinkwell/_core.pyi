@@ -102,6 +102,7 @@ class Cache:
         rewind: int = 0,
         max_bytes: int | None = None,
         device: str = "cpu",
+        page_folder: str | PathLike[str] | None = None,
     ) -> None: ...
     def new_sequence(self) -> Sequence:
         """An empty sequence."""
@@ -264,6 +265,7 @@ def attend(
     alibi_slopes: object,
     stream: object,
     spans: bool,
+    selection: object,
 ) -> None: ...
 def store(step: Step, layer: int, key: object, value: object, stream: object) -> None: ...
 
@@ -323,6 +325,7 @@ def attend_borrowed(
     softcap: float | None,
     sinks: object,
     stream: object,
+    selection: object,
 ) -> None: ...
 def store_borrowed(
     key_pages: object, value_pages: object, new: list[tuple[object, ...]], stream: object

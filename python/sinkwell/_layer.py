@@ -58,6 +58,8 @@ class Layer:
         rope: Without it, queries and keys are used as given.
         streaming: Measure RoPE and ALiBi distances inside the cache, as StreamingLLM does.
         shares: The index of an earlier, equal layer whose keys and values this one reads.
+        recall: The layer keeps all its keys, and each query also sees so many from before its
+            window, in the blocks of 16 that match it best. It needs a window and the CPU.
     """
 
     kv_heads: int
@@ -72,6 +74,7 @@ class Layer:
     rope: Rope | None = None
     streaming: bool = False
     shares: int | None = None
+    recall: int | None = None
 
     def __post_init__(self) -> None:
         storage: object = self.storage

@@ -77,7 +77,7 @@ void check_room(const CacheState& cache, Index bytes, std::string_view call,
   const Index limit = limit_of(cache);
   const bool is_budget = limit == cache.options.max_bytes;
   throw CapacityError(message(call, ": needs ", bytes, " bytes, but ",
-                              is_budget ? "max_bytes" : "the device's memory", " (", limit,
+                              is_budget ? "max_bytes" : cache.pool.store().medium(), " (", limit,
                               ") leaves ", room, ", which is ", bytes - room, " short. ", remedy,
                               is_budget ? ", or raise max_bytes." : "."),
                       bytes - room);

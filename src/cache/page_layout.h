@@ -16,7 +16,7 @@ class PageLayout {
         page_bytes_(pool.store().page_bytes(layer.spec)) {}
 
   [[nodiscard]] Index page_bytes() const { return page_bytes_; }
-  [[nodiscard]] const Rule& rule() const { return layer_->rule; }
+  [[nodiscard]] const Rule& rule() const { return layer_->keeping; }
   /// Whether keys ever go out of sight.
   [[nodiscard]] bool forgets() const { return rule().reach() < kMaxLength; }
   /// How many pages hold the sink tokens before `keys.end`, and these other `keys`.

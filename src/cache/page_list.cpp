@@ -111,6 +111,7 @@ void PageList::close_up(Index length, std::span<const Index> path) noexcept {
     const Index to = length + depth;
     pool_->store().copy_token(layer_->spec, id_of(grid_.cell_of(from)), grid_.slot_of(from),
                               id_of(grid_.cell_of(to)), grid_.slot_of(to));
+    pool_->store().summarise(*layer_, id_of(grid_.cell_of(to)), {to, to + 1});
   }
 }
 

@@ -18,7 +18,7 @@ Reading::Reading(const SequenceState& sequence, Index layer)
   sequence.require_idle("read");
   const Index length = sequence.length();
   sinks_ = intersect(layer_.rule.sink_keys(length), {0, length});
-  recent_ = held_keys(layer_.rule, length, length);
+  recent_ = held_keys(layer_.keeping, length, length);
   pages_ = std::make_unique<PageList>(sequence.lists()[layer_.list], recent_);
 }
 

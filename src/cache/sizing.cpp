@@ -29,7 +29,7 @@ Index peak(const CacheState& layout, const Usage& usage, Index forward) {
   Index bytes = 0;
   for (const Index owner : layout.owners) {
     const CheckedLayer& layer = layout.layer(owner);
-    const Index pages = detail::most_pages(layer.rule, usage.context, forward, usage.rewind);
+    const Index pages = detail::most_pages(layer.keeping, usage.context, forward, usage.rewind);
     bytes = detail::add_product(bytes, pages + copies, layout.pool.store().page_bytes(layer.spec));
   }
   return detail::add_product(0, usage.sequences, bytes);

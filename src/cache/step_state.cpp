@@ -91,9 +91,10 @@ void StepState::reserve(Index bytes, Index spare) {
   } catch (const std::bad_alloc&) {
     const Index shortfall = bytes - (cache_->pool.bytes_in_use() - before);
     std::ranges::for_each(parts_, roll_back);
-    throw CapacityError(message("step: needs ", bytes, " bytes, but memory ran out ", shortfall,
-                                " short. Free a sequence or bring fewer tokens."),
-                        shortfall);
+    throw CapacityError(
+        message("step: needs ", bytes, " bytes, but ", cache_->pool.store().medium(), " ran out ",
+                shortfall, " short. Free a sequence or bring fewer tokens."),
+        shortfall);
   } catch (...) {
     std::ranges::for_each(parts_, roll_back);
     throw;

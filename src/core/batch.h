@@ -7,6 +7,7 @@
 #include "core/elements.h"
 #include "core/layer.h"
 #include "core/lengths.h"
+#include "core/listed_keys.h"
 #include "core/mask_tiles.h"
 #include "core/page_view.h"
 #include "sinkwell/tree.h"
@@ -53,6 +54,13 @@ struct SequenceView {
   /// The position of one of its tokens, which count from 0.
   [[nodiscard]] Index position_of(Index token) const {
     return places.begin + (tree == nullptr ? token : tree->depths()[token]);
+  }
+
+  /// Where the key at `position` is stored, as one of its tokens sees it.
+  [[nodiscard]] Index place_of(Index position, Index token) const {
+    if (tree == nullptr || position < places.begin) return position;
+    while (position_of(token) > position) token = tree->parents()[token];
+    return places.begin + token;
   }
 
   /// The least range that covers the positions of some of its tokens.
@@ -142,6 +150,8 @@ struct Batch {
   std::uint64_t step = 0;
   /// Among the cache's layers.
   Index layer_index = 0;
+  /// Its ids have been checked.
+  const Selection* selection = nullptr;
 };
 
 /// Attention over separate sets of keys, to be joined.

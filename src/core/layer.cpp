@@ -38,6 +38,9 @@ void check_rule(const Layer& layer) {
   if (layer.streaming && !layer.window) {
     refuse("Layer: streaming positions need a window. Give one, or turn streaming off.");
   }
+  if (!layer.recall) return;
+  check_bounds("Layer: recall", *layer.recall, 1, kMaxRecall);
+  if (!layer.window) refuse("Layer: recall needs a window. Give one, or leave recall out.");
 }
 
 Layer checked(const Layer& layer) {
@@ -53,13 +56,20 @@ Layer checked(const Layer& layer) {
 }  // namespace
 
 CheckedLayer::CheckedLayer(const Layer& layer)
-    : spec(checked(layer)), rule(spec), rotation(make_rotation(spec)) {}
+    : spec(checked(layer)),
+      rule(spec),
+      keeping(keeping_rule(spec)),
+      rotation(make_rotation(spec)) {}
 
 void validate(const Layer& layer) { static_cast<void>(CheckedLayer(layer)); }
 
 void mask(const Layer& layer, std::span<const std::int64_t> query_positions,
           std::span<const std::int64_t> key_positions, std::span<bool> visible) {
   const Rule rule = CheckedLayer(layer).rule;
+  if (layer.recall) {
+    refuse("mask: what a layer with recall sees depends on its queries and keys. Leave recall ",
+           "out to get the part that it always sees.");
+  }
   std::size_t cells = 0;
   if (__builtin_mul_overflow(query_positions.size(), key_positions.size(), &cells) ||
       cells != visible.size()) {

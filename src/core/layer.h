@@ -9,6 +9,11 @@ namespace sinkwell {
 
 inline Index value_dim(const Layer& layer) { return layer.value_dim.value_or(layer.head_dim); }
 
+/// What decides which keys a layer keeps: its own rule, or with recall that of full attention.
+inline Rule keeping_rule(const Layer& layer) {
+  return layer.recall ? Rule(layer.sink_tokens, std::nullopt, std::nullopt, 0) : Rule(layer);
+}
+
 /// A valid layer, with what is derived from it once.
 struct CheckedLayer {
   /// Throws ArgumentError.
@@ -16,6 +21,8 @@ struct CheckedLayer {
 
   Layer spec;
   Rule rule;
+  /// `keeping_rule`, which has the same grid.
+  Rule keeping;
   Rotation rotation;
 };
 

@@ -17,7 +17,6 @@
 
 namespace sinkwell {
 
-using cuda::Integers;
 using cuda::Matrix;
 
 template <std::size_t Rank>

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "core/layer.h"
 #include "core/page_id.h"
 #include "core/range.h"
 #include "core/token_rows.h"
@@ -27,6 +28,8 @@ class PageStore {
   /// Throws DeviceError if the device has failed. It does not wait for work in flight.
   virtual void require_healthy() const {}
 
+  /// What runs out, for messages.
+  [[nodiscard]] virtual const char* medium() const { return "the device's memory"; }
   /// All the memory that the device has. A step that needs more is refused without trying.
   [[nodiscard]] virtual Index capacity() const = 0;
   /// Throws ArgumentError for a layer that the device does not have.
@@ -55,6 +58,11 @@ class PageStore {
                              const TokenRows& to) const = 0;
   virtual void import_tokens(const Layer& layer, const TokenRows& from, PageId page,
                              Range slots) const = 0;
+
+  /// Follows a copy or an import of `positions`, for a layer with recall: makes the summaries of
+  /// the blocks that end among them. It runs beside other calls as an import does.
+  virtual void summarise(const CheckedLayer& /*layer*/, PageId /*page*/,
+                         Range /*positions*/) const noexcept {}
 };
 
 /// A cache's, which are yet to be checked.

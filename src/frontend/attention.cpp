@@ -1,6 +1,7 @@
 // The calls that give one layer of a step to a back end.
 #include "sinkwell/attention.h"
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "core/backend.h"
 #include "core/refusal.h"
 #include "frontend/call_checks.h"
+#include "frontend/selection_checks.h"
 
 namespace sinkwell {
 namespace {
@@ -52,6 +54,9 @@ void run_layer(std::string_view call, detail::StepState& step, const Args& args,
     batch.pool = &step.cache().pool.store();
     batch.step = step.number();
     batch.layer_index = args.layer;
+    if (batch.selection != nullptr) {
+      for (const SequenceView& view : views) check_ids(*batch.selection, view, view.places.end);
+    }
     if (replayer != nullptr) return replayer->capture(batch, launch.stream);
     if (uses_spans && step.has_spans()) return attend_with_spans(step, batch, launch);
     backend_of(device).attend(batch, launch);
@@ -63,10 +68,15 @@ void run_layer(std::string_view call, detail::StepState& step, const Args& args,
 
 void attention(const AttentionArgs& args) {
   detail::StepState& step = detail::state_of(args.step);
+  const Device device = step.cache().options.device;
+  std::optional<Selection> selection;
   run_layer("attention", step, args, args.spans, [&](const CheckedLayer& layer) {
-    return checked_layer_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks,
-                               step.cache().options.device},
-                              {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
+    Batch batch = checked_layer_call(
+        {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device},
+        {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
+    selection = checked_selection(args.select, args.select_block, batch, device);
+    if (selection) batch.selection = &*selection;
+    return batch;
   });
 }
 

@@ -11,6 +11,7 @@
 #include "core/refusal.h"
 #include "frontend/caller_checks.h"
 #include "frontend/placement.h"
+#include "frontend/selection_checks.h"
 #include "sinkwell/borrowed.h"
 
 namespace sinkwell::borrowed {
@@ -90,6 +91,19 @@ void add_checked_mask(const Entry& entry, const Tensor& out, SequenceView& view)
   }
 }
 
+void check_selected(const Entry& entry, const SequenceView& view, const Batch& batch) {
+  if (view.mask != nullptr) refuse("both select and a mask are given. Give one.");
+  const Selection& selection = *batch.selection;
+  check_ids(selection, view, entry.keys);
+  const Rule rule = view.rule(batch.layer);
+  for_each_id(selection, view, [&](Index token, Index /*head*/, Index id) {
+    const Listable listable = Listable::selected(rule, view.position_of(token), selection.block);
+    for (const Range seen : {listable.sink_keys, listable.other_keys}) {
+      check_places(entry, intersect(seen, listable.keys_of(id)), batch.caller->key_pages);
+    }
+  });
+}
+
 /// `free_row` is the first row that no earlier entry has taken.
 SequenceView checked_view(const Entry& entry, Index free_row, const Batch& batch) {
   const ConstPages& pages = batch.caller->key_pages;
@@ -113,7 +127,9 @@ SequenceView checked_view(const Entry& entry, Index free_row, const Batch& batch
           checked_scales("value_scales", entry.value_scales, pages.shape[2], -kLargestOption),
       .alibi_slopes = checked_slopes("alibi_slopes", entry.alibi_slopes, batch.query.shape[1])};
   add_checked_mask(entry, batch.out, view);
-  if (entry.queries > 0) {
+  if (batch.selection != nullptr) {
+    check_selected(entry, view, batch);
+  } else if (entry.queries > 0) {
     const VisiblePages visible(view.rule(batch.layer), view.places);
     check_places(entry, visible.sink_keys(), pages);
     check_places(entry, visible.recent_keys(), pages);
@@ -154,6 +170,8 @@ void attention(const AttentionArgs& args) {
                     Elements::floats_fp8_or_blocks);
   Batch batch = checked_caller_call(
       {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device}, layer, keys);
+  const auto selection = checked_selection(args.select, args.select_block, batch, device);
+  if (selection) batch.selection = &*selection;
   const std::vector<SequenceView> views = checked_views(args.entries, batch);
   batch.sequences = views;
   std::vector<SlotTokens> tokens;

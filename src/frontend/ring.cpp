@@ -43,6 +43,7 @@ static_assert(kHeaderBytes <= kCacheLine);
 
 Index checked_length(const Layer& layer, const RingOptions& options) {
   check_bounds("Ring: max_forward", options.max_forward, 1, kMaxLength);
+  if (layer.recall) refuse("Ring: a layer with recall needs a Cache. Leave recall out.");
   if (!options.max_length && !layer.window && !layer.chunk) {
     refuse("Ring: a layer without a window keeps every token. Give a max_length.");
   }

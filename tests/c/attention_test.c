@@ -233,7 +233,26 @@ static void what_is_stored_can_be_read(void) {
   free_probe(probe);
 }
 
+static void keys_can_be_selected_or_recalled(void) {
+  Probe* probe = new_probe(plain_layer(), NULL);
+  begin(probe, 3, NULL);
+  probe->args.select = (const int64_t[]){0, -1, 0, -1, 1, -1};
+  probe->args.select_heads = 1;
+  probe->args.select_count = 2;
+  probe->args.select_block = 2;
+  NEAR(finish_and_free(probe), 2);
+
+  sinkwell_layer layer = plain_layer();
+  layer.window = 1;
+  layer.recall = 16;
+  probe = new_probe(
+      layer, &(sinkwell_cache_options){.size = sizeof(sinkwell_cache_options), .page_folder = "."});
+  NEAR(feed(probe, 49), 40); /* the later of blocks that match alike, and the token itself */
+  free_probe(probe);
+}
+
 int main(void) {
+  keys_can_be_selected_or_recalled();
   a_span_sees_ahead_unless_the_layer_says_no();
   what_is_stored_can_be_read();
   options_change_the_scores();

@@ -27,6 +27,7 @@ constexpr bool kComparable = (std::equality_comparable<Class> && ...);
 
 static_assert(kMaxHeadDim == 1024 && kMaxKvHeads == 65536 && kMaxLength == Int{1} << 40);
 static_assert(kMaxTreeNodes == 1024 && kMaxThreads == 1024 && kBlockValues == 32);
+static_assert(kRecallBlock == 16 && kMaxRecall == 65536);
 static_assert(count_from(0, Storage::f32, Storage::f16, Storage::bf16, Storage::fp8, Storage::int8,
                          Storage::int4));
 static_assert(count_from(0, DType::f32, DType::f16, DType::bf16, DType::fp8_e4m3, DType::fp8_e5m2,
@@ -61,9 +62,10 @@ FIELDS(Rope, F(theta, MaybeReal), F(dims, MaybeInt), F(interleaved, bool),
        F(frequencies, optional<vector<double>>), F(magnitude, double));
 FIELDS(Layer, F(kv_heads, Int), F(head_dim, Int), F(value_dim, MaybeInt), F(values_in_keys, bool),
        F(window, MaybeInt), F(sink_tokens, Int), F(chunk, MaybeInt), F(storage, StoragePair),
-       F(rope, optional<Rope>), F(streaming, bool), F(shares, MaybeInt));
+       F(rope, optional<Rope>), F(streaming, bool), F(shares, MaybeInt), F(recall, MaybeInt));
 FIELDS(CacheOptions, F(max_forward, MaybeInt), F(rewind, Int), F(max_bytes, MaybeInt),
-       F(device, Device), F(device_index, MaybeInt), F(allocator, const PageAllocator*));
+       F(device, Device), F(device_index, MaybeInt), F(allocator, const PageAllocator*),
+       F(page_folder, optional<string>));
 FIELDS(PageAllocator, F(allocate, function<void*(Int, Int)>),
        F(deallocate, function<void(void*, Int)>), F(stream, function<void*()>));
 FIELDS(StepEntry, F(sequence, Sequence&), F(tokens, std::variant<Int, Tree>),
@@ -77,7 +79,8 @@ FIELDS(Threads, F(count, MaybeInt), F(pool, function<void(int, const function<vo
 FIELDS(AttentionArgs, F(step, Step&), F(layer, Int), F(query, ConstTensor), F(key, MaybeTensor),
        F(value, MaybeTensor), F(out, Tensor), F(lse, MaybeLse), F(scale, MaybeReal),
        F(softcap, MaybeReal), F(sinks, MaybeFloats), F(alibi_slopes, MaybeFloats),
-       F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>), F(spans, bool));
+       F(poll, function<void()>), F(threads, Threads), F(stream, optional<void*>), F(spans, bool),
+       F(select, optional<Integers<3>>), F(select_block, Int));
 FIELDS(SavedInfo, F(layers, Layers), F(length, Int), F(rewindable, Int), F(metadata, Metadata));
 FIELDS(Info, F(version, string), F(isa, string), F(isas, vector<string>), F(threads, Int),
        F(threading, string), F(cuda_kernel, string), F(cuda_kernels, vector<string>),
@@ -109,7 +112,8 @@ FIELDS(borrowed::AttentionArgs, F(entries, span<const borrowed::Entry>), F(query
        F(lse, MaybeLse), F(store, optional<borrowed::StoreArgs>), F(window, MaybeInt),
        F(sink_tokens, Int), F(chunk, MaybeInt), F(ahead, MaybeInt), F(value_query, MaybeTensor),
        F(scale, MaybeReal), F(softcap, MaybeReal), F(sinks, MaybeFloats), F(poll, function<void()>),
-       F(threads, Threads), F(on_gpu, MaybeOnGpu));
+       F(threads, Threads), F(on_gpu, MaybeOnGpu), F(select, optional<Integers<3>>),
+       F(select_block, Int));
 FIELDS(borrowed::Part, F(out, ConstTensor), F(lse, span<const float>));
 FIELDS(borrowed::MergeArgs, F(parts, span<const borrowed::Part>), F(out, Tensor), F(lse, MaybeLse),
        F(threads, Threads), F(on_gpu, MaybeOnGpu));
@@ -269,11 +273,12 @@ FIELDS(sinkwell_rope, F(size, Size), F(theta, double), F(dims, Int), F(interleav
 FIELDS(sinkwell_layer, F(size, Size), F(kv_heads, Int), F(head_dim, Int), F(value_dim, Int),
        F(values_in_keys, Int), F(window, Int), F(sink_tokens, Int), F(chunk, Int), F(storage, Int),
        F(value_storage, Int), F(rope, const sinkwell_rope*), F(streaming, Int),
-       F(shares, const Int*));
+       F(shares, const Int*), F(recall, Int));
 FIELDS(sinkwell_cache_options, F(size, Size), F(max_forward, Int), F(rewind, Int),
        F(max_bytes, const Int*), F(device, Int), F(device_index, const Int*),
        F(allocate, void* (*)(void*, Int, Int)), F(deallocate, void (*)(void*, void*, Int)),
-       F(allocator_context, void*), F(allocator_stream, void* (*)(void*)));
+       F(allocator_context, void*), F(allocator_stream, void* (*)(void*)),
+       F(page_folder, const char*));
 FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer, Int),
        F(query, sinkwell_const_tensor), F(key, sinkwell_const_tensor),
        F(value, sinkwell_const_tensor), F(out, sinkwell_tensor), F(lse, float*), F(lse_count, Int),
@@ -281,7 +286,8 @@ FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer,
        F(alibi_slopes, const float*), F(alibi_slopes_count, Int), F(poll, std::int32_t (*)(void*)),
        F(poll_context, void*), F(threads, Int),
        F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
-       F(pool_context, void*), F(stream, void*), F(no_spans, Int));
+       F(pool_context, void*), F(stream, void*), F(no_spans, Int), F(select, const Int*),
+       F(select_heads, Int), F(select_count, Int), F(select_block, Int));
 FIELDS(sinkwell_span, F(entry, Int), F(begin, Int), F(end, Int));
 FIELDS(sinkwell_store_args, F(size, Size), F(layer, Int), F(key, sinkwell_const_tensor),
        F(value, sinkwell_const_tensor), F(poll, std::int32_t (*)(void*)), F(poll_context, void*),

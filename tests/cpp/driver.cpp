@@ -9,8 +9,9 @@
 namespace sinkwell::test {
 namespace {
 
-std::vector<float> gather(std::span<const Token> tokens, std::vector<float> Token::* part) {
-  std::vector<float> all;
+template <class Item>
+std::vector<Item> gather(std::span<const Token> tokens, std::vector<Item> Token::* part) {
+  std::vector<Item> all;
   for (const Token& token : tokens)
     all.insert(all.end(), (token.*part).begin(), (token.*part).end());
   return all;
@@ -110,8 +111,14 @@ Tokens probe_tokens(const Layer& layer, Index first, Index count) {
 }
 
 Results attend(Step& step, Index index, std::span<const Token> tokens, const Options& options) {
-  return call_with(AttentionArgs{.step = step, .layer = index, .spans = options.spans},
-                   step.layer(index), tokens, options, attend_from_host);
+  AttentionArgs args{.step = step, .layer = index, .spans = options.spans};
+  const std::vector<Index> ids = gather(tokens, &Token::select);
+  if (const Index heads = options.select_heads; heads > 0) {
+    const Index count = std::ssize(tokens[0].select) / heads;
+    args.select = {ids.data(), true, {std::ssize(tokens), heads, count}, {heads * count, count, 1}};
+    args.select_block = options.select_block;
+  }
+  return call_with(args, step.layer(index), tokens, options, attend_from_host);
 }
 
 void store(Step& step, Index index, std::span<const Token> tokens) {

@@ -21,20 +21,47 @@ std::vector<Index> visible_keys(const Layer& layer, Index p, std::span<const Tok
   return keys;
 }
 
-std::vector<double> logits_of(const Layer& layer, const Options& options, const Tokens& history,
-                              const std::vector<Index>& keys, Index position, Index head,
-                              Index kv_head) {
-  const auto place = [&](Index i) { return layer.streaming ? i : keys[i]; };
-  const Index own = place(std::ranges::find(keys, position) - keys.begin());
-  const auto query = rotated(layer, history[position].query, head, own);
-  std::vector<double> logits;
+/// A key, and where it stands if the query stands at its own position.
+struct Seen {
+  Index key;
+  Index place;
+};
+
+std::vector<Seen> seen_keys(const Layer& layer, const Options& options, const Tokens& history,
+                            Index p, Index kv_head, std::span<const TokenSpan> spans) {
+  const std::vector<Index> keys = visible_keys(layer, p, spans);
+  const Index own = std::ranges::find(keys, p) - keys.begin();
+  std::span<const Index> ids = history[p].select;
+  if (const Index heads = options.select_heads; heads > 0) {
+    ids = ids.subspan(kv_head % heads * (ids.size() / heads), ids.size() / heads);
+  }
+  std::vector<Seen> seen;
   for (Index i = 0; i < std::ssize(keys); ++i) {
-    const auto key = rotated(layer, history[keys[i]].key, kv_head, place(i));
+    if (options.select_heads > 0 && std::ranges::count(ids, keys[i] / options.select_block) == 0) {
+      continue;
+    }
+    seen.push_back({keys[i], layer.streaming ? p - own + i : keys[i]});
+  }
+  for (Index j = layer.sink_tokens; layer.recall && j <= p - layer.window.value_or(0); ++j) {
+    // The last key of its block is as far away as the first that the window lacks, or nearer.
+    const Index behind = layer.window.value_or(0) + 15 - (j - layer.sink_tokens) % 16;
+    seen.push_back({j, layer.streaming ? std::max(j, p - behind) : j});
+  }
+  return seen;
+}
+
+std::vector<double> logits_of(const Layer& layer, const Options& options, const Tokens& history,
+                              const std::vector<Seen>& keys, Index position, Index head,
+                              Index kv_head) {
+  const auto query = rotated(layer, history[position].query, head, position);
+  std::vector<double> logits;
+  for (const Seen seen : keys) {
+    const auto key = rotated(layer, history[seen.key].key, kv_head, seen.place);
     double x = std::inner_product(query.begin(), query.end(), key.begin(), 0.0);
     x *= options.scale.value_or(std::pow(static_cast<double>(layer.head_dim), -0.5));
     if (options.softcap) x = *options.softcap * std::tanh(x / *options.softcap);
     if (!options.slopes.empty())
-      x -= options.slopes[head] * static_cast<double>(std::abs(own - place(i)));
+      x -= options.slopes[head] * static_cast<double>(std::abs(position - seen.place));
     logits.push_back(x);
   }
   return logits;
@@ -69,18 +96,18 @@ Result<double> reference(const Layer& layer, const Options& options, const Token
                          Index position, std::span<const TokenSpan> spans) {
   const Index heads = std::ssize(history[position].query) / layer.head_dim;
   const Index size = value_size(layer);
-  const std::vector<Index> keys = visible_keys(layer, position, spans);
   Result<double> result{std::vector<double>(heads * size), {}};
   for (Index head = 0; head < heads; ++head) {
     const Index kv_head = head / (heads / layer.kv_heads);
+    const std::vector<Seen> keys = seen_keys(layer, options, history, position, kv_head, spans);
     std::vector<double> logits = logits_of(layer, options, history, keys, position, head, kv_head);
     if (!options.sinks.empty()) logits.push_back(options.sinks[head]);
-    const double largest = *std::ranges::max_element(logits);
+    const double largest = logits.empty() ? 0 : *std::ranges::max_element(logits);
     double sum = 0;
     for (const double x : logits) sum += std::exp(x - largest);
     result.lse.push_back(largest + std::log(sum));
     for (Index i = 0; i < std::ssize(keys); ++i) {
-      const Token& token = history[keys[i]];
+      const Token& token = history[keys[i].key];
       const float* value = layer.values_in_keys ? &token.key[kv_head * layer.head_dim]
                                                 : &token.value[kv_head * size];
       const double weight = std::exp(logits[i] - result.lse.back());

@@ -8,7 +8,7 @@ namespace sinkwell::test {
 
 /// Attention in float64, written from its definition and sharing no code with the library.
 /// Streaming is done as StreamingLLM does it: the visible keys are numbered 0, 1, 2, ... and each
-/// is rotated afresh at its number.
+/// is rotated afresh at its number. A layer with recall is taken to recall every older key.
 Result<double> reference(const Layer& layer, const Options& options, const Tokens& history,
                          Index position, std::span<const TokenSpan> spans = {});
 

@@ -15,6 +15,8 @@ struct Token {
   std::vector<float> query;
   std::vector<float> key;
   std::vector<float> value;
+  /// [select_heads, ids]
+  std::vector<Index> select = {};
 };
 using Tokens = std::vector<Token>;
 
@@ -34,6 +36,9 @@ struct Options {
   std::vector<float> slopes = {};
   /// False keeps the layer causal.
   bool spans = true;
+  /// Unless 0, the tokens select keys.
+  Index select_heads = 0;
+  Index select_block = 1;
 };
 
 inline Index value_size(const Layer& layer) { return layer.value_dim.value_or(layer.head_dim); }

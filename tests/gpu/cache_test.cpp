@@ -15,6 +15,21 @@ CacheOptions on_gpu() { return {.device = tested_device()}; }
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing
 const Layer kSmall{.kv_heads = 1, .head_dim = 64, .storage = Storage::f16};
 
+TEST(GpuCache, RefusesByNameWhatOnlyTheCpuHas) {
+  const Layer recalling{.kv_heads = 1, .head_dim = 64, .window = 8, .recall = 16};
+  EXPECT_TRUE(
+      refuses<ArgumentError>("has no recall", [&] { return Cache({recalling}, on_gpu()); }));
+  EXPECT_TRUE(refuses<ArgumentError>("page_folder is given", [&] {
+    return Cache({kSmall}, {.device = tested_device(), .page_folder = "."});
+  }));
+  Cache cache({kSmall}, on_gpu());
+  Sequence sequence = cache.new_sequence();
+  Step step = cache.step({{sequence, 1}});
+  EXPECT_TRUE(refuses<ArgumentError>("select is given", [&] {
+    return attend(step, 0, probe_tokens(kSmall, 0, 1), {.select_heads = 1});
+  }));
+}
+
 // With a window of 1, the output is the token's own value.
 TEST(GpuCache, TakesEveryDtypeWithAnyStridesAndWritesOverTheQuery) {
   Layer layer = kSmall;

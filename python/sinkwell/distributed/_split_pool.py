@@ -76,7 +76,7 @@ class SplitPool(Pool):
             "new_pool",
             new=self._handle.number,
             layers=[layer and asdict(layer) for layer in layers],
-            **limits,
+            **self.limits,
         )
 
     @property

@@ -41,7 +41,13 @@ class Stage:
             self.objects.pop(number, None)
 
     def _do_new_pool(
-        self, new: int, layers: list[Any], rewind: int, max_forward: int, max_bytes: int | None
+        self,
+        new: int,
+        layers: list[Any],
+        rewind: int,
+        max_forward: int,
+        max_bytes: int | None,
+        page_folder: str | None,
     ) -> None:
         budgets = [size for size in (max_bytes, self.max_bytes) if size is not None]
         self.objects[new] = Pool(
@@ -50,6 +56,7 @@ class Stage:
             rewind=rewind,
             max_forward=min(max_forward, self.max_forward or max_forward),
             max_bytes=min(budgets, default=None),
+            page_folder=page_folder,
         )
 
     def _do_bytes_in_use(self, pool: int) -> Any:

@@ -50,6 +50,9 @@ class SinkwellCache(HostCache, CompiledGuest, OpenContents):
             most drafts that `generate` may try at a time.
         max_forward: Longer inputs go through the model in chunks of this many tokens.
         max_bytes: The most that the cache's pages may take on a device. Chunks are cut to fit it.
+        recall: The layers that get `window` keep all their keys, and each token also reads so many
+            older ones, in the blocks that match it best. Only on the CPU.
+        page_folder: On the CPU, the pages lie in mapped files in this folder, and not in memory.
     """
 
     def __init__(
@@ -63,15 +66,18 @@ class SinkwellCache(HostCache, CompiledGuest, OpenContents):
         rewind: int = DEFAULT_REWIND,
         max_forward: int = DEFAULT_MAX_FORWARD,
         max_bytes: int | None = None,
+        recall: int | None = None,
+        page_folder: str | os.PathLike[str] | None = None,
     ) -> None:
         model = unwrapped(model)
         decoder = decoder_of(model)
         if max_forward is None:
             raise ArgumentError("SinkwellCache: max_forward is None, but must be a chunk length.")
         policy: dict[str, Any] = {"sink_tokens": sink_tokens, "window": window}
-        policy |= {"storage": storage, "streaming": streaming}
+        policy |= {"storage": storage, "streaming": streaming, "recall": recall}
         runner = quick_plan(model, policy)
-        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
+        limits: dict[str, Any] = {"max_forward": max_forward, "rewind": rewind}
+        limits |= {"max_bytes": max_bytes, "page_folder": page_folder}
         pool = new_pool(decoder, runner.layers, runner.placement.layers, **limits)
         embeds_types = runner.intake.embeds_types
         traits = Traits(decoder.config.model_type, rope_border(decoder), policy, embeds_types)

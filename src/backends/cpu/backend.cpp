@@ -40,6 +40,7 @@ PageFormat format_of(const Batch& batch) {
 }
 
 void attend_views(const Batch& batch, const Launch& launch) {
+  if (batch.pool != nullptr) batch.pool->require_healthy();
   const Problem problem{batch, format_of(batch)};
   Run run(problem, *launch.threads);
   std::optional<SlotWriter> writer;

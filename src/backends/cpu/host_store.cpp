@@ -3,15 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
 
+#include "backends/cpu/file_allocator.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/page_format.h"
 #include "backends/cpu/page_rows.h"
+#include "backends/cpu/summaries.h"
 #include "backends/cpu/system_allocator.h"
 #include "core/control_groups.h"
+#include "core/float_mode.h"
+#include "core/refusal.h"
 
 namespace sinkwell::cpu {
 namespace {
@@ -29,7 +34,18 @@ Index usable_memory() {
   return std::min(physical_memory(), kLimit.value_or(std::numeric_limits<Index>::max()));
 }
 
+Index capacity_of(const CacheOptions& options) {
+  if (!options.page_folder) return usable_memory();
+  std::error_code unknown;  // Then it is the largest number.
+  const std::uintmax_t bytes = std::filesystem::space(*options.page_folder, unknown).capacity;
+  return static_cast<Index>(std::min<std::uintmax_t>(bytes, std::numeric_limits<Index>::max()));
+}
+
 std::unique_ptr<SlabAllocator> allocator_of(const CacheOptions& options) {
+  if (options.page_folder && options.allocator != nullptr) {
+    refuse("Cache: both page_folder and allocator are given. Give one.");
+  }
+  if (options.page_folder) return std::make_unique<FileAllocator>(*options.page_folder);
   if (options.allocator != nullptr) return checked_allocator(*options.allocator, kCacheLine);
   return std::make_unique<SystemAllocator>();
 }
@@ -39,9 +55,20 @@ std::unique_ptr<SlabAllocator> allocator_of(const CacheOptions& options) {
 HostStore::HostStore(const CacheOptions& options)
     : SlabStore(allocator_of(options),
                 {.largest_slab = options.allocator == nullptr ? kLargestSlab : 0,
-                 .budget = options.max_bytes.value_or(usable_memory()),
+                 .budget = options.max_bytes.value_or(capacity_of(options)),
                  .poisons = true}),
-      capacity_(usable_memory()) {}
+      capacity_(capacity_of(options)),
+      owner_(options.page_folder ? getpid() : 0) {}
+
+void HostStore::require_healthy() const {
+  if (owner_ == 0 || owner_ == getpid()) return;
+  refuse<StateError>("This cache has a page_folder, and its pages are those of the process that ",
+                     "made it. A forked child needs a cache of its own.");
+}
+
+const char* HostStore::medium() const {
+  return owner_ == 0 ? PageStore::medium() : "the disk of page_folder";
+}
 
 Index HostStore::page_bytes(const Layer& layer) const { return cpu::page_bytes(layer); }
 
@@ -52,6 +79,8 @@ void HostStore::copy_tokens(const Layer& layer, PageId from, PageId to,
     const Index offset = format.keys_offset(head);
     format.copy_tokens(address_of(from) + offset, address_of(to) + offset, tokens);
   }
+  std::copy(address_of(from) + format.first_summary, address_of(from) + format.bytes,
+            address_of(to) + format.first_summary);
 }
 
 void HostStore::copy_token(const Layer& layer, PageId from, Index from_slot, PageId to,
@@ -65,12 +94,21 @@ void HostStore::copy_token(const Layer& layer, PageId from, Index from_slot, Pag
 
 void HostStore::export_tokens(const Layer& layer, PageId page, Range slots,
                               const TokenRows& to) const {
+  require_healthy();
   page_to_rows(layer, address_of(page), slots, to);
 }
 
 void HostStore::import_tokens(const Layer& layer, const TokenRows& from, PageId page,
                               Range slots) const {
+  require_healthy();
   rows_to_page(layer, from, address_of(page), slots);
+}
+
+void HostStore::summarise(const CheckedLayer& layer, PageId page, Range positions) const noexcept {
+  if (!layer.spec.recall) return;
+  const StandardFloatMode mode;
+  summarise_page(layer, chosen_format(layer.spec), address_of(page), {0, layer.spec.kv_heads},
+                 positions);
 }
 
 }  // namespace sinkwell::cpu

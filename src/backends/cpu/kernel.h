@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <span>
 #include <string_view>
 
@@ -34,6 +36,15 @@ struct Kernel {
   void (*widen_token)(const ConstTensor&, Index token, float* to);
   detail::MaskTiles::Scan scan_mask;
   PanelOrder order;
+
+  /// Puts a block of decoded keys, as [kRecallBlock, means], among its page's summaries. The keys
+  /// are spoilt.
+  void (*summarise)(const CheckedLayer&, float* keys, Index first_key, std::byte* summaries);
+  /// Makes a weight for each mean and each spread from one token's queries for a KV head.
+  void (*weigh_queries)(const Problem&, const SequenceView&, Index token, Index kv_head, float*);
+  /// Scores a page's summaries with those weights, and meanwhile fetches `later` ones.
+  std::array<float, kPageBlocks> (*match)(const SummaryFormat&, const float* weights,
+                                          const std::byte* summaries, const std::byte* later);
 };
 
 struct Isa {

@@ -131,8 +131,29 @@ class Panel {
 /// Goes up whenever the bytes of a page move, so that a ring's older memory is refused.
 inline constexpr int kPageLayout = 2;
 
+inline constexpr Index kPageBlocks = kPageTokens / kRecallBlock;
+static_assert(kRecallBlock == kStrip);
+/// Channels that lie a multiple of this apart share one spread in a summary.
+inline constexpr Index kSpreads = 2 * kStrip;
+
+/// What recall chooses by, for one page and KV head. It starts with a line that holds a float for
+/// each block. Each block then has the mean of each channel of its keys, and their kSpreads
+/// standard deviations, all in f16 and in units of that float.
+struct SummaryFormat {
+  explicit SummaryFormat(const Layer& layer)
+      : means(round_up(layer.head_dim, kStrip)), bytes(layer.recall ? offset(kPageBlocks) : 0) {}
+
+  [[nodiscard]] Index offset(Index block) const {
+    return kCacheLine + block * (means + kSpreads) * 2;
+  }
+
+  Index means;
+  Index bytes;
+};
+
 /// A page holds, for each KV head, keys as [channel, token] and then values as [token, channel].
-/// Its size is the same in either order.
+/// Its size is the same in either order. With recall, the summaries of all heads come last and
+/// together, so that choosing touches few of the system's pages.
 struct PageFormat {
   PageFormat(const Layer& layer, PanelOrder order)
       : key_channels(layer.storage.key, layer.head_dim),
@@ -141,10 +162,16 @@ struct PageFormat {
         keys(layer.storage.key, key_channels.count, kPageTokens, order),
         values(layer.storage.value, kPageTokens, value_channels.count, order),
         head_bytes(keys.bytes() + (layer.values_in_keys ? 0 : values.bytes())),
-        bytes(layer.kv_heads * head_bytes) {}
+        summaries(layer),
+        first_summary(layer.kv_heads * head_bytes),
+        bytes(summaries_offset(layer.kv_heads)) {}
 
   [[nodiscard]] Index keys_offset(Index head) const { return head * head_bytes; }
   [[nodiscard]] Index values_offset(Index head) const { return keys_offset(head) + keys.bytes(); }
+
+  [[nodiscard]] Index summaries_offset(Index head) const {
+    return first_summary + head * summaries.bytes;
+  }
 
   /// These copy stored bytes between two heads' parts of pages.
   void copy_token(const std::byte* from, Index from_slot, std::byte* to, Index to_slot) const;
@@ -157,6 +184,8 @@ struct PageFormat {
   /// With values in keys this panel is not in the page, but made in scratch a tile at a time.
   Panel values;
   Index head_bytes;
+  SummaryFormat summaries;
+  Index first_summary;
   Index bytes;
 };
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "backends/cpu/kernel.h"
-#include "backends/cpu/page_format.h"
+#include "core/decoding.h"
 
 namespace sinkwell::cpu {
 namespace {
@@ -221,6 +221,17 @@ void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const 
         .get_values(format.values, page + format.values_offset(head),
                     values_of(layer, to, slots, head));
   }
+}
+
+void decode_key(const Layer& layer, const PageFormat& format, const std::byte* head, Index slot,
+                float* to) {
+  const Storage storage = layer.storage.key;
+  std::array<std::byte, kMaxHeadDim * sizeof(float)> row;
+  std::array<std::byte, sizeof(float)> scale{};
+  const Index bytes = head_row_bytes(storage, layer.head_dim);
+  mover_for(storage).get_keys(format.keys, head,
+                              {{slot, slot + 1}, 1, 0, bytes, row.data(), scale.data()});
+  decode_head(storage, row.data(), scale.data(), std::span(to, layer.head_dim));
 }
 
 void rows_to_page(const Layer& layer, const TokenRows& from, std::byte* page, Range slots) {

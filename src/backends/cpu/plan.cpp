@@ -26,6 +26,21 @@ constexpr Index kSplitRows = 16;
 /// 4 MiB. Without a cap, the states of split blocks would grow as queries x keys.
 constexpr Index kStateFloatsPerThread = Index{1} << 20;
 
+/// A listed key is gathered for each token, and so costs about as much as this many others.
+constexpr Index kListedCost = 3;
+
+/// What a block's keys cost, in keys of the rule: those of all its segments, or of one.
+Index keys_of(const BlockSegments& segments) {
+  return (segments.ruled_count > 0 ? segments.ruled.keys() : 0) +
+         kListedCost * segments.listed_keys;
+}
+
+Index keys_of(const BlockSegments& segments, Index i) {
+  if (i < segments.ruled_count) return segments.ruled[i].size();
+  const Index before = (i - segments.ruled_count) * kSegmentTokens;
+  return kListedCost * std::min(kSegmentTokens, segments.listed_keys - before);
+}
+
 Index channels(const Problem& problem) {
   return problem.layer.spec.head_dim + value_dim(problem.layer.spec);
 }
@@ -46,7 +61,7 @@ double cost_of(const Problem& problem, const SequenceView& sequence) {
   double cost = 0;
   for (Index row = 0; row < rows; row += kBlockRows) {
     const RowBlock block{&sequence, heads, {row, std::min(row + kBlockRows, rows)}};
-    cost += cost_of(problem, block, block.segments(problem).keys());
+    cost += cost_of(problem, block, keys_of(block.segments(problem)));
   }
   return cost;
 }
@@ -65,9 +80,11 @@ struct Shares {
 
 void add_block(Plan& plan, const Problem& problem, const RowBlock& block, bool may_split,
                Shares& shares) {
-  const VisibleSegments segments = block.segments(problem);
-  const auto cost_of_segment = [&](Index i) { return cost_of(problem, block, segments[i].size()); };
-  const double cost = cost_of(problem, block, segments.keys());
+  const BlockSegments segments = block.segments(problem);
+  const auto cost_of_segment = [&](Index i) {
+    return cost_of(problem, block, keys_of(segments, i));
+  };
+  const double cost = cost_of(problem, block, keys_of(segments));
   if (!may_split || segments.size() <= 1 || cost <= shares.next()) {
     plan.tasks.push_back({.block = block, .segments = {0, segments.size()}, .cost = cost});
     if (may_split) shares.left -= cost;
@@ -104,13 +121,13 @@ Index most_heads(const Problem& problem, Index rows, bool will_split) {
 void add_tasks(Plan& plan, const Problem& problem, const SequenceView& sequence, Shares& shares) {
   const Index kv_heads = problem.layer.spec.kv_heads;
   const Index rows = sequence.places.size() * problem.group;
-  const VisibleSegments segments = RowBlock{&sequence, {}, {0, rows}}.segments(problem);
+  const BlockSegments segments = RowBlock{&sequence, {}, {0, rows}}.segments(problem);
   const Index room = plan.threads * kStateFloatsPerThread - plan.state_floats;
   const double cost = cost_of(problem, sequence);
   const bool may_split = cost > shares.even && segments.size() > 1 &&
                          rows * kv_heads <= room / (segments.size() * state_floats(problem));
 
-  const Index keys = may_split ? std::min(kSegmentTokens, segments.keys()) : segments.keys();
+  const Index keys = may_split ? std::min(kSegmentTokens, keys_of(segments)) : keys_of(segments);
   const auto fits = [&](Index heads, Index own_rows, double count) {
     return static_cast<double>(heads) * cost_of(problem, own_rows, keys) <= count * shares.even;
   };
@@ -172,7 +189,8 @@ Plan::Purpose::Purpose(const Problem& problem, int max_threads) : step(problem.s
            spec.chunk.value_or(0), spec.kv_heads,
            spec.head_dim,          value_dim(spec),
            problem.group,          cpu::state_floats(problem),
-           problem.key.shape[0],   max_threads};
+           problem.key.shape[0],   max_threads,
+           problem.most_ids(),     problem.selection == nullptr ? 0 : problem.selection->block};
 }
 
 void Plan::renew() {

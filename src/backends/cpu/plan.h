@@ -45,7 +45,7 @@ struct Plan {
     bool operator==(const Purpose&) const = default;
 
     std::uint64_t step = 0;
-    std::array<Index, 10> sizes = {};
+    std::array<Index, 12> sizes = {};
   };
 
   /// Replaces the contents, and keeps the vectors' memory.

@@ -35,7 +35,7 @@ class Run {
     std::array<Plan, 2> plans;
     /// For batches that only store, which may come between a step's layers.
     Plan stores;
-    /// Each worker's scratch, and then the states of split blocks.
+    /// Each worker's scratch, then the states of split blocks, and then the `ListTable`.
     AlignedBuffer memory;
   };
 

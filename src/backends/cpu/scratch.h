@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
+#include "backends/cpu/list_table.h"
 #include "backends/cpu/problem.h"
 
 namespace sinkwell::cpu {
@@ -41,8 +43,8 @@ struct Scratch {
 
   static Index bytes(const Problem& problem) { return Scratch(problem, nullptr).used_; }
 
-  Scratch(const Problem& problem, std::byte* memory)
-      : memory_(memory), panel_room_(panel_room(problem)) {
+  Scratch(const Problem& problem, std::byte* memory, Index* all_lists = nullptr)
+      : lists(problem, all_lists), memory_(memory), panel_room_(panel_room(problem)) {
     const Index borrowed = problem.caller == nullptr ? 0 : 1;
     panels_ = take<std::byte>(4 * kSpanPages * panel_room_);
     runs = take<const std::byte*>(kMostRuns + kMostTurns);
@@ -50,9 +52,13 @@ struct Scratch {
     scores = take<float>(kBlockRows * kScoresStride);
     segment = take<float>(kBlockRows * state_floats(problem));
     total = take<float>(kBlockRows * state_floats(problem));
-    biases = take<float>(borrowed * kBlockRows * kPageTokens);
+    biases = take<float>(borrowed == 1 || problem.has_lists() ? kBlockRows * kPageTokens : 0);
     staged = take<float>(borrowed * kStrip * (query_floats(problem) + state_floats(problem)));
+    candidates = take<Candidate>(problem.layer.spec.recall ? 2 * problem.most_ids() : 0);
   }
+
+  /// A block that recall may choose: its score, and its number.
+  using Candidate = std::pair<float, Index>;
 
   /// Each page of a span has four panels. A reader may use the first two as one.
   enum Room : std::uint8_t { kKeys, kValues, kConvertedKeys, kConvertedValues };
@@ -66,8 +72,10 @@ struct Scratch {
   float* scores;           // [rows, kPageTokens], kScoresStride apart; then weights in their place
   float* segment;          // [rows, state_floats]
   float* total;            // [rows, state_floats]
-  float* biases;           // [rows, kPageTokens]: a caller's mask for one tile
+  float* biases;           // [rows, kPageTokens]: a caller's mask, or ALiBi for listed keys
   float* staged;           // a strip of a caller's tokens that cannot be packed from where they lie
+  Candidate* candidates;
+  ListTable lists;  // the call's, which all workers share
 
  private:
   template <class Element>

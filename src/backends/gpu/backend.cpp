@@ -2,6 +2,7 @@
 
 #include "backends/gpu/calls.h"
 #include "backends/gpu/device_store.h"
+#include "core/refusal.h"
 
 namespace sinkwell::gpu {
 namespace {
@@ -12,6 +13,7 @@ Steps& steps_of(const PageStore& pool) { return static_cast<const DeviceStore&>(
 
 std::unique_ptr<PageStore> GpuBackend::open_store(const CacheOptions& options,
                                                   ModelLayers layers) const {
+  if (options.page_folder) refuse("Cache: page_folder is given, but is only for the cpu.");
   const int device = runtime_.checked_device(options.device_index);
   return std::make_unique<DeviceStore>(std::make_shared<Queue>(runtime_, device), options, layers);
 }

@@ -58,6 +58,9 @@ DeviceStore::DeviceStore(const std::shared_ptr<Queue>& queue,
 }
 
 Index DeviceStore::page_bytes(const Layer& layer) const {
+  if (layer.recall) {
+    refuse("Layer: ", queue_->runtime().name(), " has no recall. Leave it out, or use the cpu.");
+  }
   check_scored(queue_->runtime(), "Layer: head_dim", layer.head_dim);
   for (const Storage storage : {layer.storage.key, layer.storage.value}) {
     if (codec_of(storage).dtype) continue;

@@ -88,8 +88,8 @@ void take_pages(SequenceState& sequence, const Header& header, const Source& sou
     sequence.restore(length, oldest);
   } catch (const std::bad_alloc&) {
     const Index shortfall = bytes - (cache.pool.bytes_in_use() - before);
-    throw CapacityError(message("load: needs ", bytes, " bytes, but memory ran out ", shortfall,
-                                " short. Free a sequence."),
+    throw CapacityError(message("load: needs ", bytes, " bytes, but ", cache.pool.store().medium(),
+                                " ran out ", shortfall, " short. Free a sequence."),
                         shortfall);
   }
 }

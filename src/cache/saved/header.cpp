@@ -16,7 +16,7 @@
 namespace sinkwell::saved {
 namespace {
 
-constexpr Index kVersion = 1;
+constexpr Index kVersion = 2;
 constexpr std::string_view kUser = "user.";
 constexpr std::size_t kCrcDigits = 8;
 
@@ -32,14 +32,21 @@ struct Expected {
   std::size_t part;
 };
 
+/// The oldest that can hold these layers, so that older releases read all that they can.
+Index version_of(const SavedInfo& info) {
+  const auto recalls = [](const std::optional<Layer>& layer) { return layer && layer->recall; };
+  return std::ranges::any_of(info.layers, recalls) ? 2 : 1;
+}
+
 std::vector<LayerData> stored_layers(const SavedInfo& info, Index oldest_query) {
   std::vector<LayerData> stored;
   for (Index index = 0; index < std::ssize(info.layers); ++index) {
     const auto& layer = info.layers[index];
     if (!layer || layer->shares) continue;
-    stored.push_back({.layer = index,
-                      .sinks = {0, std::min(layer->sink_tokens, info.length)},
-                      .recent = detail::held_keys(Rule(*layer), info.length, oldest_query)});
+    stored.push_back(
+        {.layer = index,
+         .sinks = {0, std::min(layer->sink_tokens, info.length)},
+         .recent = detail::held_keys(keeping_rule(*layer), info.length, oldest_query)});
   }
   return stored;
 }
@@ -199,7 +206,7 @@ Header make_header(SavedInfo info, Index oldest_query) {
 std::string print_header(const Header& header) {
   Contents contents;
   contents.metadata = {{"format", "sinkwell"},
-                       {"version", std::to_string(kVersion)},
+                       {"version", std::to_string(version_of(header.info))},
                        {"layers", print_layers(header.info.layers)},
                        {"length", std::to_string(header.info.length)},
                        {"oldest_query", std::to_string(header.oldest_query)},

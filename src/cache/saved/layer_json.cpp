@@ -38,6 +38,7 @@ void each_field(Record& record, const Visit& visit) {
     visit("rope", record.rope);
     visit("streaming", record.streaming);
     visit("shares", record.shares);
+    visit("recall", record.recall);
   }
 }
 
@@ -107,8 +108,10 @@ struct Json {
     requires std::is_aggregate_v<Record>
   static std::string print(const Record& record) {
     JsonList object('{');
-    each_field(record,
-               [&](std::string_view name, const auto& field) { object.add(name, print(field)); });
+    each_field(record, [&](std::string_view name, const auto& field) {
+      // Format 1 has no such field.
+      if (name != "recall" || print(field) != "null") object.add(name, print(field));
+    });
     return object.text();
   }
   template <class Record>

@@ -81,7 +81,8 @@ class Staged {
     return share;
   }
 
-  /// Calls `move(layer, page, slots, rows)` for each page of the batch that `sequence` holds.
+  /// Calls `move(layer, page, positions, slots, rows)` for each page of the batch that `sequence`
+  /// holds.
   template <class Move>
   void each_page(const detail::SequenceState& sequence, const Move& move) const {
     const CheckedLayer& layer = sequence.cache()->layer(header_.stored[batch_.list].layer);
@@ -89,14 +90,14 @@ class Staged {
     const PageGrid grid(layer.rule);
     Range held = batch_.positions;
     if (!layer.rule.is_sink(held.begin))
-      held = intersect(held, sequence.history().keys(layer.rule));
+      held = intersect(held, sequence.history().keys(layer.keeping));
     const Range cells = grid.cells_of(held);
     for (Index cell = cells.begin; cell < cells.end; ++cell) {
       const Range positions = intersect(held, grid.positions_of(cell));
       const auto row = [&](std::size_t part) {
         return parts_[part].data() + (positions.begin - batch_.positions.begin) * sizes_[part];
       };
-      move(layer.spec, pages.id(cell), positions.shifted(-grid.positions_of(cell).begin),
+      move(layer, pages.id(cell), positions, positions.shifted(-grid.positions_of(cell).begin),
            TokenRows{row(0), row(1), row(2), row(3)});
     }
   }
@@ -127,10 +128,10 @@ std::uint32_t each_batch(const Header& header, const Work& work) {
 std::uint32_t write_data(const Header& header, const detail::SequenceState& sequence, Write write) {
   const PageStore& store = sequence.cache()->pool.store();
   return each_batch(header, [&](const Staged& staged) {
-    staged.each_page(sequence,
-                     [&](const Layer& layer, PageId page, Range slots, const TokenRows& rows) {
-                       store.export_tokens(layer, page, slots, rows);
-                     });
+    staged.each_page(sequence, [&](const CheckedLayer& layer, PageId page, Range /*positions*/,
+                                   Range slots, const TokenRows& rows) {
+      store.export_tokens(layer.spec, page, slots, rows);
+    });
     return staged.each_tensor(write);
   });
 }
@@ -142,10 +143,11 @@ void read_data(const Header& header, const Source& source, const detail::Sequenc
         [&](Index offset, std::span<std::byte> to) { source.read(start + offset, to); });
     if (sequence == nullptr) return share;
     const PageStore& store = sequence->cache()->pool.store();
-    staged.each_page(*sequence,
-                     [&](const Layer& layer, PageId page, Range slots, const TokenRows& rows) {
-                       store.import_tokens(layer, rows, page, slots);
-                     });
+    staged.each_page(*sequence, [&](const CheckedLayer& layer, PageId page, Range positions,
+                                    Range slots, const TokenRows& rows) {
+      store.import_tokens(layer.spec, rows, page, slots);
+      store.summarise(layer, page, positions);
+    });
     return share;
   });
   if (crc != header.data_crc) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <iterator>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "frontend/c/arguments.h"
@@ -58,7 +59,8 @@ inline Layer to_layer(const sinkwell_layer& given) {
               .sink_tokens = given.sink_tokens,
               .chunk = unless_zero(given.chunk),
               .streaming = given.streaming != 0,
-              .shares = unless_null(given.shares)};
+              .shares = unless_null(given.shares),
+              .recall = unless_zero(given.recall)};
   layer.storage.key = to_storage("storage", given.storage, layer.storage.key);
   layer.storage.value = to_storage("value_storage", given.value_storage, layer.storage.key);
   if (given.rope != nullptr) layer.rope = to_rope(whole("rope", given.rope));
@@ -100,7 +102,9 @@ inline CacheOptions to_options(const sinkwell_cache_options& given,
           .device = to_enum<Device>("device", given.device, SINKWELL_DEVICE_CPU,
                                     SINKWELL_DEVICE_XPU, "must be a SINKWELL_DEVICE_*."),
           .device_index = unless_null(given.device_index),
-          .allocator = has_allocator ? &allocator : nullptr};
+          .allocator = has_allocator ? &allocator : nullptr,
+          .page_folder =
+              given.page_folder == nullptr ? std::optional<std::string>() : given.page_folder};
 }
 
 inline std::vector<StepEntry> to_entries(const sinkwell_step_entry* first, std::int64_t count) {
@@ -180,6 +184,18 @@ inline Step::StoreArgs to_store_args(const sinkwell_store_args& given) {
           .stream = unless_zero(given.stream)};
 }
 
+inline std::optional<Integers<3>> to_select(const sinkwell_attention_args& given) {
+  if (given.select == nullptr && given.select_heads == 0 && given.select_count == 0) {
+    return std::nullopt;
+  }
+  // A shape whose product wraps is refused later.
+  const auto row = static_cast<std::uint64_t>(given.select_heads) * given.select_count;
+  return Integers<3>{given.select,
+                     true,
+                     {given.query.shape[0], given.select_heads, given.select_count},
+                     {static_cast<std::int64_t>(row), given.select_count, 1}};
+}
+
 /// The result refers to `given`.
 inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
   return {.step = *required("step", given.step),
@@ -197,7 +213,9 @@ inline AttentionArgs to_attention_args(const sinkwell_attention_args& given) {
           .poll = to_poll(given),
           .threads = to_threads(given),
           .stream = unless_zero(given.stream),
-          .spans = given.no_spans == 0};
+          .spans = given.no_spans == 0,
+          .select = to_select(given),
+          .select_block = unless_zero(given.select_block).value_or(1)};
 }
 
 }  // namespace sinkwell::c

@@ -120,7 +120,7 @@ def keys(**fields):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (setting(version="2"), "version 2, which is newer"),
+        (setting(version="3"), "version 3, which is newer"),
         (setting(format="pt\x1b[2J"), r"not a sequence that sinkwell saved.*'pt\\x1b\[2J'"),
         (setting(length=str(2**40), oldest_query="0"), r"must be F32 \[1099511627776, 2, 24\]"),
         (setting(length=str(2**40 + 1)), "length is 1099511627777"),

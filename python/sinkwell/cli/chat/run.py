@@ -78,7 +78,7 @@ def _keeping(opening: int, policy: Policy, model: Model, args: argparse.Namespac
 
 def _check_budget(model: Model, policy: Policy) -> None:
     """Refuses now a budget that would end the conversation once its window has filled."""
-    if policy.window is None or model.max_bytes is None:
+    if not policy.is_bounded or model.max_bytes is None:
         return
     try:
         model.check_room(policy, 2 * model.context_length + 1024, sequences=LIVE_SEQUENCES)
@@ -229,7 +229,7 @@ def run(args: argparse.Namespace) -> None:
         file.load(conversation.cache)
     if conversation.length:
         _note(f"resumed; {_status(conversation)}")
-    growth = "" if policy.window else ", so the cache may grow with the conversation"
+    growth = "" if policy.is_bounded else ", so the cache may grow with the conversation"
     _note(f"{policy}{growth}" + ("; /help lists the commands" if messages.is_typed else ""))
     notes = {"sink_tokens": str(policy.sink_tokens)} | (
         {} if system is None else {"system": system}

@@ -1,11 +1,10 @@
 """Draws loss and cache memory against position."""
 
-import warnings
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ..._output_file import replacing
+from ..shared.figures import save
 from ..shared.terminal import one_line
 from .scoring import Reading
 
@@ -32,6 +31,4 @@ def draw(readings: list[Reading], title: str, context_length: int, path: Path) -
     memory.set(xlabel="position (tokens)", ylabel="cache (MiB)", xlim=(0, None), ylim=(0, None))
     for axes in (loss, memory):
         axes.grid(alpha=0.3)
-    with warnings.catch_warnings(), replacing(path) as partial:
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a file name in another script
-        figure.savefig(partial)
+    save(figure, path)

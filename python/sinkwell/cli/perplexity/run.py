@@ -1,6 +1,7 @@
 """`sinkwell perplexity`."""
 
 import argparse
+from dataclasses import replace
 
 from ..._errors import ArgumentError
 from ..._output_file import check_writable
@@ -30,12 +31,14 @@ def _print_table(readings: list[Reading]) -> None:
 
 
 def _comparisons(model: Model, policy: Policy, tokens: int) -> dict[Policy, int]:
-    """Other policies of the same size, each with the number of tokens that it reads."""
+    """Others of the same size or without recall, each with the number of tokens that it reads."""
     if policy.window is None:
         return {}
     size = policy.sink_tokens + policy.window
     sink_tokens = 0 if policy.sink_tokens else min(DEFAULT_SINK_TOKENS, size - 1)
     other = Policy(sink_tokens, model.fit_window(size - sink_tokens), policy.streaming)
+    if policy.recall:
+        other = replace(policy, recall=None)
     return {other: tokens, Policy(): min(tokens, model.context_length * 3 // 2, LONGEST_COMPARISON)}
 
 

@@ -3,7 +3,7 @@
 import argparse
 
 from ..shared import values
-from ..shared.flags import add_storage_flag
+from ..shared.flags import add_recall_flag, add_storage_flag
 from ..shared.values import OWN_LAYERS
 
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"recent tokens to keep (default: {OWN_LAYERS}, the model's own layers)",
     )
     count("--sink-tokens", 0, "first tokens to keep beside --window (default: 4)")
+    add_recall_flag(parser)
     add_storage_flag(parser, "a column for each")
     add(
         "--max-bytes",

@@ -33,7 +33,8 @@ def _rule(layer: Layer) -> str:
         return f"chunks of {layer.chunk:,}"
     if layer.window:
         sinks = f"{layer.sink_tokens:,} sink tokens + " if layer.sink_tokens else ""
-        return f"{sinks}window {layer.window:,}"
+        recall = f" + recall {layer.recall:,}" if layer.recall else ""
+        return f"{sinks}window {layer.window:,}{recall}"
     return "full"
 
 
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
     if not any(layers):
         raise ArgumentError(f"{args.model} has no attention layers, so it needs no cache.")
     if args.window != OWN_LAYERS:
-        layers = impose_window(layers, args.window, args.sink_tokens)
+        layers = impose_window(layers, args.window, args.sink_tokens, args.recall)
     context = args.context or text_config(config).max_position_embeddings
     rewind = DEFAULT_REWIND if args.rewind is None else args.rewind
     max_forward = args.max_forward or DEFAULT_MAX_FORWARD

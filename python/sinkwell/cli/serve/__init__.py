@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the port, or 0 for any free one (default: %(default)s)",
     )
-    add_model_flags(parser, window=f"{values.OWN_LAYERS}, or {DEFAULT_WINDOW} with --sink-tokens")
+    window = f"{values.OWN_LAYERS}, or {DEFAULT_WINDOW} with --sink-tokens or --recall"
+    add_model_flags(parser, window=window)
     add_limit_flags(add)
     parser.set_defaults(split=None, timeout=None)

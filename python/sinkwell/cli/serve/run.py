@@ -8,7 +8,7 @@ import socket
 from ..._errors import ArgumentError
 from ..._extras import Releases, check_release
 from ..shared.launch import current_launch
-from ..shared.model import load_from_flags
+from ..shared.model import flag_that_needs_window, load_from_flags
 from ..shared.terminal import note
 from ..shared.values import OWN_LAYERS
 from .generator import Generator
@@ -33,7 +33,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def load_generator(args: argparse.Namespace) -> Generator:
     # A client cannot see that a window has dropped a part of its prompt, so none is the default.
-    if args.window is None and not args.sink_tokens:
+    if args.window is None and not flag_that_needs_window(args):
         args.window = OWN_LAYERS
     model, policy = load_from_flags(args, None)
     if not model.tokenizer.chat_template:

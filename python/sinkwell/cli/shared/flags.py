@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Callable
+from pathlib import Path
 
 from . import values
 from .values import OWN_LAYERS, STORAGES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_WINDOW = 1020
+MOST_RECALL = 65536
 DTYPES = ("f32", "f16", "bf16")
 
 
@@ -23,6 +25,15 @@ def add_storage_flag(parser: argparse.ArgumentParser, default: str) -> None:
         type=values.storage,
         metavar="TYPE",
         help=f"the cache's type: {', '.join(STORAGES)}, or two as KEYS,VALUES (default: {default})",
+    )
+
+
+def add_recall_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--recall",
+        type=values.count(1, MOST_RECALL),
+        metavar="N",
+        help="keep all tokens, and have each read the N from before its window that match it best",
     )
 
 
@@ -47,6 +58,13 @@ def add_model_flags(
         f"(default: {window})",
     )
     add("--no-streaming", action="store_true", help="use absolute positions with the window")
+    add_recall_flag(parser)
+    add(
+        "--page-folder",
+        type=Path,
+        metavar="FOLDER",
+        help="keep the cache in mapped files there, and not in memory",
+    )
     add_storage_flag(parser, "--dtype")
     add(
         "--dtype",

@@ -51,12 +51,18 @@ class Policy:
     sink_tokens: int = 0
     window: int | None = None
     streaming: bool = False
+    recall: int | None = None
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.window is not None and self.recall is None
 
     def __str__(self) -> str:
         if self.window is None:
             return "no imposed window"
         positions = "" if self.streaming else ", absolute positions"
-        return f"{self.sink_tokens:,} sink tokens + window {self.window:,}{positions}"
+        recall = f" + recall {self.recall:,}" if self.recall else ""
+        return f"{self.sink_tokens:,} sink tokens + window {self.window:,}{recall}{positions}"
 
 
 @dataclass
@@ -67,6 +73,7 @@ class Model:
     max_forward: int = DEFAULT_MAX_FORWARD
     max_bytes: int | None = None
     rewind: int = DEFAULT_REWIND
+    page_folder: Path | None = None
     # Each rank's layers, if the model is split.
     ranges: list[range] = field(default_factory=list)
     # Its authors' settings for `generate`, which `network` no longer has.
@@ -91,6 +98,7 @@ class Model:
             "rewind": max(self.rewind, drafts),
             "max_forward": self.max_forward,
             "max_bytes": self.max_bytes,
+            "page_folder": self.page_folder,
         }
 
     def new_cache(self, policy: Policy, drafts: int = 0, *, length: int = 0) -> SinkwellCache:
@@ -109,7 +117,7 @@ class Model:
     def warn_of_length(self, policy: Policy, tokens: int, *, is_window_given: bool) -> None:
         """Says so if a query may see further back than the model was trained to."""
         context = self.context_length
-        if policy.window is None:
+        if policy.window is None or (policy.recall and not policy.streaming):
             cause = f"the text, of up to {tokens:,} tokens, is" if tokens > context else None
         elif policy.sink_tokens + policy.window > context and (is_window_given or tokens > context):
             cause = f"{policy.sink_tokens:,} sink tokens and a --window of {policy.window:,} are"
@@ -207,9 +215,13 @@ def _with_tokenizer(name: str, network: Any, storage: Storage | None) -> Model:
     return Model(network, tokenizer, storage, recommended=own.to_diff_dict())
 
 
+def flag_that_needs_window(args: argparse.Namespace) -> str | None:
+    return "--sink-tokens" if args.sink_tokens else "--recall" if args.recall else None
+
+
 def check_window_flags(args: argparse.Namespace) -> None:
-    if args.window == OWN_LAYERS and args.sink_tokens:
-        raise ArgumentError(f"--sink-tokens needs a window, but --window is {OWN_LAYERS}.")
+    if args.window == OWN_LAYERS and (flag := flag_that_needs_window(args)):
+        raise ArgumentError(f"{flag} needs a window, but --window is {OWN_LAYERS}.")
 
 
 def load_from_flags(args: argparse.Namespace, shard: Shard | None) -> tuple[Model, Policy]:
@@ -222,6 +234,7 @@ def load_from_flags(args: argparse.Namespace, shard: Shard | None) -> tuple[Mode
         model.ranges = shard.ranges
     if args.max_forward:
         model.max_forward = args.max_forward[0]
+    model.page_folder = args.page_folder
     return model, _policy(args, model)
 
 
@@ -241,11 +254,11 @@ def _load_whole(args: argparse.Namespace) -> Model:
 
 def _policy(args: argparse.Namespace, model: Model) -> Policy:
     obstacle = None if args.no_streaming else why_not_streaming(model.network)
-    if args.window == OWN_LAYERS or (obstacle and args.window is None and not args.sink_tokens):
+    is_wanted = args.window is not None or flag_that_needs_window(args)
+    if args.window == OWN_LAYERS or (obstacle and not is_wanted):
         return Policy()
     if obstacle:
         raise ArgumentError(f"{obstacle}, so it cannot stream. Add --no-streaming to use a window.")
     sink_tokens = DEFAULT_SINK_TOKENS if args.sink_tokens is None else args.sink_tokens
-    return Policy(
-        sink_tokens, args.window or model.fit_window(DEFAULT_WINDOW), not args.no_streaming
-    )
+    window = args.window or model.fit_window(DEFAULT_WINDOW)
+    return Policy(sink_tokens, window, not args.no_streaming, args.recall)

@@ -10,7 +10,7 @@ from .._chunks.inputs import WANTED, wants_every_column
 from .._chunks.runner import Runner
 from .._media.arguments import brings_media, has_all_media, of_text, placeholders
 from .._model.function import Function, function_of
-from .._model.layout import decoder_of
+from .._model.layout import decoder_of, kept_window
 from .._model.parts import without_head
 from .._probe.learning import profile_of
 from .._saving.pickles import Traits
@@ -80,7 +80,7 @@ class BatchGuest(Guest):
         """Refuses drafts before they are stored, if `crop` might be unable to take them back."""
         pool = self._batch.pool
         rewind = pool.limits["rewind"]
-        if drafts > rewind and any(layer and layer.window for layer in pool.layers):
+        if drafts > rewind and any(layer and kept_window(layer) for layer in pool.layers):
             raise ArgumentError(
                 f"SinkwellCache: {drafts} drafts at a time are more than rewind={rewind} can take "
                 f"back. Make the cache with rewind={drafts} or more, "

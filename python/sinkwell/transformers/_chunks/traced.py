@@ -86,7 +86,7 @@ def _attend(
         # A graph's tensors are plain ones. To check them would cost half of a short attention.
         out = query.new_empty((*query.shape[:2], value_dim))
         _core.attend(
-            own, layer, query, key, value, out, None, scale, softcap, None, None, None, True
+            own, layer, query, key, value, out, None, scale, softcap, None, None, None, True, None
         )
     else:
         options: dict[str, Any] = {"scale": scale, "softcap": softcap, "sinks": sinks}

@@ -14,6 +14,7 @@ from transformers.cache_utils import DynamicCache
 from ..._core import Cache
 from ..._errors import ArgumentError
 from ..._layer import Layer
+from .._model.layout import kept_window
 from .._text.history import History
 from .._text.pool import Pool
 from .._text.rows import Row, State
@@ -100,7 +101,9 @@ def _held(layer: Any, row: int, is_token: torch.Tensor) -> Pair:
 
 def _require_visible(row: int, index: int, layer: Layer, lost: int, length: int) -> None:
     first_seen = (
-        length - length % layer.chunk if layer.chunk else length + 1 - (layer.window or length + 1)
+        length - length % layer.chunk
+        if layer.chunk
+        else length + 1 - (kept_window(layer) or length + 1)
     )
     if lost and layer.sink_tokens:
         raise ArgumentError(

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from ..._layer import Layer, Rope
+from .._model.layout import kept_window
 from .._model.transfers import CPU
 from .._text.batch import Batch
 from .._text.joined_pool import JoinedPool, home_of, on_device_of
@@ -64,7 +65,7 @@ def stock_sizes(layer: Layer) -> tuple[int, int]:
 def layer_tensors(batch: Batch, index: int, dtype: torch.dtype) -> Pair:
     """[rows, heads, columns, dim]: the last columns, as many as the layer's next token may see."""
     layer: Any = batch.pool.layers[index]
-    reach = layer.window or layer.chunk
+    reach = kept_window(layer) or layer.chunk
     width = min(batch.columns, layer.sink_tokens + reach - 1) if reach else batch.columns
     keys, values = (
         torch.zeros(len(batch.rows), layer.kv_heads, width, size, dtype=dtype, device=CPU)

@@ -53,6 +53,11 @@ def decoder_of(model: object) -> Any:
     return decoder
 
 
+def kept_window(layer: Layer) -> int | None:
+    """The window behind which the layer drops its keys."""
+    return None if layer.recall else layer.window
+
+
 def widest_window(layers: list[Layer | None]) -> int | None:
     """The widest window that changes any of these layers, or None if they have no limit."""
     windows = [layer.window for layer in layers if layer and not layer.chunk]
@@ -60,7 +65,7 @@ def widest_window(layers: list[Layer | None]) -> int | None:
 
 
 def impose_window(
-    layers: list[Layer | None], window: int, sink_tokens: int | None
+    layers: list[Layer | None], window: int, sink_tokens: int | None, recall: int | None = None
 ) -> list[Layer | None]:
     """A layer that has a `rope` gets streaming positions along with the window."""
     if (widest := widest_window(layers)) is not None and window > widest:
@@ -75,7 +80,9 @@ def impose_window(
         if layer.chunk or (layer.window and layer.window < window):
             return layer
         streaming = layer.rope is not None
-        return replace(layer, window=window, sink_tokens=sink_tokens, streaming=streaming)
+        return replace(
+            layer, window=window, sink_tokens=sink_tokens, streaming=streaming, recall=recall
+        )
 
     return [layer and imposed(layer) for layer in layers]
 
@@ -88,16 +95,23 @@ def plan_layers(
     window: int | None,
     storage: Storage | None,
     streaming: bool | None,
+    recall: int | None = None,
 ) -> list[Layer | None]:
     """With streaming positions each layer gets its own `Rope`, and the model must not rotate."""
     storage = STORAGE_OF[decoder.dtype] if storage is None else storage
     layers = [layer and replace(layer, storage=storage) for layer in profile.layers]
     if window is None:
-        for name, value in (("sink_tokens", sink_tokens), ("streaming", streaming)):
+        for name, value in (
+            ("sink_tokens", sink_tokens),
+            ("streaming", streaming),
+            ("recall", recall),
+        ):
             if value:
                 raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
         return layers
-    Layer(1, 1, window=window, streaming=streaming is None or streaming)  # for its refusals
+    Layer(
+        1, 1, window=window, streaming=streaming is None or streaming, recall=recall
+    )  # for its refusals
     if streaming is None or streaming:
         if reason := profile.why_not_streaming:
             raise ArgumentError(
@@ -105,7 +119,7 @@ def plan_layers(
                 "Turn streaming off, or give no window."
             )
         layers = list(map(rotating, layers, profile.ropes))
-    return impose_window(layers, window, sink_tokens)
+    return impose_window(layers, window, sink_tokens, recall)
 
 
 def rotating(layer: Layer | None, rope: Rope | None) -> Layer | None:

@@ -35,7 +35,8 @@ def pickled(batch: Batch, function: Function, traits: Traits) -> dict[str, Any]:
     return {
         "version": VERSION,
         "rows": [(batch.pool.to_bytes(row.sequence), record_of(row, function)) for row in rows],
-        "limits": batch.pool.limits,
+        # A folder is one machine's.
+        "limits": {name: n for name, n in batch.pool.limits.items() if name != "page_folder"},
         "packs": batch.packs,
         "traits": asdict(traits),
     }

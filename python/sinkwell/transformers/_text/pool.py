@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress
 from os import PathLike
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -39,16 +40,17 @@ class Pool:
         max_forward: int,
         rewind: int,
         max_bytes: int | None,
+        page_folder: str | PathLike[str] | None = None,
     ) -> None:
         """`devices` has one for each layer."""
         self._device = str(self._own_device(layers, devices))
-        self._cache = Cache(
-            layers, max_forward=max_forward, rewind=rewind, max_bytes=max_bytes, device=self._device
-        )
+        limits: dict[str, Any] = {"max_forward": max_forward, "rewind": rewind}
+        limits["max_bytes"] = max_bytes
+        self._cache = Cache(layers, **limits, device=self._device, page_folder=page_folder)
         self.devices = devices
         self.layers = layers
-        limits = {"max_forward": max_forward, "rewind": rewind, "max_bytes": max_bytes}
         self.limits: dict[str, Any] = {name: n and int(n) for name, n in limits.items()}
+        self.limits["page_folder"] = page_folder and str(Path(page_folder).absolute())
 
     def _own_device(
         self, layers: list[Layer | None], devices: tuple[torch.device, ...]
@@ -113,14 +115,17 @@ class Pool:
         )
         needed = min(one_by_one, self._cache.bytes_needed(tokens))
         room = self._cache.bytes_available
+        without = " without recall" * any(layer and layer.recall for layer in self.layers)
         if room is None or needed <= room:
             memory = "this machine's memory" if self._device == "cpu" else self._device
+            memory = "the disk of page_folder" if self.limits["page_folder"] else memory
             raise CapacityError(
-                f"{memory} has no room for {context:,} tokens. Use a window.", needed
+                f"{memory} has no room for {context:,} tokens. Use a window{without}.", needed
             )
         raise CapacityError(
             f"the cache has no room for a text of {context:,} tokens: that takes up to {needed:,} "
-            f"more bytes, but max_bytes leaves {room:,}. Raise it, or use a narrower window.",
+            f"more bytes, but max_bytes leaves {room:,}. Raise it, or use a narrower window"
+            f"{without}.",
             needed - room,
         )
 

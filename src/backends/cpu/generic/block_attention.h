@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/generic/block_rows.h"
+#include "backends/cpu/generic/listed_attention.h"
 #include "backends/cpu/generic/tile_request.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -13,6 +14,7 @@ class BlockAttention {
                  const Routines& for_keys, const Routines& for_values)
       : problem_(problem),
         block_(block),
+        scratch_(scratch),
         grid_(block.sequence->rule(problem.layer)),
         segments_(block.segments(problem)),
         tokens_(block.tokens(problem)),
@@ -26,10 +28,12 @@ class BlockAttention {
   /// `end_segment`, which is another worker's.
   template <class Reader>
   void attend_segment(Reader& reader, Index segment, Index end_segment, float* memory) {
-    last_page_ = grid_.cell_of(segments_[end_segment - 1].end - 1);
-    const Range keys = segments_[segment];
     const SoftmaxStates states(problem_, memory);
     for (Index row = 0; row < block_.size(); ++row) states[row].clear();
+    const Index ruled = segments_.ruled_count;
+    if (segment >= ruled) return attend_listed(reader, segment - ruled, states);
+    last_page_ = grid_.cell_of(segments_.ruled[std::min(end_segment, ruled) - 1].end - 1);
+    const Range keys = segments_.ruled[segment];
     rows_.face(keys.begin);
     for (Range pages = grid_.cells_of(keys); !pages.empty();) {
       const Index page = pages.begin;
@@ -74,6 +78,16 @@ class BlockAttention {
   }
 
   [[nodiscard]] const TileAttention& tiles() const { return rows_.tiles(); }
+
+  template <class Reader>
+  [[gnu::noinline]] void attend_listed(Reader& reader, Index segment, SoftmaxStates states) {
+    for (Index head = block_.kv_heads.begin; head < block_.kv_heads.end; ++head) {
+      for (Index token = tokens_.begin; token < tokens_.end; ++token) {
+        ListedAttention(problem_, block_, scratch_, rows_, token, head)
+            .attend_segment(reader, segment, states);
+      }
+    }
+  }
 
   [[nodiscard]] bool is_seen_whole(Index page) const {
     return rows_.all_see_all(grid_.positions_of(page));
@@ -177,8 +191,9 @@ class BlockAttention {
 
   const Problem& problem_;
   const RowBlock& block_;
+  const Scratch& scratch_;
   PageGrid grid_;
-  VisibleSegments segments_;
+  BlockSegments segments_;
   Range tokens_;
   SoftmaxStates total_;
   BlockRows rows_;

@@ -46,6 +46,12 @@ class BlockRows {
     return {kv_heads.begin * block_.rows.size(), kv_heads.end * block_.rows.size()};
   }
 
+  [[nodiscard]] Range of_tokens(Index kv_head, Range tokens) const {
+    const Index first = (kv_head - block_.kv_heads.begin) * block_.rows.size();
+    return intersect({tokens.begin * problem_.group, tokens.end * problem_.group}, block_.rows)
+        .shifted(first - block_.rows.begin);
+  }
+
   void start(SoftmaxStates total) const {
     for (Index row = 0; row < count_; ++row) {
       const bool has_sink = problem_.sinks != nullptr;
@@ -70,8 +76,7 @@ class BlockRows {
   void face(Index key) {
     const Facing wanted = rule_.is_sink(key) ? Facing::sink_tokens : Facing::recent_tokens;
     if (facing_ == wanted) return;
-    const Index floats = Scratch::query_floats(problem_);
-    const Channels channels = problem_.format.key_channels;
+    const bool are_ready = facing_ != Facing::nothing;
     seen_by_all_ = {0, kMaxLength};
     Rotator rotator(problem_.layer.rotation);
     for (Index row = 0; row < count_; ++row) {
@@ -79,22 +84,32 @@ class BlockRows {
       own.keys = rule_.keys_around(own.position, key);
       seen_by_all_ = intersect(seen_by_all_, intersect(own.keys, unmasked_keys(own)));
       const Index apparent = rule_.apparent_position(own.position, key);
-      if (facing_ != Facing::nothing && apparent == tiles_.row(row).position) continue;
+      if (are_ready && apparent == tiles_.row(row).position) continue;
       prefetch_ahead(problem_.query, row);
-      float* query = scratch_.queries + row * Scratch::query_stride(problem_);
-      double scale = problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
-      std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);
-      rotator.rotate(query, apparent);
-      mix(query, channels);
-      scale *= for_keys_.pack(query, floats);
-      tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
-                         .slope = slopes_ == nullptr ? 0 : to_base_2(slopes_[own.head]),
-                         .position = apparent,
-                         .slots = {},
-                         .biases = nullptr,
-                         .holes = 0};
+      make_ready(row, apparent, rotator);
     }
     facing_ = wanted;
+  }
+
+  /// Packs a row's query as it is at `position`. Returns the unit of its products with stored keys.
+  double make_ready(Index row, Index position, Rotator& rotator) {
+    const Index floats = Scratch::query_floats(problem_);
+    const Channels channels = problem_.format.key_channels;
+    const Row& own = rows_[row];
+    float* query = scratch_.queries + row * Scratch::query_stride(problem_);
+    double scale = problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
+    std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);
+    rotator.rotate(query, position);
+    mix(query, channels);
+    scale *= for_keys_.pack(query, floats);
+    tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
+                       .slope = slopes_ == nullptr ? 0 : to_base_2(slopes_[own.head]),
+                       .position = position,
+                       .slots = {},
+                       .biases = nullptr,
+                       .holes = 0};
+    facing_ = Facing::nothing;
+    return scale;
   }
 
   [[nodiscard]] bool all_see_all(Range positions) const {
@@ -106,10 +121,7 @@ class BlockRows {
 
   /// Tells one head's rows of `tokens` what they see of a page, and returns those that see any.
   Range look_at(Range positions, Index kv_head, Range tokens) {
-    const Index first = (kv_head - block_.kv_heads.begin) * block_.rows.size();
-    const Range rows =
-        intersect({tokens.begin * problem_.group, tokens.end * problem_.group}, block_.rows)
-            .shifted(first - block_.rows.begin);
+    const Range rows = of_tokens(kv_head, tokens);
     for (Index row = rows.begin; row < rows.end; ++row) {
       tiles_.row(row).slots = intersect(rows_[row].keys, positions).shifted(-positions.begin);
     }
@@ -118,6 +130,22 @@ class BlockRows {
     while (!seeing.empty() && tiles_.row(seeing.begin).slots.empty()) ++seeing.begin;
     while (!seeing.empty() && tiles_.row(seeing.end - 1).slots.empty()) --seeing.end;
     return seeing;
+  }
+
+  /// Has `rows` see a tile of listed keys up to the end of `slots`, and those from `position`.
+  void look_at_listed(Range rows, Index position, std::span<const Index> keys, Range slots) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      RowInTile& own = tiles_.row(row);
+      own.slots = {0, slots.end};
+      if (slopes_ == nullptr) continue;
+      float* biases = scratch_.biases + row * kPageTokens;
+      const float slope = to_base_2(slopes_[rows_[row].head]);
+      for (Index slot = slots.begin; slot < slots.end; ++slot) {
+        biases[slot] = -slope * static_cast<float>(std::abs(position - keys[slot]));
+      }
+      own.slope = 0;
+      own.biases = biases;
+    }
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/generic/block_packing.h"
 #include "backends/cpu/generic/fp8_rows.h"
+#include "backends/cpu/generic/listed_tile.h"
 #include "backends/cpu/generic/tensor_rows.h"
 #include "backends/cpu/generic/tile_request.h"
 
@@ -66,6 +67,27 @@ class BorrowedReader {
     return {scratch_.runs, list_runs(request), request.turns + packing};
   }
 
+  /// In place of `open`.
+  Lookahead gather(const ListedRequest& request) {
+    first_page_ = kNoSuchPage;
+    in_place_ = false;
+    Places& places = places_[kNoSuchPage % places_.size()];
+    Places& next = places_[(kNoSuchPage + 1) % places_.size()];
+    locate(request.tile.runs(), 0, places);
+    places.page = kNoSuchPage;
+    locate((request.next.size() > 0 ? request.next : request.tile).runs(), 0, next);
+    next.page = -1;
+    const std::byte** end = scratch_.runs;
+    for (const Source* source : {&keys_, &values_}) {
+      const Index each = ceil_div(source->pages.shape[3] * source->size, kRunBytes);
+      for (Index slot = 0; slot < kPageTokens; ++slot) {
+        end = list_runs_from(source->row(next, request.kv_head, slot).first, each, end);
+      }
+    }
+    const Index packing = (format_.keys.code_bytes() + format_.values.code_bytes()) / kRunBytes;
+    return {scratch_.runs, end - scratch_.runs, request.turns + packing};
+  }
+
   [[nodiscard]] static TileScales scales(Index /*index*/) { return {}; }
 
   /// A panel that holds at least `slots`, which lie in one piece.
@@ -94,6 +116,7 @@ class BorrowedReader {
   }
 
  private:
+  static constexpr Index kNoSuchPage = 2 * kMaxLength;
   using Starts = std::array<const std::byte*, kPageTokens>;
 
   /// Where each token of a page of the grid starts in the caller's pages.
@@ -156,7 +179,9 @@ class BorrowedReader {
   /// Good until the next call.
   const Places& places_of(Index page) {
     Places& places = places_[static_cast<std::size_t>(page) % places_.size()];
-    if (places.page != page) locate(page, places);
+    if (std::exchange(places.page, page) == page) return places;
+    const Range keys = visible_.in_cell(page);
+    locate({&keys, 1}, keys.begin - grid_.positions_of(page).begin, places);
     return places;
   }
 
@@ -168,31 +193,32 @@ class BorrowedReader {
     for (Index i = 0; i < std::ssize(starts); ++i) starts[i] = start + i * stride;
   }
 
-  /// Slots that the block cannot see may have no place. They take the nearest visible one's.
-  void locate(Index page, Places& places) const {
-    const Range keys = visible_.in_cell(page);
-    const Range slots = keys.shifted(-grid_.positions_of(page).begin);
+  /// Puts runs of keys in the slots from `first_slot` on. The other slots may have no place, and
+  /// take the nearest one's.
+  void locate(std::span<const Range> runs, Index first_slot, Places& places) const {
     const Index page_size = caller_.key_pages.shape[1];
-    Index token = sequence_.first_key + keys.begin;
+    Index slot = first_slot;
     places.jumps = 0;
-    for (Index slot = slots.begin; slot < slots.end;) {
-      const Index place = sequence_.slots != nullptr ? sequence_.slots[token] : token;
-      const Index own = sequence_.page_table != nullptr ? sequence_.page_table[place / page_size]
-                                                        : place / page_size;
-      const Index first = place % page_size;
-      const Index count =
-          sequence_.slots != nullptr ? 1 : std::min(page_size - first, slots.end - slot);
-      places.jumps |= SlotSet{1} << slot;
-      put_starts(caller_.key_pages, own, first, std::span(places.keys).subspan(slot, count));
-      put_starts(caller_.value_pages, own, first, std::span(places.values).subspan(slot, count));
-      slot += count;
-      token += count;
+    for (const Range keys : runs) {
+      for (Range tokens = keys.shifted(sequence_.first_key); !tokens.empty();) {
+        const Index place =
+            sequence_.slots != nullptr ? sequence_.slots[tokens.begin] : tokens.begin;
+        const Index own = sequence_.page_table != nullptr ? sequence_.page_table[place / page_size]
+                                                          : place / page_size;
+        const Index first = place % page_size;
+        const Index count =
+            sequence_.slots != nullptr ? 1 : std::min(page_size - first, tokens.size());
+        places.jumps |= SlotSet{1} << slot;
+        put_starts(caller_.key_pages, own, first, std::span(places.keys).subspan(slot, count));
+        put_starts(caller_.value_pages, own, first, std::span(places.values).subspan(slot, count));
+        slot += count;
+        tokens.begin += count;
+      }
     }
     for (Starts* starts : {&places.keys, &places.values}) {
-      std::fill(starts->begin(), starts->begin() + slots.begin, (*starts)[slots.begin]);
-      std::fill(starts->begin() + slots.end, starts->end(), (*starts)[slots.end - 1]);
+      std::fill(starts->begin(), starts->begin() + first_slot, (*starts)[first_slot]);
+      std::fill(starts->begin() + slot, starts->end(), (*starts)[slot - 1]);
     }
-    places.page = page;
   }
 
   /// A strip of tokens in the form that packing takes: where they lie if they have it, and

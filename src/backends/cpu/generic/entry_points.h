@@ -3,6 +3,7 @@
 #include "backends/cpu/generic/block_attention.h"
 #include "backends/cpu/generic/borrowed_reader.h"
 #include "backends/cpu/generic/borrowed_rows.h"
+#include "backends/cpu/generic/matching.h"
 #include "backends/cpu/generic/page_reader.h"
 #include "backends/cpu/generic/routines.h"
 
@@ -68,9 +69,9 @@ struct EntryPoints {
   }
 
   /// Constant, so that no code of this instruction set runs before one is chosen.
-  static constexpr Kernel kKernel{&store_tokens, &attend,         &attend_segments,
-                                  &merge,        &store_in_slots, &merge_parts,
-                                  &widen_token,  &scan_mask,      kOrder};
+  static constexpr Kernel kKernel{&store_tokens,   &attend,      &attend_segments, &merge,
+                                  &store_in_slots, &merge_parts, &widen_token,     &scan_mask,
+                                  kOrder,          &summarise,   &weigh_queries,   &match};
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

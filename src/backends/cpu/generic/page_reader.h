@@ -1,12 +1,14 @@
 #pragma once
 
+#include "backends/cpu/generic/gathering.h"
 #include "backends/cpu/generic/packing.h"
 #include "backends/cpu/generic/tile_request.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// Supplies a block with tiles from a cache's pages. They are read in place, except for values
-/// that live in keys, and for a path through a tree, which is put together by position in scratch.
+/// that live in keys, and for listed keys and a path through a tree, which are put together in
+/// scratch.
 class PageReader {
  public:
   PageReader(const Problem& problem, const RowBlock& block, const Scratch& scratch, Streams streams)
@@ -43,6 +45,16 @@ class PageReader {
     }
     return pages.size() == 1 && streams_ == Streams::two ? in_two_streams(request)
                                                          : in_one_stream(request);
+  }
+
+  /// In place of `open`.
+  Lookahead gather(const ListedRequest& request) {
+    std::byte* tile = scratch_.panel(0, Scratch::kKeys);
+    const Gathering gathering(problem_, sequence_, request);
+    gathering.copy(tile);
+    head_in_scratch_ = -1;
+    heads_in_use_[0] = tile;
+    return {scratch_.runs, gathering.list_runs(scratch_.runs, tile), request.turns};
   }
 
   [[nodiscard]] TileScales scales(Index index) const {

@@ -8,8 +8,9 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 /// last position are kept for the next head.
 class Rotator {
  public:
-  explicit Rotator(const Rotation& rotation)
-      : rotation_(&rotation), pairs_(std::ssize(rotation.turns)) {}
+  explicit Rotator(const Rotation& rotation) : Rotator(rotation, rotation.magnitude) {}
+  Rotator(const Rotation& rotation, float magnitude)
+      : rotation_(&rotation), magnitude_(magnitude), pairs_(std::ssize(rotation.turns)) {}
 
   void rotate(float* row, Index position) {
     if (pairs_ == 0) return;
@@ -34,8 +35,8 @@ class Rotator {
     std::fill(angles.begin() + pairs_, angles.begin() + round_up(pairs_, kLanes), 0);
     for (Index i = 0; i < pairs_; i += kLanes) {
       const auto [cos, sin] = cos_sin(load<Words>(&angles[i]));
-      store(&cos_[i], cos * rotation_->magnitude);
-      store(&sin_[i], sin * rotation_->magnitude);
+      store(&cos_[i], cos * magnitude_);
+      store(&sin_[i], sin * magnitude_);
     }
   }
 
@@ -51,8 +52,9 @@ class Rotator {
   }
 
   const Rotation* rotation_;
+  float magnitude_;
   Index pairs_;
-  Index position_ = -1;
+  Index position_ = std::numeric_limits<Index>::min();
   std::array<float, kMaxHeadDim / 2> cos_;
   std::array<float, kMaxHeadDim / 2> sin_;
 };

@@ -35,6 +35,7 @@
 #include "backends/cpu/problem.h"
 #include "backends/cpu/scratch.h"
 #include "core/grid.h"
+#include "core/listed_keys.h"
 #include "core/mask_tiles.h"
 #include "core/range.h"
 #include "core/rotation.h"

@@ -1,0 +1,137 @@
+#include "backends/cpu/lists.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+
+#include "backends/cpu/summaries.h"
+
+namespace sinkwell::cpu {
+namespace {
+
+/// Keeps the best of many blocks in room for twice as many. Of two that score alike the later is
+/// better, and a NaN is the worst score.
+class Best {
+ public:
+  Best(Index count, Scratch::Candidate* room) : count_(count), room_(room) {}
+
+  void offer(float score, Index block) {
+    if (std::isnan(score)) score = kWorst;
+    if (score < least_) return;
+    room_[held_++] = {score, block};
+    if (held_ == 2 * count_) narrow();
+  }
+
+  /// At least `count` have been offered. Returns the end of their ids, which are in order.
+  Index* put(Index* ids) {
+    narrow();
+    Index* end = std::transform(room_, room_ + count_, ids, [](auto each) { return each.second; });
+    std::sort(ids, end);
+    return end;
+  }
+
+ private:
+  static constexpr float kWorst = -std::numeric_limits<float>::infinity();
+
+  void narrow() {
+    std::nth_element(room_, room_ + count_ - 1, room_ + held_, std::greater());
+    held_ = count_;
+    least_ = room_[count_ - 1].first;
+  }
+
+  Index count_;
+  Scratch::Candidate* room_;
+  Index held_ = 0;
+  float least_ = kWorst;
+};
+
+/// Offers the first `blocks` of a sequence, by how well they match one token's queries.
+void offer_blocks(const Problem& problem, const SequenceView& sequence, Index token, Index kv_head,
+                  Index blocks, Best& best) {
+  constexpr Index kPagesAhead = 4;
+  const Kernel& kernel = *chosen_isa().kernel;
+  const PageFormat& format = problem.format;
+  const PageGrid grid(problem.layer.rule);
+  const Index origin = problem.layer.rule.sink_tokens();
+  const Index pages = ceil_div(blocks, kPageBlocks);
+  const auto summaries_of = [&](Index page) {
+    return sequence.pages[grid.sink_cells() + std::min(page, pages - 1)] +
+           format.summaries_offset(kv_head);
+  };
+  // A stored summary is that of a tree's nodes in their order, and not along a path.
+  const Index first_of_path =
+      sequence.tree == nullptr ? blocks
+                               : std::max<Index>(0, sequence.places.begin - origin) / kRecallBlock;
+
+  alignas(kCacheLine) std::array<float, kMaxHeadDim + kSpreads> weights;
+  alignas(kCacheLine) std::array<std::byte, kCacheLine + kPageBlocks*(kMaxHeadDim + kSpreads) * 2>
+      of_path;
+  kernel.weigh_queries(problem, sequence, token, kv_head, weights.data());
+  for (Index page = 0; page < pages; ++page) {
+    const Range own{page * kPageBlocks, std::min((page + 1) * kPageBlocks, blocks)};
+    const std::byte* summaries = summaries_of(page);
+    if (own.end > first_of_path) {
+      std::copy_n(summaries, format.summaries.bytes, of_path.begin());
+      for (Index block = std::max(own.begin, first_of_path); block < own.end; ++block) {
+        summarise_path(problem.layer, format, sequence, token, kv_head,
+                       origin + block * kRecallBlock, of_path.data());
+      }
+      summaries = of_path.data();
+    }
+    const std::array scores =
+        kernel.match(format.summaries, weights.data(), summaries, summaries_of(page + kPagesAhead));
+    for (Index block = own.begin; block < own.end; ++block) {
+      best.offer(scores[block - own.begin], block);
+    }
+  }
+}
+
+/// These two return the end of the ids.
+Index* recall(const Problem& problem, const SequenceView& sequence, Index token, Index kv_head,
+              const Scratch& scratch, Index* ids) {
+  const Index older = problem.listable(sequence, sequence.position_of(token)).other_keys.size();
+  const Index blocks = older / kRecallBlock;
+  const Index wanted = problem.most_ids() - 1;
+  if (blocks <= wanted) {
+    std::iota(ids, ids + blocks, Index{0});
+    ids += blocks;
+  } else {
+    Best best(wanted, scratch.candidates);
+    offer_blocks(problem, sequence, token, kv_head, blocks, best);
+    ids = best.put(ids);
+  }
+  *ids = blocks;  // The one in which the window begins.
+  return ids + 1;
+}
+
+Index* select(const Selection& selection, Index row, Index head, Index* ids) {
+  Index* end = ids;
+  for (Index place = 0; place < selection.ids.shape[2]; ++place) {
+    if (const Index id = selection.id(row, head, place); id >= 0) *end++ = id;
+  }
+  if (!std::is_sorted(ids, end)) std::sort(ids, end);
+  return std::unique(ids, end);
+}
+
+}  // namespace
+
+Index list_bytes(const Problem& problem) {
+  if (!problem.has_lists()) return 0;
+  const Index each = ListTable::heads(problem) * (problem.most_ids() + 1) * Index{sizeof(Index)};
+  return std::min(problem.query.shape[0], (Index{1} << 61) / each) * each;
+}
+
+void make_list(const Problem& problem, const SequenceView& sequence, Index token, Index kv_head,
+               const Scratch& scratch) {
+  const Index row = sequence.first_token + token;
+  Index* room = scratch.lists.room(row, kv_head);
+  const Index* end = problem.selection != nullptr
+                         ? select(*problem.selection, row, kv_head, room + 1)
+                         : recall(problem, sequence, token, kv_head, scratch, room + 1);
+  room[0] = end - (room + 1);
+}
+
+}  // namespace sinkwell::cpu
