@@ -25,6 +25,7 @@ NEEDS = {
     "chat": (*MODELS, "rich", "chardet"),
     "export model": (*MODELS, "rich", "executorch"),
     "generate hi": (*MODELS, "rich"),
+    "needle": (*MODELS, "rich"),
     "perplexity text": (*MODELS, "rich"),
     "perplexity text --plot": ("matplotlib",),
     "plan model": (*MODELS, "rich"),

@@ -34,6 +34,7 @@ COMMANDS = {
     "perplexity": Command(
         "measure how well a text is predicted", "transformers", TEXTS, splits=True
     ),
+    "needle": Command("measure which facts in a long text are found again", "transformers", TEXTS),
     "plan": Command("work out the cache's size from a model's config", "transformers", MODELS),
     "export": Command(
         "write a model as a program for ExecuTorch", "executorch", ("executorch", *MODELS)
