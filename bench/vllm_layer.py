@@ -39,7 +39,8 @@ CACHES = {
     "bf16": (16, torch.bfloat16, "auto"),
     "fp8": (8, torch.bfloat16, "fp8"),
 }
-UNSCALED = SimpleNamespace(_k_scale_float=1.0, _v_scale_float=1.0)
+ONE = torch.tensor(1.0)
+UNSCALED = SimpleNamespace(_k_scale_float=1.0, _v_scale_float=1.0, _k_scale=ONE, _v_scale=ONE)
 
 
 def through_back_end(kind: type[PlainAttention], inputs: Inputs, name: str) -> Runner:

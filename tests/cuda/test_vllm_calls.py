@@ -1,12 +1,14 @@
 """The back end for vLLM, on recorded calls and in a padded graph."""
 
+from contextlib import nullcontext
+
 import emulated
 import pytest
 import torch
 
 from sinkwell.flash_attn import check_device
 from vllm_calls import relative_error, requests
-from vllm_replay import UNSCALED, back_end, replayed, step_of
+from vllm_replay import back_end, replayed, scales, step_of
 
 
 @pytest.fixture
@@ -22,6 +24,14 @@ def test_each_recorded_request_is_right(host, device, recording):
     check_device()
 
 
+@pytest.fixture
+def _graph_memory(simulation):
+    """PyTorch keeps what is allocated during a capture for as long as the graph."""
+    with simulation.keeping() if simulation else nullcontext():
+        yield
+
+
+@pytest.mark.usefixtures("_graph_memory")
 @pytest.mark.parametrize(("kind", "stored"), [("auto", torch.float16), ("fp8", torch.uint8)])
 def test_one_padded_graph_serves_steps_of_any_size(host, gpu, record_waits, kind, stored):
     """Keys are 0, so an output is the mean of a request's values."""
@@ -30,10 +40,11 @@ def test_one_padded_graph_serves_steps_of_any_size(host, gpu, record_waits, kind
     zeros, values, out = (torch.zeros(4, 1, 64, dtype=torch.float16, device=gpu) for _ in "zvo")
     slots = torch.full([4], -1, device=gpu)
     step = step_of(host, [0, 1, 2, 3, 4], [1] * 4, [[0]] * 4, device=gpu)
+    owner = scales(value=2.0, device=gpu)
 
     def layer():
-        attention.do_kv_cache_update(UNSCALED, zeros, values, cache, slots)
-        attention.forward(UNSCALED, zeros, zeros, values, cache, step, out)
+        attention.do_kv_cache_update(owner, zeros, values, cache, slots)
+        attention.forward(owner, zeros, zeros, values, cache, step, out)
 
     with record_waits() as waits:
         layer()

@@ -12,7 +12,16 @@ import torch
 
 from vllm_calls import read_recording
 
-UNSCALED = SimpleNamespace(_k_scale_float=1.0, _v_scale_float=1.0)
+
+def scales(key=1.0, value=1.0, device="cpu"):
+    """vLLM's layer has each as a number, and as a tensor on its device."""
+    on_device = torch.tensor([key, value], device=device)
+    return SimpleNamespace(
+        _k_scale_float=key, _v_scale_float=value, _k_scale=on_device[0], _v_scale=on_device[1]
+    )
+
+
+UNSCALED = scales()
 MODULES = (
     *("config", "logger", "platforms", "v1.kv_cache_interface"),
     *("v1.attention.backend", "v1.attention.backends.registry"),

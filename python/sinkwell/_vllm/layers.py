@@ -122,7 +122,7 @@ class PlainAttention(AttentionImpl):  # type: ignore[misc]
             cache_seqlens=step.seq_lens, page_table=step.block_table, spare_rows=True
         )
         if self.kv_cache_dtype in _FP8:
-            call = call._replace(k_descale=layer._k_scale_float, v_descale=layer._v_scale_float)
+            call = call._replace(k_descale=layer._k_scale, v_descale=layer._v_scale)
         run(call)
 
     def _halves(self, cache: Tensor) -> tuple[Tensor, Tensor]:

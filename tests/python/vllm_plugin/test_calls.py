@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import sinkwell as sw
-from vllm_replay import UNSCALED, step_of
+from vllm_replay import UNSCALED, scales, step_of
 
 BLOCK = 64
 
@@ -113,7 +113,7 @@ def test_a_run_that_only_measures_memory_gives_zeros(make):
 
 def test_fp8_in_the_usual_layout_takes_the_scales_of_the_checkpoint(host):
     attention = host.layers.PlainAttention(1, 16, 1.0, kv_cache_dtype="fp8")
-    scaled = type(UNSCALED)(_k_scale_float=1.0, _v_scale_float=8.0)
+    scaled = scales(value=8.0)
     cache, value = torch.zeros(1, 1, 16, 32, dtype=torch.uint8), torch.full((1, 1, 16), 1024.0)
     out = torch.empty_like(value)
     attention.do_kv_cache_update(scaled, value * 0, value, cache, torch.tensor([0]))
