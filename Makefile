@@ -116,7 +116,7 @@ test-arm: build-arm ## Run the C++ tests for Arm, under qemu
 CUDA_SHARED := *Batch*:Cases/*:*RandomDrafts*/3:*RandomScenario*/0:*RandomScenario*/7
 CUDA_SHARED := $(CUDA_SHARED):Spans.*:Contents.*:*RandomSpans*/1:*RandomContents*/1
 CUDA_LONG := *On2048Keys*:*ThreadsThatSplit*
-CUDA_QUICK := Cuda*:Gpu*:Emulated*:*Borrowed*:*Blocks*:$(CUDA_SHARED):*RandomScenario*/13:-$(CUDA_LONG)
+CUDA_QUICK := Cuda*:Gpu*:Emulated*:*Borrowed*:*Blocks*:$(CUDA_SHARED):*RandomScenario*/13:*Outliers*:*Selection*:-$(CUDA_LONG)
 HOPPER_QUICK := $(CUDA_SHARED):-$(CUDA_LONG)
 EMULATED_TESTS := SINKWELL_TEST_SEEDS=14 build/sanitized/tests/cuda/sinkwell_emulated_tests --gtest_brief=1
 

@@ -19,7 +19,8 @@ target_precompile_headers(sinkwell_driver PRIVATE
 add_library(sinkwell_cases OBJECT
   cpp/frontend/borrowed_blocks_test.cpp cpp/frontend/borrowed_property_test.cpp
   cpp/frontend/cases_test.cpp cpp/frontend/contents_test.cpp cpp/frontend/drafts_test.cpp
-  cpp/frontend/property_test.cpp cpp/frontend/spans_test.cpp)
+  cpp/frontend/outliers_test.cpp cpp/frontend/property_test.cpp
+  cpp/frontend/select_test.cpp cpp/frontend/spans_test.cpp)
 target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
 
 add_library(sinkwell_fuzz_targets OBJECT
@@ -36,7 +37,7 @@ target_link_options(sinkwell_fuzzer PRIVATE -fsanitize=fuzzer)
 add_library(sinkwell_cpu_cases OBJECT
   cpp/frontend/borrowed_test.cpp
   cpp/frontend/checks_test.cpp
-  cpp/frontend/listed_test.cpp
+  cpp/frontend/recall_test.cpp
   cpp/backends/plan_test.cpp
   cpp/frontend/ring_test.cpp
   cpp/cache/accept_test.cpp

@@ -19,7 +19,7 @@ inline constexpr std::int64_t kMaxLength = std::int64_t{1} << 40;
 inline constexpr std::int64_t kRecallBlock = 16;
 inline constexpr std::int64_t kMaxRecall = 65536;
 
-/// How the cache holds an element. The last three quantise each head of each token by itself.
+/// How the cache holds an element. The last three give each head of each token its own scale.
 enum class Storage : std::uint8_t { f32, f16, bf16, fp8, int8, int4 };
 /// In the order of `Storage`: their names in Python, in saved files and in exported programs.
 inline constexpr auto kStorageNames =

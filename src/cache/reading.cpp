@@ -51,12 +51,13 @@ void Reading::decode(Range positions, std::vector<std::byte>& memory, float* key
   const Layer& spec = layer_.spec;
   const Index tokens = positions.size();
   const TokenParts<Index> bytes = token_bytes(spec);
-  memory.resize(static_cast<std::size_t>(
-      tokens * (bytes.keys + bytes.key_scales + bytes.values + bytes.value_scales)));
+  const auto parts = bytes.all();
+  memory.resize(static_cast<std::size_t>(tokens * std::reduce(parts.begin(), parts.end())));
   TokenRows rows{.keys = memory.data()};
   rows.key_scales = rows.keys + tokens * bytes.keys;
   rows.values = rows.key_scales + tokens * bytes.key_scales;
   rows.value_scales = rows.values + tokens * bytes.values;
+  rows.key_outliers = rows.value_scales + tokens * bytes.value_scales;
   const PageGrid grid(layer_.rule);
   const Index slot = grid.slot_of(positions.begin);
   cache_->pool.store().export_tokens(spec, pages_->view().id(grid.cell_of(positions.begin)),
@@ -66,8 +67,9 @@ void Reading::decode(Range positions, std::vector<std::byte>& memory, float* key
   for (Index head = 0; head < tokens * heads; ++head) {
     const std::span key(keys + head * spec.head_dim, spec.head_dim);
     const std::span value(values + head * value_dim(spec), value_dim(spec));
-    decode_head(spec.storage.key, rows.keys + head * (bytes.keys / heads),
-                rows.key_scales + head * (bytes.key_scales / heads), key);
+    decode_key(layer_, rows.keys + head * (bytes.keys / heads),
+               rows.key_scales + head * (bytes.key_scales / heads),
+               rows.key_outliers + head * (bytes.key_outliers / heads), key.data());
     if (spec.values_in_keys) {
       std::ranges::copy(key.first(value.size()), value.begin());
     } else {

@@ -67,7 +67,7 @@ class Backend {
 /// What only the back end of the host's own processor does.
 class HostBackend : public Backend {
  public:
-  [[nodiscard]] virtual Index page_bytes(const Layer& layer) const = 0;
+  [[nodiscard]] virtual Index page_bytes(const CheckedLayer& layer) const = 0;
   /// Differs between processes that lay a page out differently.
   [[nodiscard]] virtual std::array<std::uint64_t, 2> page_layout() const = 0;
 

@@ -24,6 +24,9 @@ struct Codec {
   bool integer = false;
   /// Whether encoding may clip a head's largest elements, where finer steps leave less error.
   bool clips = false;
+  /// A key's largest pairs of channels are kept apart if they have more than this share of its
+  /// squared length. See outliers.h.
+  float least_outlier_share = 0;
   /// What an element becomes for a product, exactly: f32, bf16 or int8.
   Storage decodes_to = Storage::f32;
   /// The type of a caller's tensor whose elements or codes are the same numbers, if there is one.

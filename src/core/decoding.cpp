@@ -88,4 +88,17 @@ void decode_head(Storage storage, const std::byte* row, const std::byte* scale,
   by_storage<DecoderOf>(storage)(row, scale, to);
 }
 
+void decode_key(const CheckedLayer& layer, const std::byte* row, const std::byte* scale,
+                const std::byte* outliers, float* to) {
+  decode_head(layer.spec.storage.key, row, scale, std::span(to, layer.spec.head_dim));
+  for (int i = 0; i < layer.outliers.words; ++i) {
+    const OutlierWord word{item_at<std::uint32_t>(outliers, i)};
+    if (word.tag() == 0) continue;
+    const float step = word.step(item_at<float>(scale, 0));
+    const auto [first, second] = layer.outliers.channels(word.tag());
+    to[first] += word.first_count() * step;
+    to[second] += word.second_count() * step;
+  }
+}
+
 }  // namespace sinkwell

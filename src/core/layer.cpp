@@ -59,7 +59,8 @@ CheckedLayer::CheckedLayer(const Layer& layer)
     : spec(checked(layer)),
       rule(spec),
       keeping(keeping_rule(spec)),
-      rotation(make_rotation(spec)) {}
+      rotation(make_rotation(spec)),
+      outliers(spec, rotation) {}
 
 void validate(const Layer& layer) { static_cast<void>(CheckedLayer(layer)); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/outliers.h"
 #include "core/range.h"
 #include "core/rotation.h"
 #include "core/rule.h"
@@ -24,6 +25,7 @@ struct CheckedLayer {
   /// `keeping_rule`, which has the same grid.
   Rule keeping;
   Rotation rotation;
+  OutlierFormat outliers;
 };
 
 }  // namespace sinkwell

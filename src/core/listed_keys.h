@@ -21,6 +21,16 @@ struct Selection {
     return ids.is_int64 ? static_cast<const std::int64_t*>(ids.data)[at]
                         : static_cast<const std::int32_t*>(ids.data)[at];
   }
+
+  /// Writes one list's ids in rising order, without repeats or padding, and returns their end.
+  Index* put_in_order(Index token, Index head, Index* first) const {
+    Index* end = first;
+    for (Index place = 0; place < ids.shape[2]; ++place) {
+      if (const Index own = id(token, head, place); own >= 0) *end++ = own;
+    }
+    if (!std::is_sorted(first, end)) std::sort(first, end);
+    return std::unique(first, end);
+  }
 };
 
 /// The keys that one query's list can name. Block i starts at origin + i * block.

@@ -71,6 +71,12 @@ class Rule {
     return !intersect(keys_around(position, key), {key, key + 1}).empty();
   }
 
+  /// The last position up to `position` whose query does not see the key before its own, or 0.
+  [[nodiscard]] constexpr Index last_break(Index position) const {
+    if (is_sink(position)) return 0;
+    return reach() == 1 ? position : (chunk_ == 0 ? 0 : round_down(position, chunk_));
+  }
+
   /// Where the query stands, for RoPE and ALiBi, as seen from `key`. Streaming positions close the
   /// gap between the sink tokens and the window; distances inside the window are right as they are.
   [[nodiscard]] constexpr Index apparent_position(Index position, Index key) const {

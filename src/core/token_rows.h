@@ -16,6 +16,8 @@ constexpr Index head_row_bytes(Storage storage, Index dim) {
   return round_up(dim, codec.block) * codec.bits / 8;
 }
 
+inline constexpr std::size_t kTokenParts = 5;
+
 /// Something for each of the arrays that a layer's tokens consist of.
 template <class Item>
 struct TokenParts {
@@ -23,8 +25,11 @@ struct TokenParts {
   Item key_scales{};
   Item values{};
   Item value_scales{};
+  Item key_outliers{};
 
-  [[nodiscard]] std::array<Item, 4> all() const { return {keys, key_scales, values, value_scales}; }
+  [[nodiscard]] std::array<Item, kTokenParts> all() const {
+    return {keys, key_scales, values, value_scales, key_outliers};
+  }
 };
 
 /// What one token takes in each array: 0 in those that the layer does not have.
@@ -34,10 +39,12 @@ inline TokenParts<Index> token_bytes(const Layer& layer) {
   return {.keys = layer.kv_heads * head_row_bytes(key, layer.head_dim),
           .key_scales = is_quantised(key) ? layer.kv_heads * Index{sizeof(float)} : 0,
           .values = value_heads * head_row_bytes(value, value_dim(layer)),
-          .value_scales = is_quantised(value) ? value_heads * Index{sizeof(float)} : 0};
+          .value_scales = is_quantised(value) ? value_heads * Index{sizeof(float)} : 0,
+          .key_outliers = layer.kv_heads * outlier_words(layer) * Index{sizeof(OutlierWord)}};
 }
 
 /// A run of tokens in host memory: arrays of [token][head], without gaps and at any alignment.
+/// Tokens that are imported without `key_outliers` have none.
 using TokenRows = TokenParts<std::byte*>;
 
 }  // namespace sinkwell

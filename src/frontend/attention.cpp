@@ -74,7 +74,7 @@ void attention(const AttentionArgs& args) {
     Batch batch = checked_layer_call(
         {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device},
         {args.key, args.value, args.alibi_slopes}, layer, step.tokens());
-    selection = checked_selection(args.select, args.select_block, batch, device);
+    selection = checked_selection(args.select, args.select_block, batch);
     if (selection) batch.selection = &*selection;
     return batch;
   });

@@ -170,7 +170,7 @@ void attention(const AttentionArgs& args) {
                     Elements::floats_fp8_or_blocks);
   Batch batch = checked_caller_call(
       {args.query, args.out, args.lse, args.scale, args.softcap, args.sinks, device}, layer, keys);
-  const auto selection = checked_selection(args.select, args.select_block, batch, device);
+  const auto selection = checked_selection(args.select, args.select_block, batch);
   if (selection) batch.selection = &*selection;
   const std::vector<SequenceView> views = checked_views(args.entries, batch);
   batch.sequences = views;

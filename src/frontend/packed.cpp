@@ -28,7 +28,7 @@ CheckedLayer checked_layer(const Layer& layer) {
 /// The pages of checked blocks, numbered through all of them.
 class Pool {
  public:
-  Pool(const Layer& layer, const Blocks& blocks)
+  Pool(const CheckedLayer& layer, const Blocks& blocks)
       : bytes_(blocks.bytes),
         page_bytes_(host_backend().page_bytes(layer)),
         per_block_(blocks.tokens / kPageTokens) {
@@ -160,14 +160,13 @@ struct KeptStep {
 std::int64_t page_tokens() { return kPageTokens; }
 
 std::int64_t token_bytes(const Layer& layer) {
-  return ceil_div(host_backend().page_bytes(checked_layer(layer).spec),
-                  kPageTokens * layer.kv_heads);
+  return ceil_div(host_backend().page_bytes(checked_layer(layer)), kPageTokens * layer.kv_heads);
 }
 
 void store(const Layer& layer, const Blocks& blocks, const ConstTensor& key,
            const ConstTensor& value, const cuda::Integers<1>& slots) {
   const CheckedLayer checked = checked_layer(layer);
-  const Pool pool(checked.spec, blocks);
+  const Pool pool(checked, blocks);
   Batch batch = checked_store(key, value, checked, slots.shape[0]);
   check_apart("store: blocks", blocks.bytes, "key", key);
   check_apart("store: blocks", blocks.bytes, "value", value);
@@ -184,7 +183,7 @@ void attention(const Layer& layer, const Blocks& blocks, const AttentionArgs& ar
   if (!args.causal) {
     checked.rule = Rule(0, layer.window, std::nullopt, layer.window.value_or(kMaxLength) - 1);
   }
-  const Pool pool(checked.spec, blocks);
+  const Pool pool(checked, blocks);
   Batch batch =
       checked_call({args.query, args.out, std::nullopt, args.scale, args.softcap, args.sinks},
                    checked, args.query.shape[0], layer.head_dim);

@@ -64,6 +64,7 @@ std::uint64_t mark_of(const CheckedLayer& layer, Index pages) {
       spec.sink_tokens, layer.rule.reach(), spec.storage.key, spec.storage.value,
       layer.rotation.interleaved, std::bit_cast<std::uint32_t>(layer.rotation.magnitude));
   for (const std::uint64_t turns : layer.rotation.turns) add(turns);
+  if (layer.outliers.words > 0) add(layer.outliers.words);
   return mark;
 }
 
@@ -76,18 +77,29 @@ Index aligned_gap(const std::byte* memory) {
 }  // namespace
 
 struct detail::RingLayout {
-  RingLayout(const Layer& spec, const RingOptions& options)
-      : layer(spec),
+  RingLayout(CheckedLayer checked, const RingOptions& options)
+      : layer(std::move(checked)),
         grid(layer.rule),
-        max_length(checked_length(spec, options)),
+        max_length(checked_length(layer.spec, options)),
         max_forward(std::min(options.max_forward, max_length)),
         pages(detail::most_pages(layer.rule, max_length, max_forward, 0)),
-        page_bytes(host_backend().page_bytes(spec)),
+        page_bytes(host_backend().page_bytes(layer)),
         bytes(detail::add_product(kOverhead, pages, page_bytes)),
         mark(mark_of(layer, pages)) {
     if (bytes == detail::kTooManyBytes) {
       refuse("Ring: that takes 2^63 bytes or more. Lower the window, max_forward or max_length.");
     }
+    if (layer.outliers.words == 0) return;
+    CheckedLayer plain = layer;
+    plain.outliers.words = 0;
+    without_outliers = std::make_unique<const RingLayout>(std::move(plain), options);
+  }
+
+  /// A program that release 0.1.0 exported has just the memory for keys without outliers.
+  [[nodiscard]] const RingLayout& fitting(std::span<std::byte> memory) const {
+    const bool is_older = without_outliers && std::ssize(memory) < bytes &&
+                          std::ssize(memory) >= without_outliers->bytes;
+    return is_older ? *without_outliers : *this;
   }
 
   /// The positions of the call's tokens.
@@ -166,15 +178,16 @@ struct detail::RingLayout {
   Index page_bytes;
   Index bytes;
   std::uint64_t mark;
+  std::unique_ptr<const RingLayout> without_outliers;
 };
 
 Ring::Ring(const Layer& layer, const RingOptions& options)
-    : state_(std::make_shared<const detail::RingLayout>(layer, options)) {}
+    : state_(std::make_shared<const detail::RingLayout>(CheckedLayer(layer), options)) {}
 
 std::int64_t Ring::bytes() const { return detail::Access::state(*this, "Ring")->bytes; }
 
 void Ring::attention(const AttentionArgs& args) const {
-  const detail::RingLayout& ring = *detail::Access::state(*this, "Ring");
+  const detail::RingLayout& ring = detail::Access::state(*this, "Ring")->fitting(args.memory);
   const Range places = ring.checked_places(args);
   Batch batch =
       checked_layer_call({args.query, args.out, args.lse, args.scale, args.softcap, args.sinks},

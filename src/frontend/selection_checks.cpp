@@ -11,12 +11,11 @@ constexpr Index kMostIds = Index{1} << 20;
 }  // namespace
 
 std::optional<Selection> checked_selection(const std::optional<Integers<3>>& select, Index block,
-                                           const Batch& batch, Device device) {
+                                           const Batch& batch) {
   if (!select) {
     if (block != 1) refuse("attention: select_block is given without select. Leave it out.");
     return std::nullopt;
   }
-  if (device != Device::cpu) refuse("attention: select is given, but is only for the cpu.");
   if (batch.layer.spec.recall) {
     refuse("attention: select is given, but this layer has recall, which chooses for itself.");
   }

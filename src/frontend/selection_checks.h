@@ -3,14 +3,13 @@
 #include <optional>
 
 #include "core/batch.h"
-#include "sinkwell/device.h"
 
 // The checks of `select`. Each throws ArgumentError.
 namespace sinkwell {
 
 /// All but its ids.
 std::optional<Selection> checked_selection(const std::optional<Integers<3>>& select, Index block,
-                                           const Batch& batch, Device device);
+                                           const Batch& batch);
 
 /// That each id of the sequence's tokens is -1, or a block that starts among its `keys`.
 void check_ids(const Selection& selection, const SequenceView& sequence, Index keys);

@@ -22,12 +22,6 @@ TEST(GpuCache, RefusesByNameWhatOnlyTheCpuHas) {
   EXPECT_TRUE(refuses<ArgumentError>("page_folder is given", [&] {
     return Cache({kSmall}, {.device = tested_device(), .page_folder = "."});
   }));
-  Cache cache({kSmall}, on_gpu());
-  Sequence sequence = cache.new_sequence();
-  Step step = cache.step({{sequence, 1}});
-  EXPECT_TRUE(refuses<ArgumentError>("select is given", [&] {
-    return attend(step, 0, probe_tokens(kSmall, 0, 1), {.select_heads = 1});
-  }));
 }
 
 // With a window of 1, the output is the token's own value.

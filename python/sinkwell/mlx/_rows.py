@@ -4,7 +4,6 @@ That format is fixed, and docs/reference/file-format.md describes it. Rows are
 [tokens, kv_heads, dim]: the sink tokens, and then the latest tokens in order.
 """
 
-import functools
 import json
 import zlib
 from dataclasses import replace
@@ -14,7 +13,6 @@ import mlx.core as mx
 import numpy as np
 from numpy.typing import NDArray
 
-from .._attention import attention
 from .._core import Cache, Sequence
 from .._layer import Layer
 
@@ -33,38 +31,39 @@ def storages(layer: Layer) -> tuple[str, str]:
 
 def rows_of(layer: Layer, sequence: Sequence) -> tuple[mx.array, mx.array]:
     """All the keys and values that it holds, those of the rewind reserve included."""
-    header, data = _split(sequence.to_bytes())
-
-    def raw(name: str) -> NDArray[np.uint8]:
-        entry = header[f"layers.0.{name}"]
-        start, end = entry["data_offsets"]
-        return np.frombuffer(data[start:end], np.uint8).reshape(*entry["shape"][:2], -1)
-
-    def rows(name: str, storage: str, dim: int) -> mx.array:
-        if storage in FLOATS:
-            return mx.array(raw(f"{name}s")).view(FLOATS[storage])
-        levels = _levels(storage)[raw(f"{name}s")]
-        mixed = levels.reshape(*levels.shape[:2], -1) * raw(f"{name}_scales").view(np.float32)
-        return _unmixed(mx.array(mixed))[..., :dim]
-
-    key, value = storages(layer)
-    return rows("key", key, layer.head_dim), rows("value", value, layer.value_dim or layer.head_dim)
+    saved = sequence.to_bytes()
+    whole = _keeping_all(layer)
+    rows = _split(saved)[0]["layers.0.keys"]["shape"][0]
+    keys, values = (
+        mx.array(array).astype(FLOATS.get(storage, mx.float32))
+        for array, storage in zip(
+            _loaded(whole, saved, rows, 0).read(0)[1:], storages(layer), strict=True
+        )
+    )
+    return keys, values
 
 
 def sequence_of(
     pool: Cache, layer: Layer, keys: mx.array, values: mx.array, length: int
 ) -> Sequence:
     """A sequence of `length` tokens. If the rows are fewer, they must cover a whole window."""
-    # Storing comes with attending, which a window of 1 makes cheap. The reserve keeps every row.
     rows = len(keys)
-    scratch = Cache([replace(layer, window=1, sink_tokens=0)], rewind=rows)
-    stored, key = scratch.new_sequence(), as_numpy(keys)
-    with scratch.step({stored: rows}) as step:
-        attention(step=step, layer=0, query=key, key=key, value=as_numpy(values))
-    header, data = _split(stored.to_bytes())
-
+    whole = _keeping_all(layer)
+    stored = whole.new_sequence()
+    with whole.step({stored: rows}) as step:
+        step.store(0, key=as_numpy(keys), value=as_numpy(values))
     first_recent = length - (rows - layer.sink_tokens)
     oldest_query = first_recent + layer.window - 1 if layer.window and rows < length else 0
+    return _loaded(pool, stored.to_bytes(), length, oldest_query)
+
+
+def _keeping_all(layer: Layer) -> Cache:
+    return Cache([replace(layer, window=None, chunk=None, sink_tokens=0, streaming=False)])
+
+
+def _loaded(pool: Cache, saved: bytes, length: int, oldest_query: int) -> Sequence:
+    """The rows of `saved`, as those of a sequence of the pool's layer."""
+    header, data = _split(saved)
     header["__metadata__"].update(
         layers=_split(pool.new_sequence().to_bytes())[0]["__metadata__"]["layers"],
         length=str(length),
@@ -83,32 +82,3 @@ def _split(saved: bytes) -> tuple[dict[str, Any], memoryview]:
 def _encoded(header: dict[str, Any]) -> bytes:
     text = json.dumps(header).encode()
     return len(text).to_bytes(SIZE_BYTES, "little") + text
-
-
-@functools.cache
-def _levels(storage: str) -> NDArray[np.float32]:
-    """What each byte of codes stands for, before its row's scale."""
-    codes = np.arange(256)
-    if storage == "int8":
-        levels = codes / 128 - 1
-    elif storage == "int4":
-        levels = np.stack([codes % 16, codes // 16], axis=1) / 8 - 1
-    else:
-        sign, exponent, fraction = 1 - 2 * (codes >> 7), codes >> 3 & 15, codes & 7
-        levels = sign * (1 + fraction / 8) * 2.0 ** (exponent - 7) / 256
-    return np.asarray(levels, np.float32)
-
-
-def _unmixed(mixed: mx.array) -> mx.array:
-    channels = mixed.shape[-1]
-    blocks = mixed.reshape(-1, channels & -channels)
-    return mx.hadamard_transform(blocks, scale=1).reshape(mixed.shape) * mx.array(_signs(channels))
-
-
-@functools.cache
-def _signs(channels: int) -> NDArray[np.float32]:
-    signs, state = np.empty(channels, np.float32), 1
-    for channel in range(channels):
-        state = (state * 6364136223846793005 + 1442695040888963407) % 2**64
-        signs[channel] = -1 if state >> 63 else 1
-    return signs

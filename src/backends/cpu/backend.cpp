@@ -25,14 +25,15 @@ Storage storage_for(DType dtype, DType queries) {
 
 /// That of the pages, or that into which a caller's tiles are packed.
 PageFormat format_of(const Batch& batch) {
-  if (batch.caller == nullptr) return chosen_format(batch.layer.spec);
+  const PanelOrder order = chosen_isa().kernel->order;
+  if (batch.caller == nullptr) return {batch.layer.spec, order, batch.layer.outliers.words};
   const CallerKeys& caller = *batch.caller;
   // A query and its value query are joined in float32, each times its own scale.
   const DType queries = caller.value_query ? DType::f32 : batch.query.dtype;
   Layer packed = batch.layer.spec;
   packed.storage = {storage_for(caller.key_pages.dtype, queries),
                     storage_for(caller.value_pages.dtype, queries)};
-  PageFormat format = chosen_format(packed);
+  PageFormat format(packed, order, 0);
   // A caller's codes come as they are, without the mixing of a cache's.
   format.key_channels.block = 1;
   format.value_channels.block = 1;
@@ -73,8 +74,8 @@ class CpuBackend final : public HostBackend {
     SlotWriter(store, *launch.threads).write();
   }
 
-  [[nodiscard]] Index page_bytes(const Layer& layer) const override {
-    return cpu::page_bytes(layer);
+  [[nodiscard]] Index page_bytes(const CheckedLayer& layer) const override {
+    return PageFormat(layer.spec, PanelOrder::strips, layer.outliers.words).bytes;
   }
 
   [[nodiscard]] std::array<std::uint64_t, 2> page_layout() const override {

@@ -70,7 +70,9 @@ const char* HostStore::medium() const {
   return owner_ == 0 ? PageStore::medium() : "the disk of page_folder";
 }
 
-Index HostStore::page_bytes(const Layer& layer) const { return cpu::page_bytes(layer); }
+Index HostStore::page_bytes(const Layer& layer) const {
+  return PageFormat(layer, PanelOrder::strips).bytes;
+}
 
 void HostStore::copy_tokens(const Layer& layer, PageId from, PageId to,
                             Index tokens) const noexcept {

@@ -89,7 +89,7 @@ void offer_blocks(const Problem& problem, const SequenceView& sequence, Index to
   }
 }
 
-/// These two return the end of the ids.
+/// Returns the end of the ids.
 Index* recall(const Problem& problem, const SequenceView& sequence, Index token, Index kv_head,
               const Scratch& scratch, Index* ids) {
   const Index older = problem.listable(sequence, sequence.position_of(token)).other_keys.size();
@@ -107,15 +107,6 @@ Index* recall(const Problem& problem, const SequenceView& sequence, Index token,
   return ids + 1;
 }
 
-Index* select(const Selection& selection, Index row, Index head, Index* ids) {
-  Index* end = ids;
-  for (Index place = 0; place < selection.ids.shape[2]; ++place) {
-    if (const Index id = selection.id(row, head, place); id >= 0) *end++ = id;
-  }
-  if (!std::is_sorted(ids, end)) std::sort(ids, end);
-  return std::unique(ids, end);
-}
-
 }  // namespace
 
 Index list_bytes(const Problem& problem) {
@@ -129,7 +120,7 @@ void make_list(const Problem& problem, const SequenceView& sequence, Index token
   const Index row = sequence.first_token + token;
   Index* room = scratch.lists.room(row, kv_head);
   const Index* end = problem.selection != nullptr
-                         ? select(*problem.selection, row, kv_head, room + 1)
+                         ? problem.selection->put_in_order(row, kv_head, room + 1)
                          : recall(problem, sequence, token, kv_head, scratch, room + 1);
   room[0] = end - (room + 1);
 }

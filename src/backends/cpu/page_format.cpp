@@ -5,17 +5,17 @@
 namespace sinkwell::cpu {
 namespace {
 
-void copy_scales(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
-                 Index to_slot, Index count) {
-  if (!is_quantised(panel.storage())) return;
-  constexpr Index kSize = sizeof(float);
-  std::memcpy(to + to_slot * kSize, from + from_slot * kSize,
-              static_cast<std::size_t>(count * kSize));
+void copy_notes(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
+                Index to_slot, Index count) {
+  for (Index note = 0; note < panel.notes(); ++note) {
+    std::memcpy(to + Panel::note(note, to_slot), from + Panel::note(note, from_slot),
+                static_cast<std::size_t>(count) * sizeof(float));
+  }
 }
 
 void copy_column(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
                  Index to_slot) {
-  copy_scales(panel, from, from_slot, to, to_slot, 1);
+  copy_notes(panel, from, from_slot, to, to_slot, 1);
   from += panel.offset(0, from_slot);
   to += panel.offset(0, to_slot);
   const Index step = panel.group_bytes(0);
@@ -29,7 +29,7 @@ void copy_column(const Panel& panel, const std::byte* from, Index from_slot, std
 
 void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::byte* to,
               Index to_slot) {
-  copy_scales(panel, from, from_slot, to, to_slot, 1);
+  copy_notes(panel, from, from_slot, to, to_slot, 1);
   const Storage storage = panel.storage();
   const Index group = rows_per_group(storage);
   const unsigned from_shift = shift_of_row(storage, from_slot % group);
@@ -57,7 +57,7 @@ void copy_row(const Panel& panel, const std::byte* from, Index from_slot, std::b
 /// bands.
 void copy_corner(const Panel& panel, Index rows, Index columns, const std::byte* from,
                  std::byte* to) {
-  copy_scales(panel, from, 0, to, 0, kPageTokens);
+  copy_notes(panel, from, 0, to, 0, kPageTokens);
   const Index groups = ceil_div(rows, rows_per_group(panel.storage()));
   const Index together = panel.group_bytes(0) / panel.line_bytes();
   for (Index strip = 0; strip * kStrip < columns; strip += together) {

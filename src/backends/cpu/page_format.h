@@ -60,17 +60,21 @@ enum class PanelOrder : std::uint8_t {
   bands
 };
 
+/// A note is 32 bits for each token of a quantised panel: its scale, or one of a key's outliers.
+inline constexpr Index kNoteBytes = kPageTokens * sizeof(float);
+
 /// The right-hand matrix of a product, [rows, columns], which needs no horizontal sum. The tokens'
-/// scales, if any, come first, since they are needed before the values.
+/// notes come first, since they are needed before the values.
 class Panel {
  public:
-  constexpr Panel(Storage storage, Index rows, Index columns, PanelOrder order)
+  constexpr Panel(Storage storage, Index rows, Index columns, PanelOrder order,
+                  Index outlier_words = 0)
       : storage_(storage),
         groups_(ceil_div(rows, rows_per_group(storage))),
         rows_(groups_ * rows_per_group(storage)),
         strips_(ceil_div(columns, kStrip)),
         line_bytes_(kStrip * word_bytes(storage)),
-        first_code_(is_quantised(storage) ? kPageTokens * Index{sizeof(float)} : 0),
+        first_code_(is_quantised(storage) ? (1 + outlier_words) * kNoteBytes : 0),
         band_bytes_(groups_ * kBandStrips * line_bytes_),
         strip_bytes_(groups_ * line_bytes_),
         group_bytes_{line_bytes_, line_bytes_} {
@@ -106,6 +110,12 @@ class Panel {
   /// The byte offset of one column of a group.
   [[nodiscard]] constexpr Index offset(Index group, Index column) const {
     return line(group, column / kStrip) + column % kStrip * (line_bytes_ / kStrip);
+  }
+
+  [[nodiscard]] constexpr Index notes() const { return first_code_ / kNoteBytes; }
+  /// The byte offset of a token's scale, which is note 0, or of one of its outliers after that.
+  [[nodiscard]] static constexpr Index note(Index number, Index slot) {
+    return number * kNoteBytes + slot * Index{sizeof(float)};
   }
 
   /// Of the panel at `first`. Null unless it is quantised.
@@ -156,10 +166,12 @@ struct SummaryFormat {
 /// together, so that choosing touches few of the system's pages.
 struct PageFormat {
   PageFormat(const Layer& layer, PanelOrder order)
+      : PageFormat(layer, order, outlier_words(layer)) {}
+  PageFormat(const Layer& layer, PanelOrder order, Index outliers)
       : key_channels(layer.storage.key, layer.head_dim),
         value_channels(layer.values_in_keys ? key_channels.leading(value_dim(layer))
                                             : Channels(layer.storage.value, value_dim(layer))),
-        keys(layer.storage.key, key_channels.count, kPageTokens, order),
+        keys(layer.storage.key, key_channels.count, kPageTokens, order, outliers),
         values(layer.storage.value, kPageTokens, value_channels.count, order),
         head_bytes(keys.bytes() + (layer.values_in_keys ? 0 : values.bytes())),
         summaries(layer),
@@ -188,7 +200,5 @@ struct PageFormat {
   Index first_summary;
   Index bytes;
 };
-
-inline Index page_bytes(const Layer& layer) { return PageFormat(layer, PanelOrder::strips).bytes; }
 
 }  // namespace sinkwell::cpu

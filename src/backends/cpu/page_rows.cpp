@@ -18,8 +18,19 @@ struct HeadRows {
   [[nodiscard]] std::byte* row(Index slot) const {
     return first + (slot - slots.begin) * heads * bytes;
   }
-  [[nodiscard]] std::byte* scale(Index slot) const {
-    return scales + ((slot - slots.begin) * heads + head) * Index{sizeof(float)};
+
+  /// Calls `visit(offset in the panel, address)` for each note that both have.
+  template <class Visit>
+  void for_each_note(const Panel& panel, const Visit& visit) const {
+    constexpr Index kSize = sizeof(float);
+    const Index words = outliers == nullptr ? 0 : panel.notes() - 1;
+    for (Index slot = slots.begin; panel.notes() > 0 && slot < slots.end; ++slot) {
+      const Index own = (slot - slots.begin) * heads + head;
+      visit(Panel::note(0, slot), scales + own * kSize);
+      for (Index i = 0; i < words; ++i) {
+        visit(Panel::note(1 + i, slot), outliers + (own * words + i) * kSize);
+      }
+    }
   }
 
   Range slots;
@@ -29,6 +40,7 @@ struct HeadRows {
   Index bytes;
   std::byte* first;
   std::byte* scales;
+  std::byte* outliers = nullptr;
 };
 
 template <Storage S>
@@ -48,7 +60,7 @@ class Transposition {
       for (Index i = 0; i < whole; ++i) move_word<false>(column + i * step, row + i * kUnit);
       if (whole < panel.groups()) std::memcpy(row + whole * kUnit, column + whole * step, 2);
     }
-    get_scales(panel, keys, to);
+    get_notes(panel, keys, to);
   }
 
   static void put_keys(const Panel& panel, const HeadRows& from, std::byte* keys) {
@@ -60,7 +72,7 @@ class Transposition {
       for (Index i = 0; i < whole; ++i) move_word<true>(row + i * kUnit, column + i * step);
       if (whole < panel.groups()) std::memcpy(column + whole * step, row + whole * kUnit, 2);
     }
-    put_scales(from, keys);
+    put_notes(panel, from, keys);
   }
 
   /// A value is a row of its panel, whose words hold one channel of several tokens.
@@ -77,7 +89,7 @@ class Transposition {
       pick(line(at), shift, last.data());
       std::memcpy(row + at, last.data(), static_cast<std::size_t>(bytes - at));
     }
-    get_scales(panel, values, to);
+    get_notes(panel, values, to);
   }
 
   /// The panel is zero beforehand.
@@ -94,7 +106,7 @@ class Transposition {
       std::memcpy(last.data(), row + at, static_cast<std::size_t>(bytes - at));
       place(last.data(), shift, line(at));
     }
-    put_scales(from, values);
+    put_notes(panel, from, values);
   }
 
  private:
@@ -169,18 +181,12 @@ class Transposition {
     }
   }
 
-  static void get_scales(const Panel& panel, const std::byte* first, const HeadRows& to) {
-    if (!is_quantised(S)) return;
-    for (Index slot = to.slots.begin; slot < to.slots.end; ++slot) {
-      std::memcpy(to.scale(slot), panel.scales(first) + slot, sizeof(float));
-    }
+  static void get_notes(const Panel& panel, const std::byte* first, const HeadRows& to) {
+    to.for_each_note(panel, [&](Index at, std::byte* own) { std::memcpy(own, first + at, 4); });
   }
 
-  static void put_scales(const HeadRows& from, std::byte* first) {
-    if (!is_quantised(S)) return;
-    for (Index slot = from.slots.begin; slot < from.slots.end; ++slot) {
-      std::memcpy(first + slot * Index{sizeof(float)}, from.scale(slot), sizeof(float));
-    }
+  static void put_notes(const Panel& panel, const HeadRows& from, std::byte* first) {
+    from.for_each_note(panel, [&](Index at, std::byte* own) { std::memcpy(first + at, own, 4); });
   }
 };
 
@@ -201,7 +207,8 @@ const Mover& mover_for(Storage storage) { return by_storage<MoverOf>(storage); }
 
 HeadRows keys_of(const Layer& layer, const TokenRows& rows, Range slots, Index head) {
   const Index bytes = head_row_bytes(layer.storage.key, layer.head_dim);
-  return {slots, layer.kv_heads, head, bytes, rows.keys + head * bytes, rows.key_scales};
+  return {slots,           layer.kv_heads,   head, bytes, rows.keys + head * bytes,
+          rows.key_scales, rows.key_outliers};
 }
 
 HeadRows values_of(const Layer& layer, const TokenRows& rows, Range slots, Index head) {
@@ -223,15 +230,17 @@ void page_to_rows(const Layer& layer, const std::byte* page, Range slots, const 
   }
 }
 
-void decode_key(const Layer& layer, const PageFormat& format, const std::byte* head, Index slot,
-                float* to) {
-  const Storage storage = layer.storage.key;
+void read_key(const CheckedLayer& layer, const PageFormat& format, const std::byte* head,
+              Index slot, float* to) {
+  const Storage storage = layer.spec.storage.key;
   std::array<std::byte, kMaxHeadDim * sizeof(float)> row;
   std::array<std::byte, sizeof(float)> scale{};
-  const Index bytes = head_row_bytes(storage, layer.head_dim);
-  mover_for(storage).get_keys(format.keys, head,
-                              {{slot, slot + 1}, 1, 0, bytes, row.data(), scale.data()});
-  decode_head(storage, row.data(), scale.data(), std::span(to, layer.head_dim));
+  std::array<std::byte, kMostOutliers * sizeof(OutlierWord)> outliers{};
+  const Index bytes = head_row_bytes(storage, layer.spec.head_dim);
+  mover_for(storage).get_keys(
+      format.keys, head,
+      {{slot, slot + 1}, 1, 0, bytes, row.data(), scale.data(), outliers.data()});
+  decode_key(layer, row.data(), scale.data(), outliers.data(), to);
 }
 
 void rows_to_page(const Layer& layer, const TokenRows& from, std::byte* page, Range slots) {

@@ -49,6 +49,8 @@ struct Scratch {
     panels_ = take<std::byte>(4 * kSpanPages * panel_room_);
     runs = take<const std::byte*>(kMostRuns + kMostTurns);
     queries = take<float>(kBlockRows * query_stride(problem));
+    unmixed =
+        take<float>(problem.layer.outliers.words > 0 ? kBlockRows * query_stride(problem) : 0);
     scores = take<float>(kBlockRows * kScoresStride);
     segment = take<float>(kBlockRows * state_floats(problem));
     total = take<float>(kBlockRows * state_floats(problem));
@@ -69,6 +71,7 @@ struct Scratch {
 
   const std::byte** runs;  // what to prefetch while a tile is multiplied
   float* queries;          // [rows, query_floats], query_stride apart
+  float* unmixed;          // the same before mixing, for the keys' outliers
   float* scores;           // [rows, kPageTokens], kScoresStride apart; then weights in their place
   float* segment;          // [rows, state_floats]
   float* total;            // [rows, state_floats]

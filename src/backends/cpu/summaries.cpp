@@ -19,7 +19,7 @@ void summarise(const CheckedLayer& layer, const PageFormat& format, Index first_
   for (Index i = 0; i < kRecallBlock; ++i) {
     const auto [head, slot] = key_at(first_key + i);
     float* key = &keys[i * stride];
-    decode_key(layer.spec, format, head, slot, key);
+    read_key(layer, format, head, slot, key);
     std::fill(key + layer.spec.head_dim, key + stride, 0.0F);
   }
   chosen_isa().kernel->summarise(layer, keys.data(), first_key, summaries);

@@ -53,7 +53,8 @@ std::optional<gpu::Tiling> tiling_for_hopper(const gpu::Problem& problem) {
   const gpu::Side& values = problem.values;
   const bool fits = (keys.dim == 64 || keys.dim == 128) && values.dim == keys.dim &&
                     value_bytes(keys.dtype) == 2 && values.dtype == keys.dtype &&
-                    !problem.has_masks && problem.value_query.data == nullptr;
+                    !problem.has_masks && !problem.lists.are_given() &&
+                    problem.value_query.data == nullptr;
   if (!fits) return std::nullopt;
   return gpu::Tiling{.rows = hopper::kTeams * hopper::kTeamRows, .width = keys.dim};
 }

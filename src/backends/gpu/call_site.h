@@ -21,6 +21,7 @@ class CallSite {
         current_(runtime, device_) {}
 
   [[nodiscard]] const Runtime& runtime() const { return runtime_; }
+  [[nodiscard]] Stream stream() const { return stream_; }
 
   /// That `data`, unless it is null, is aligned and on the device. A kernel would fault otherwise.
   void check_memory(std::string_view name, const void* data, Index alignment) const;

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "backends/gpu/parcel.h"
+#include "backends/gpu/lists.h"
 #include "core/refusal.h"
 #include "core/slots.h"
 
@@ -115,8 +115,7 @@ void add_factors(const Batch& batch, Problem& problem, Parcel& parcel) {
 
 void attend_entries(const Runtime& runtime, const Batch& batch, const Launch& launch) {
   const SlotStore* store = batch.caller->store;
-  const Outlook outlook = outlook_of(batch);
-  if (outlook.most_queries == 0) {
+  if (outlook_of(batch).most_queries == 0) {
     if (store != nullptr) store_in_host_slots(runtime, *store, launch);
     return;
   }
@@ -127,7 +126,7 @@ void attend_entries(const Runtime& runtime, const Batch& batch, const Launch& la
   Problem problem = caller_problem(site, batch);
   add_sequences(site, batch, problem, parcel);
   add_factors(batch, problem, parcel);
-  const Plan plan(site, problem, outlook);
+  const Plan plan(site, problem, add_lists(site, batch, problem, parcel));
   std::byte* scratch = parcel.send(site, launch, plan.scratch_bytes());
   stores.queue(launch.stream);
   plan.queue(scratch, launch.stream);

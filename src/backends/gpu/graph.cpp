@@ -1,6 +1,7 @@
 // Steps that are captured once, and replayed at any lengths.
 #include <algorithm>
 
+#include "backends/gpu/lists.h"
 #include "backends/gpu/report.h"
 #include "backends/gpu/steps.h"
 #include "core/refusal.h"
@@ -44,6 +45,7 @@ class Steps::Graph final : public Replayer {
       refuse<StateError>("attention: the step is recording, but the stream is not being captured. ",
                          "Capture the call, or make it after the step's replay.");
     }
+    if (batch.selection != nullptr) refuse_captured_selection();
     Problem problem = step_problem(batch);
     const Plan plan({runtime(), steps_.queue().device(), stream}, problem,
                     outlook_for_any_length(batch));

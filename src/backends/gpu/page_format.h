@@ -10,18 +10,20 @@
 namespace sinkwell::gpu {
 
 /// One head's keys or values in a page: the tokens' rows as a saved file has them, and then their
-/// scales. Rows of 16-bit elements that fill whole lines are cut into swizzled slabs, which is how
+/// notes. Rows of 16-bit elements that fill whole lines are cut into swizzled slabs, which is how
 /// the kernels want them in shared memory.
 struct Panel {
   /// 0 for values that are in the keys.
   std::int16_t row_bytes = 0;
-  bool scaled = false;
+  /// How many runs of 32 bits for each token follow: its scale, and then a key's outliers.
+  std::uint8_t notes = 0;
   bool swizzled = false;
 
   [[nodiscard]] constexpr int scales_offset() const { return int{kPageTokens} * row_bytes; }
-  [[nodiscard]] constexpr int bytes() const {
-    return scales_offset() + (scaled ? int{kPageTokens * sizeof(float)} : 0);
+  [[nodiscard]] constexpr int note_offset(int note, int slot) const {
+    return scales_offset() + (note * int{kPageTokens} + slot) * int{sizeof(float)};
   }
+  [[nodiscard]] constexpr int bytes() const { return note_offset(notes, 0); }
   /// Of a byte of a token's row.
   [[nodiscard]] constexpr int offset(int slot, int byte) const {
     if (!swizzled) return slot * row_bytes + byte;

@@ -12,8 +12,7 @@
 
 namespace sinkwell::gpu {
 
-/// The arrays of one call that the host has and the kernels need. They go to the caller's
-/// workspace.
+/// The arrays of one call that the host has and the kernels need.
 class Parcel {
  public:
   /// `send` sets `address`, which must live until then, to where the items are on the device.
@@ -38,20 +37,22 @@ class Parcel {
     add(numbers, matrix.data);
   }
 
-  /// Takes the workspace, with so many more bytes of scratch, which it returns.
-  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) {
-    const Index bytes = round_up(std::ssize(words_) * kWordBytes, kChunkBytes);
-    std::byte* memory = take_workspace(site, launch, bytes + scratch_bytes);
-    auto* all = reinterpret_cast<Word*>(memory);
-    for (const auto& point : pointers_) point(all);
-    const auto patch = [&](Index i) { return Patch{all + i, words_[i]}; };
-    send_patches(site.runtime(), std::ssize(words_), patch, launch.stream);
-    return memory + bytes;
+  /// As a rule the words go as kernels' parameters, which a graph can hold. Many go better in one
+  /// copy, for which the host waits.
+  void go_in_bulk() { is_bulky_ = true; }
+
+  /// A multiple of 16.
+  [[nodiscard]] Index bytes() const {
+    return round_up(std::ssize(words_) * kWordBytes, kChunkBytes);
   }
+  void send_to(std::byte* memory, const CallSite& site) const;
+  /// Takes the caller's workspace, with so many more bytes of scratch, which it returns.
+  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) const;
 
  private:
   std::vector<Word> words_;
   std::vector<std::function<void(const Word*)>> pointers_;
+  bool is_bulky_ = false;
 };
 
 }  // namespace sinkwell::gpu

@@ -107,7 +107,8 @@ Plan::Plan(const CallSite& site, Problem& problem, const Outlook& outlook)
 
 void Plan::plan_states(const Outlook& outlook) {
   const Index bytes = rows_ * problem_.state_floats() * Index{sizeof(float)};
-  const Index runs = Index{problem_.batch} * problem_.kv_heads;
+  const Index sequences = problem_.lists.are_given() ? problem_.query.shape[0] : problem_.batch;
+  const Index runs = sequences * problem_.kv_heads;
   const Index blocks = std::max(runs, rows_ / problem_.tiling.rows) * problem_.slices();
   const Index wanted =
       runtime_.multiprocessors() * (rows_ <= kFewRows * runs ? kBlocksToBalance : kBlocksToFill);
@@ -137,10 +138,11 @@ void Plan::plan_queries() {
                            static_cast<int>(query.shape[2] * size / kChunkBytes)};
     return;
   }
-  const Index row = problem_.query_channels() * size;
+  const auto chunks = static_cast<int>(problem_.query_channels() * size / kChunkBytes);
+  const Index row =
+      chunks * Index{kChunkBytes} + problem_.query_pair_floats() * Index{sizeof(float)};
   const Index sink_offset = problem_.rotary.streaming ? rows_ * row : 0;
-  problem_.query_rows = {
-      0, query.shape[1] * row, row, sink_offset, static_cast<int>(row / kChunkBytes), true};
+  problem_.query_rows = {0, query.shape[1] * row, row, sink_offset, chunks, true};
   query_bytes_ = rows_ * row + sink_offset;
 }
 

@@ -99,6 +99,32 @@ struct QueryRows {
   Index sink_offset = 0;
   int chunks = 0;
   bool prepared = false;
+
+  /// Where keys have outliers, a row's chunks are followed by its channels before mixing, in
+  /// float32 and over `Side::mixed`: two for each tag.
+  [[nodiscard]] constexpr Index pairs_offset() const { return Index{chunks} * kChunkBytes; }
+};
+
+/// The listed keys that one query sees among the sink tokens, or among the others, in order. They
+/// lie in runs of a block each, but the first and the last may be shorter.
+struct ListedRuns {
+  /// Where in `Lists::starts` the first run's position is.
+  Index first_run = 0;
+  std::int32_t first_length = 0;
+  std::int32_t keys = 0;
+};
+
+/// A call's `select`. To the kernels, a query's listed keys are a sequence of their own, with full
+/// attention. So a block of threads has the rows of only one token.
+struct Lists {
+  /// [tokens, heads, sink tokens or others]. Null without `select`.
+  const ListedRuns* runs = nullptr;
+  const Index* starts = nullptr;
+  /// `kv_heads` or 1, and 0 without `select`.
+  int heads = 0;
+  int block = 1;
+
+  [[nodiscard]] constexpr bool are_given() const { return heads > 0; }
 };
 
 /// How attention is cut into blocks of threads. The cuts decide the speed and never the bits.
@@ -135,8 +161,10 @@ struct Problem {
 
   Side keys = {};
   Side values = {};
+  OutlierFormat outliers = {};
   Index page_size = 0;
   Integers<2> table = {};
+  Lists lists = {};
 
   ConstTensor query = {};
   ConstTensor value_query = {};
@@ -185,6 +213,10 @@ struct Problem {
     const bool both = value_query.data != nullptr;
     return ((both ? value_query_offset() + values.channels : keys.channels) + kDepth - 1) & -kDepth;
   }
+  /// Those that follow them: see `QueryRows::pairs_offset`.
+  [[nodiscard]] constexpr int query_pair_floats() const {
+    return outliers.words == 0 ? 0 : (2 * outliers.tags() + 3) & -4;
+  }
   /// One row's softmax state is its weighted values, its weights' sum and its reference.
   [[nodiscard]] constexpr int state_floats() const { return ((values.channels + 1) & -2) + 2; }
 
@@ -193,7 +225,12 @@ struct Problem {
   [[nodiscard]] constexpr int first_block(Index first_query, int index) const {
     return static_cast<int>(first_query) * group / tiling.rows + index;
   }
-  [[nodiscard]] constexpr int row_blocks() const { return first_block(query.shape[0], batch); }
+  /// With lists.
+  [[nodiscard]] constexpr int blocks_per_token() const { return (group - 1) / tiling.rows + 1; }
+  [[nodiscard]] constexpr int row_blocks() const {
+    return lists.are_given() ? static_cast<int>(query.shape[0]) * blocks_per_token()
+                             : first_block(query.shape[0], batch);
+  }
   /// Values that are wider than a block's are shared by several, which each make the scores.
   [[nodiscard]] constexpr int slices() const { return (values.channels - 1) / tiling.width + 1; }
   [[nodiscard]] constexpr Index blocks() const { return Index{row_blocks()} * kv_heads * slices(); }
@@ -204,9 +241,12 @@ struct Problem {
     return {key.shape[0] * kv_heads, value.shape[0] * kv_heads,
             query_rows.prepared ? query.shape[0] * query.shape[1] * versions : 0};
   }
-  /// The floats of shared memory in which a warp works on one head.
+  /// The floats of shared memory in which a warp works on one head. Quantising to int4 takes
+  /// room for four.
   [[nodiscard]] constexpr int head_floats() const {
-    return std::max(query_channels(), state_floats());
+    const bool clips = (keys.is_scaled() && keys.dtype == DType::q4_0) ||
+                       (values.is_scaled() && values.dtype == DType::q4_0);
+    return std::max(query_channels(), state_floats()) * (clips ? 4 : 1);
   }
 };
 

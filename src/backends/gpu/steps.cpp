@@ -5,6 +5,7 @@
 #include <iterator>
 #include <utility>
 
+#include "backends/gpu/lists.h"
 #include "backends/gpu/page_format.h"
 #include "core/refusal.h"
 
@@ -25,6 +26,7 @@ Problem step_problem(const Batch& batch) {
   problem.batch = static_cast<int>(batch.sequences.size());
   problem.keys = keys_of(layer.spec);
   problem.values = values_of(layer.spec);
+  problem.outliers = layer.outliers;
   const auto pairs = static_cast<int>(layer.rotation.turns.size());
   problem.rotary = {.pairs = pairs,
                     .first = static_cast<int>(layer.rotation.first),
@@ -83,12 +85,17 @@ void Steps::attend(const Batch& batch, Stream stream) {
   }
   if (batch.query.shape[0] == 0 && batch.key.shape[0] == 0) return;
   Problem problem = step_problem(batch);
-  const Plan plan({queue().runtime(), queue().device(), stream}, problem, outlook_of(batch));
+  const CallSite site(queue().runtime(), queue().device(), stream);
+  Parcel parcel;
+  const Plan plan(site, problem, add_lists(site, batch, problem, parcel));
   StepTables& tables = tables_for(batch);
   tables.note_pages(batch.layer_index, batch.sequences, pages_);
   tables.point(problem, batch.layer_index);
-  std::byte* scratch = grow(scratch_, allocator_, plan.scratch_bytes());
-  queue().run(stream, [&] { plan.queue(scratch, stream); });
+  std::byte* scratch = grow(scratch_, allocator_, parcel.bytes() + plan.scratch_bytes());
+  queue().run(stream, [&] {
+    parcel.send_to(scratch, site);
+    plan.queue(scratch + parcel.bytes(), stream);
+  });
 }
 
 void Steps::trim() noexcept {

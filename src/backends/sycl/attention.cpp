@@ -37,7 +37,7 @@ void attention_kernel(const Call& call) {
 std::size_t local_bytes(const gpu::Problem& problem, const gpu::Tiling& tiling) {
   const auto bytes =
       tiling.width == kNarrow.width ? Local<kNarrow.rows>::bytes : Local<kWide.rows>::bytes;
-  return bytes(tiling.rows, problem.query_channels());
+  return bytes(tiling.rows, gpu::xe::query_floats(problem));
 }
 
 }  // namespace

@@ -34,35 +34,41 @@ struct Expected {
 
 /// The oldest that can hold these layers, so that older releases read all that they can.
 Index version_of(const SavedInfo& info) {
-  const auto recalls = [](const std::optional<Layer>& layer) { return layer && layer->recall; };
-  return std::ranges::any_of(info.layers, recalls) ? 2 : 1;
+  const auto needs_2 = [](const std::optional<Layer>& layer) {
+    return layer && (layer->recall || outlier_words(*layer) > 0);
+  };
+  return std::ranges::any_of(info.layers, needs_2) ? 2 : 1;
 }
 
-std::vector<LayerData> stored_layers(const SavedInfo& info, Index oldest_query) {
+std::vector<LayerData> stored_layers(const SavedInfo& info, Index oldest_query, Index version) {
   std::vector<LayerData> stored;
   for (Index index = 0; index < std::ssize(info.layers); ++index) {
     const auto& layer = info.layers[index];
     if (!layer || layer->shares) continue;
-    stored.push_back(
-        {.layer = index,
-         .sinks = {0, std::min(layer->sink_tokens, info.length)},
-         .recent = detail::held_keys(keeping_rule(*layer), info.length, oldest_query)});
+    TokenParts<Index> sizes = token_bytes(*layer);
+    if (version < 2) sizes.key_outliers = 0;
+    stored.push_back({.layer = index,
+                      .sinks = {0, std::min(layer->sink_tokens, info.length)},
+                      .recent = detail::held_keys(keeping_rule(*layer), info.length, oldest_query),
+                      .sizes = sizes.all()});
   }
   return stored;
 }
 
 std::vector<Expected> expected_tensors(const Header& header) {
-  constexpr std::array kNames{"keys", "key_scales", "values", "value_scales"};
+  constexpr std::array kNames{"keys", "key_scales", "values", "value_scales", "key_outliers"};
   std::vector<Expected> tensors;
   for (std::size_t i = 0; i < header.stored.size(); ++i) {
     const LayerData& data = header.stored[i];
     const Layer layer = header.info.layers[data.layer].value_or(Layer{});
     const Index rows = data.sinks.size() + data.recent.size();
-    const std::array storages{layer.storage.key, Storage::f32, layer.storage.value, Storage::f32};
-    const auto sizes = token_bytes(layer).all();
+    const std::array codecs{codec_of(layer.storage.key), kCodec<Storage::f32>,
+                            codec_of(layer.storage.value), kCodec<Storage::f32>,
+                            Codec{.name = {}, .bits = 32, .file_type = "U32"}};
+    const auto& sizes = data.sizes;
     for (std::size_t part = 0; part < sizes.size(); ++part) {
       if (sizes[part] == 0) continue;
-      const Codec& codec = codec_of(storages[part]);
+      const Codec& codec = codecs[part];
       const Index element_bytes = ceil_div(codec.bits, 8);
       std::vector shape{rows, layer.kv_heads};
       if (part % 2 == 0) shape.push_back(sizes[part] / layer.kv_heads / element_bytes);
@@ -126,8 +132,8 @@ std::uint32_t take_crc(Metadata& metadata, const std::string& key) {
   return crc;
 }
 
-/// The version comes before the checksum, which a later format may define differently.
-void check_identity(const std::string& front, Metadata& metadata) {
+/// Returns the version. It comes before the checksum, which a later format may define differently.
+Index check_identity(const std::string& front, Metadata& metadata) {
   const auto format = metadata.extract("format");
   if (format.empty() || format.mapped() != "sinkwell") {
     refuse<FormatError>("is a safetensors file, but not a sequence that sinkwell saved",
@@ -144,6 +150,7 @@ void check_identity(const std::string& front, Metadata& metadata) {
     refuse<FormatError>("is damaged: its header does not match its checksum.");
   }
   if (version < 1) refuse<FormatError>("is damaged: there is no format version 0.");
+  return version;
 }
 
 Metadata user_metadata(const Metadata& rest) {
@@ -188,7 +195,7 @@ Header make_header(SavedInfo info, Index oldest_query) {
     }
   }
   Header header;
-  header.stored = stored_layers(info, oldest_query);
+  header.stored = stored_layers(info, oldest_query, version_of(info));
   header.info = std::move(info);
   header.oldest_query = oldest_query;
   // With the widest elements first, every tensor is aligned.
@@ -229,7 +236,7 @@ Header read_header(const Source& source) {
   const std::string front = read_front(source);
   Contents contents = parse_front(front);
   Metadata& metadata = contents.metadata;
-  check_identity(front, metadata);
+  const Index version = check_identity(front, metadata);
 
   Header header;
   SavedInfo& info = header.info;
@@ -239,7 +246,7 @@ Header read_header(const Source& source) {
   info.length = take_count(metadata, "length", kMaxLength);
   header.oldest_query = take_count(metadata, "oldest_query", info.length);
   info.metadata = user_metadata(metadata);
-  header.stored = stored_layers(info, header.oldest_query);
+  header.stored = stored_layers(info, header.oldest_query, version);
   check_coverage(contents, header.data_bytes);
   find_tensors(header, std::move(contents.tensors));
 

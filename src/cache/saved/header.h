@@ -10,7 +10,8 @@
 #include "core/token_rows.h"
 #include "sinkwell/saved.h"
 
-// What format 1 puts in a safetensors header. docs/reference/file-format.md is its specification.
+// What a saved sequence puts in a safetensors header. docs/reference/file-format.md is its
+// specification.
 namespace sinkwell::saved {
 
 /// The tensors of a layer that stores. Their rows are the sink tokens, and then the recent ones.
@@ -18,8 +19,10 @@ struct LayerData {
   Index layer = 0;
   Range sinks;
   Range recent;
-  /// Where in the data each tensor starts, in the order of `TokenParts`.
-  std::array<Index, 4> offsets{};
+  /// In the order of `TokenParts`: what a token takes in each tensor, which is 0 in those that the
+  /// file lacks, and where in the data each starts.
+  std::array<Index, kTokenParts> sizes{};
+  std::array<Index, kTokenParts> offsets{};
 };
 
 struct Header {

@@ -26,20 +26,16 @@ struct Batch {
   Index first_row;
 };
 
-Layer layer_of(const Header& header, std::size_t list) {
-  return header.info.layers[header.stored[list].layer].value_or(Layer{});
-}
-
-Index sum(const std::array<Index, 4>& sizes) {
+Index sum(const std::array<Index, kTokenParts>& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Index{0});
 }
 
 std::vector<Batch> batches_of(const Header& header) {
   std::vector<Batch> batches;
   for (std::size_t list = 0; list < header.stored.size(); ++list) {
-    const Layer layer = layer_of(header, list);
+    const Layer layer = header.info.layers[header.stored[list].layer].value_or(Layer{});
     const PageGrid grid{Rule(layer)};
-    const Index pages = ceil_div(kBatchBytes, kPageTokens * sum(token_bytes(layer).all()));
+    const Index pages = ceil_div(kBatchBytes, kPageTokens * sum(header.stored[list].sizes));
     Index row = 0;
     for (Range rest : {header.stored[list].sinks, header.stored[list].recent}) {
       while (!rest.empty()) {
@@ -57,7 +53,7 @@ std::vector<Batch> batches_of(const Header& header) {
 class Staged {
  public:
   Staged(const Header& header, const Batch& batch, std::vector<std::byte>& memory)
-      : header_(header), batch_(batch), sizes_(token_bytes(layer_of(header, batch.list)).all()) {
+      : header_(header), batch_(batch), sizes_(header.stored[batch.list].sizes) {
     const Index rows = batch.positions.size();
     memory.resize(std::max(memory.size(), static_cast<std::size_t>(rows * sum(sizes_))));
     std::span<std::byte> rest = memory;
@@ -94,11 +90,12 @@ class Staged {
     const Range cells = grid.cells_of(held);
     for (Index cell = cells.begin; cell < cells.end; ++cell) {
       const Range positions = intersect(held, grid.positions_of(cell));
-      const auto row = [&](std::size_t part) {
+      const auto row = [&](std::size_t part) -> std::byte* {
+        if (sizes_[part] == 0) return nullptr;
         return parts_[part].data() + (positions.begin - batch_.positions.begin) * sizes_[part];
       };
       move(layer, pages.id(cell), positions, positions.shifted(-grid.positions_of(cell).begin),
-           TokenRows{row(0), row(1), row(2), row(3)});
+           TokenRows{row(0), row(1), row(2), row(3), row(4)});
     }
   }
 
@@ -106,8 +103,8 @@ class Staged {
   const Header& header_;
   const Batch& batch_;
   /// Of one token.
-  std::array<Index, 4> sizes_;
-  std::array<std::span<std::byte>, 4> parts_;
+  std::array<Index, kTokenParts> sizes_;
+  std::array<std::span<std::byte>, kTokenParts> parts_;
 };
 
 /// Returns the checksum, of which `work` returns a batch's share.

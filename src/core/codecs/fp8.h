@@ -11,6 +11,7 @@ inline constexpr Codec kCodec<Storage::fp8>{
     .bits = 8,
     .quantised = true,
     .block = 16,
+    .least_outlier_share = 0.5F,
     .decodes_to = Storage::bf16,
     .dtype = DType::fp8_e4m3,
     .file_type = "U8",

@@ -12,6 +12,7 @@ inline constexpr Codec kCodec<Storage::int8>{
     .quantised = true,
     .block = 16,
     .integer = true,
+    .least_outlier_share = 0.5F,
     .decodes_to = Storage::int8,
     .dtype = DType::q8_0,
     .file_type = "U8",

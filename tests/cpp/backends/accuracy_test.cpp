@@ -91,7 +91,7 @@ TEST_P(Accuracy, DoesNotDriftInALongStream) {
 }
 
 // An offset of 100 cancels in the softmax, but leaves the channel only the precision that the type
-// has at 100, or when it is mixed, makes every channel's steps coarser. These are the figures in
+// has at 100, unless it is kept apart. These are the figures in
 // docs/reference/limits.md.
 TEST_P(Accuracy, AKeyOutlierCostsWhatTheDocsSay) {
   const Layer layer{.kv_heads = 1, .head_dim = 128, .storage = GetParam()};
@@ -99,7 +99,7 @@ TEST_P(Accuracy, AKeyOutlierCostsWhatTheDocsSay) {
   Tokens shifted = plain;
   for (Token& token : shifted) token.key[5] += 100;
   const double error = relative_error(layer, {}, plain, run(layer, shifted), 448);
-  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2, 0.3, 4e-2, 0.5}[static_cast<int>(GetParam())]));
+  EXPECT_LT(error, (std::array{2e-5, 3e-3, 2e-2, 5e-2, 2e-2, 0.16}[static_cast<int>(GetParam())]));
 }
 
 TEST_P(FloatAccuracy, FollowsLogitsThatClimbOrFallSteeply) {

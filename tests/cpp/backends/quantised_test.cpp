@@ -24,7 +24,7 @@ TEST_P(Quantised, TakesNoMoreBitsThanDocumented) {
   Sequence sequence = cache.new_sequence();
   const double bits =
       static_cast<double>(cache.bytes_needed({{sequence, 2048}})) * 8 / (2048 * 256);
-  EXPECT_EQ(bits, GetParam() == Storage::int4 ? 4.25 : 8.25);
+  EXPECT_EQ(bits, GetParam() == Storage::int4 ? 4.625 : 8.625);
 }
 
 TEST_P(Quantised, IsAsAccurateAtAnyMagnitude) {

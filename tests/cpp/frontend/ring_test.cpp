@@ -47,6 +47,19 @@ Layer small_window() {
   return {.kv_heads = 1, .head_dim = 4, .window = 4, .sink_tokens = 2, .storage = Storage::f32};
 }
 
+// Release 0.1.0 gave a token's head 64 codes and a scale, for its key and for its value.
+TEST(Ring, TheMemoryThatAnOlderExportGaveQuantisedKeysIsEnough) {
+  const Layer layer{.kv_heads = 1, .head_dim = 64, .storage = Storage::int8};
+  Program program(layer, {.max_forward = 64, .max_length = 128});
+  const Index older = 128 + 128 * 2 * (64 + 4);
+  EXPECT_EQ(program.ring.bytes(), older + 128 * 2 * 4);
+  program.memory = program.memory.last(older);
+  EXPECT_NEAR(program.probe(0, 64), 31.5, 0.3);
+  EXPECT_NEAR(program.probe(64, 64), 63.5, 0.6);
+  program.memory = program.memory.last(older - 1);
+  EXPECT_TRUE(refuses<ArgumentError>("memory has", [&] { return program.probe(0, 1); }));
+}
+
 void on_new_threads(int workers, const std::function<void(int)>& work) {
   std::vector<std::thread> threads;
   threads.reserve(workers);

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 
 # NumPy has no bfloat16, so such a tensor is held as its bits.
-TYPES = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16, "U8": np.uint8}
+TYPES = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16, "U8": np.uint8, "U32": np.uint32}
 
 
 def read(file):
@@ -69,3 +69,15 @@ def decode(storage, rows, scales, dim):
     hadamard = [[(-1) ** (j & k).bit_count() for k in range(block)] for j in range(block)]
     plain = (mixed.reshape(-1, block) @ hadamard).reshape(mixed.shape)
     return (plain * signs(channels))[..., :dim]
+
+
+def add_outliers(keys, words, scales, rotated=0, interleaved=False):
+    """In place, to decoded keys of which so many leading channels are rotated."""
+    half, rest = rotated // 2, (keys.shape[-1] - rotated) // 2
+    pairs = [(2 * i, 2 * i + 1) if interleaved else (i, i + half) for i in range(half)]
+    pairs += [(rotated + i, rotated + i + rest) for i in range(rest)]
+    for (row, head, _), word in np.ndenumerate(words.astype(np.int64)):
+        if word & 255:
+            step = 2.0 ** ((word >> 8 & 15) - 7 + np.floor(np.log2(abs(float(scales[row, head])))))
+            counts = [(word >> shift & 1023 ^ 512) - 512 for shift in (12, 22)]
+            keys[row, head, pairs[(word & 255) - 1]] += step * np.array(counts)

@@ -39,6 +39,8 @@ def test_a_reader_that_follows_the_docs_finds_the_keys_and_values(storage, dim):
     for part, given in zip(("key", "value"), random_qkv(700, dim=dim)[1:], strict=True):
         scales = tensors.get(f"layers.0.{part}_scales")
         found = format1.decode(storage, tensors[f"layers.0.{part}s"], scales, dim)
+        if (outliers := tensors.get(f"layers.0.{part}_outliers")) is not None:
+            format1.add_outliers(found, outliers, scales)
         expected = given[np.r_[0:3, 95:700]]
         assert np.linalg.norm(found - expected) <= ERRORS[storage] * np.linalg.norm(expected)
 

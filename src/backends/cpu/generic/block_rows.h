@@ -100,8 +100,18 @@ class BlockRows {
     double scale = problem_.scale * static_cast<double>(channels.block) * read_query(own, query);
     std::fill(query + round_up(channels.count, kStrip), query + floats, 0.0F);
     rotator.rotate(query, position);
+    const Index kept = problem_.layer.outliers.words > 0 ? channels.count : 0;
+    float* unmixed = scratch_.unmixed + (kept > 0 ? query - scratch_.queries : 0);
+    for (Index i = 0; i < kept; i += kLanes) store(unmixed + i, load(query + i));
     mix(query, channels);
-    scale *= for_keys_.pack(query, floats);
+    const double unit = for_keys_.pack(query, floats);
+    if (kept > 0 && unit > 0) {
+      // In two halves, since no float holds the inverse of a tiny unit.
+      const auto half =
+          static_cast<float>(1 / __builtin_sqrt(unit * static_cast<double>(channels.block)));
+      for (Index i = 0; i < kept; i += kLanes) store(unmixed + i, load(unmixed + i) * half * half);
+    }
+    scale *= unit;
     tiles_.row(row) = {.scaling = Scaling(scale, problem_.softcap),
                        .slope = slopes_ == nullptr ? 0 : to_base_2(slopes_[own.head]),
                        .position = position,

@@ -11,8 +11,10 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 ///   narrow(x)          only if a group is one row: the stored elements, side by side
 /// For a quantised type, x has been scaled, and quantising.h also needs:
 ///   kUnit              the x that stands for the scale itself
+///   decode(words)      what codes stand for, at a scale of 1
 ///   scale_for          the size of the scale, from how far a row reaches on each side of zero
 ///   best_share         only if the codec clips: the share of that size that leaves the least error
+///   rounded(x)         only then too: the x that its code stands for
 template <Storage S>
 struct Coding;
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/generic/matching.h"
 #include "backends/cpu/generic/page_reader.h"
 #include "backends/cpu/generic/routines.h"
+#include "backends/cpu/generic/storing.h"
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 

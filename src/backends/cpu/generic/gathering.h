@@ -73,9 +73,14 @@ class Gathering {
   /// Calls `part(from, to, bytes)` with the offsets of each run of a strip's bytes.
   template <class Visit>
   SINKWELL_INLINE void for_each_part(Index from, Index to, const Visit& part) const {
-    constexpr Index kScalesBytes = kStrip * sizeof(float);
+    const auto notes_of = [&](const Panel& panel, Index first) {
+      for (Index note = 0; note < panel.notes(); ++note) {
+        part(first + Panel::note(note, from * kStrip), first + Panel::note(note, to * kStrip),
+             kStrip * sizeof(float));
+      }
+    };
     const Panel& keys = format_.keys;
-    if (is_quantised(keys.storage())) part(from * kScalesBytes, to * kScalesBytes, kScalesBytes);
+    notes_of(keys, 0);
     const Index groups = kTakesBands ? 1 : keys.groups();
     for (Index group = 0; group < keys.groups(); group += groups) {
       part(keys.line(group, from), keys.line(group, to), groups * keys.line_bytes());
@@ -83,9 +88,7 @@ class Gathering {
     if (!has_values_) return;
     const Panel& values = format_.values;
     const Index first = keys.bytes();
-    if (is_quantised(values.storage())) {
-      part(first + from * kScalesBytes, first + to * kScalesBytes, kScalesBytes);
-    }
+    notes_of(values, first);
     const Index each = kStrip / rows_per_group(values.storage());
     for (Index strip = 0; strip < values.strips(); strip += kTakesBands ? kBandStrips : 1) {
       part(first + values.line(from * each, strip), first + values.line(to * each, strip),

@@ -16,16 +16,39 @@ SINKWELL_INLINE Floats hadamard_of_lanes(Floats x) {
   }
 }
 
-/// The stages between vectors.
-inline void hadamard_of_vectors(float* row, Channels channels) {
-  for (Index step = kLanes; step < channels.block; step *= 2) {
-    for (Index first = 0; first < channels.count; first += 2 * step) {
-      for (Index i = first; i < first + step; i += kLanes) {
-        const Floats a = load(row + i);
-        const Floats b = load(row + i + step);
-        store(row + i, a + b);
-        store(row + i + step, a - b);
+/// The stages among `Count` vectors that lie `step` apart, in registers.
+template <int Count>
+SINKWELL_INLINE void hadamard_in_registers(float* row, Index count, Index step) {
+  for (Index first = 0; first < count; first += Count * step) {
+    for (float* at = row + first; at < row + first + step; at += kLanes) {
+      std::array<Floats, Count> own;
+      SINKWELL_UNROLL
+      for (int i = 0; i < Count; ++i) own[i] = load(at + i * step);
+      SINKWELL_UNROLL
+      for (int apart = 1; apart < Count; apart *= 2) {
+        SINKWELL_UNROLL
+        for (int pair = 0; pair < Count / 2; ++pair) {
+          const int low = pair + (pair & -apart);
+          const Floats sum = own[low] + own[low + apart];
+          own[low + apart] = own[low] - own[low + apart];
+          own[low] = sum;
+        }
       }
+      SINKWELL_UNROLL
+      for (int i = 0; i < Count; ++i) store(at + i * step, own[i]);
+    }
+  }
+}
+
+/// The stages between vectors, up to three for each pass through memory.
+inline void hadamard_of_vectors(float* row, Channels channels) {
+  for (Index step = kLanes; step < channels.block; step *= 8) {
+    if (8 * step <= channels.block) {
+      hadamard_in_registers<8>(row, channels.count, step);
+    } else if (4 * step == channels.block) {
+      hadamard_in_registers<4>(row, channels.count, step);
+    } else {
+      hadamard_in_registers<2>(row, channels.count, step);
     }
   }
 }

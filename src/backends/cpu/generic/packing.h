@@ -1,11 +1,8 @@
 #pragma once
 
 #include "backends/cpu/generic/codings.h"
-#include "backends/cpu/generic/mixing.h"
 #include "backends/cpu/generic/quantising.h"
-#include "backends/cpu/generic/rope.h"
 #include "backends/cpu/generic/strip_packing.h"
-#include "backends/cpu/generic/tensor_rows.h"
 
 // Writes tokens into panels.
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -13,9 +10,11 @@ namespace sinkwell::cpu::SINKWELL_ISA {
 template <Storage S>
 class Packing {
  public:
-  /// A key is a column of its panel. `row` is spoilt.
-  static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot) {
-    encode(row, panel.rows(), keys, slot);
+  /// A key is a column of its panel. A quantised one leaves in `row` what its codes stand for, at a
+  /// scale of 1, and any other spoils it.
+  static void put_key(float* row, const Panel& panel, std::byte* keys, Index slot,
+                      const KeyShape& shape) {
+    encode(row, panel.rows(), keys, slot, &shape);
     const Index groups = panel.groups();
     const Index step = panel.group_bytes(0);
     std::byte* column = keys + panel.offset(0, slot);
@@ -27,6 +26,11 @@ class Packing {
       }
       store(column + group * step, static_cast<Unit>(word));
     }
+    if constexpr (is_quantised(S)) {
+      for (Index i = 0; i < panel.rows(); i += kLanes) {
+        store(row + i, Coding<S>::decode(load<Words>(row + i)));
+      }
+    }
   }
 
   /// A value is a row of its panel. `row` is spoilt.
@@ -34,7 +38,7 @@ class Packing {
     const Index count = panel.strips() * kStrip;
     const unsigned shift = shift_of_row(S, slot % kGroup);
     const std::uint32_t others = ~mask_of_row(S, slot % kGroup);
-    if constexpr (kGroup > 1) encode(row, count, values, slot);
+    if constexpr (kGroup > 1) encode(row, count, values, slot, nullptr);
     for (Index i = 0; i < count; i += kLanes) {
       std::byte* to = values + panel.line(slot / kGroup, i / kStrip) + i % kStrip * kUnit;
       if constexpr (kGroup == 1) {
@@ -83,9 +87,10 @@ class Packing {
   using Line = std::array<Words, kStrip / kLanes>;
 
   /// Turns each float, in place, into a word with its stored bits, and stores any scale.
-  static void encode(float* row, Index count, std::byte* first, Index slot) {
+  static void encode(float* row, Index count, std::byte* first, Index slot,
+                     [[maybe_unused]] const KeyShape* key) {
     if constexpr (is_quantised(S)) {
-      store(first + slot * Index{sizeof(float)}, quantise<S>(row, count));
+      store(first + Panel::note(0, slot), quantise<S>(row, count, key));
     } else if constexpr (element_bits(S) < 32) {
       for (Index i = 0; i < count; i += kLanes) store(row + i, Coding<S>::encode(load(row + i)));
     }
@@ -144,7 +149,7 @@ class Packing {
 };
 
 struct Packer {
-  void (*put_key)(float*, const Panel&, std::byte*, Index);
+  void (*put_key)(float*, const Panel&, std::byte*, Index, const KeyShape&);
   void (*put_value)(float*, const Panel&, std::byte*, Index);
   void (*values_from_keys)(const PageFormat&, const std::byte*, Range, std::byte*);
 };
@@ -157,32 +162,6 @@ struct PackerOf {
 
 inline const Packer& packer_for(const Panel& panel) {
   return by_storage<PackerOf>(panel.storage());
-}
-
-inline void store_tokens(const Problem& problem, const SequenceView& sequence, Range kv_heads,
-                         Range places) {
-  const PageFormat& format = problem.format;
-  const PageGrid grid(problem.layer.rule);
-  std::byte* page = sequence.pages[grid.cell_of(places.begin)];
-  Rotator rotator(problem.layer.rotation);
-  RowBuffer row;
-  for (Index place = places.begin; place < places.end; ++place) {
-    const Index own = place - sequence.places.begin;
-    const Index token = sequence.first_token + own;
-    const Index slot = grid.slot_of(place);
-    for (Index head = kv_heads.begin; head < kv_heads.end; ++head) {
-      read_row(row_of(problem.key, token, head), row.data());
-      rotator.rotate(row.data(), sequence.position_of(own));
-      mix(row.data(), format.key_channels);
-      packer_for(format.keys)
-          .put_key(row.data(), format.keys, page + format.keys_offset(head), slot);
-      if (problem.layer.spec.values_in_keys) continue;
-      read_row(row_of(problem.value, token, head), row.data());
-      mix(row.data(), format.value_channels);
-      packer_for(format.values)
-          .put_value(row.data(), format.values, page + format.values_offset(head), slot);
-    }
-  }
 }
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

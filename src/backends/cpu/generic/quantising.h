@@ -2,6 +2,7 @@
 
 #include "backends/cpu/generic/coding.h"
 #include "backends/cpu/generic/elements.h"
+#include "backends/cpu/generic/shaping.h"
 
 // Rows of floats to codes and a scale.
 namespace sinkwell::cpu::SINKWELL_ISA {
@@ -32,9 +33,29 @@ SINKWELL_INLINE float factor_to(float limit, float largest, float* row, Index co
   return limit / (largest * kBoost);
 }
 
-/// Turns `count` floats, in place, into words with one code each, and returns their scale.
+/// For a type that clips. Encodes the row times `factor`, and returns the share of the full scale
+/// that its codes are to have.
 template <Storage S>
-float quantise(float* row, Index count) {
+float encode_with_care(float* row, Index count, float factor, const KeyShape* key) {
+  const float share = Coding<S>::best_share(row, count, factor);
+  for (Index i = 0; i < count; i += kLanes) store(row + i, load(row + i) * (factor / share));
+  RowBuffer wanted;
+  shape_errors<Coding<S>>(key, count, row, wanted.data());
+  Floats given{};
+  Floats kept{};
+  for (Index i = 0; i < count; i += kLanes) {
+    given = madd(load(&wanted[i]), load(&wanted[i]), given);
+    kept = madd(load(&wanted[i]), Coding<S>::rounded(load(row + i)), kept);
+    store(row + i, Coding<S>::encode(load(row + i)));
+  }
+  const float fit = sum_of_lanes(given) / sum_of_lanes(kept);
+  return share * (__builtin_fabsf(fit - 1) <= kMostFit ? fit : 1);
+}
+
+/// Turns `count` floats, in place, into words with one code each, and returns their scale. `key` is
+/// null for a value.
+template <Storage S>
+float quantise(float* row, Index count, const KeyShape* key) {
   Largest positive;
   Largest negative;
   for (Index i = 0; i < count; i += kLanes) {
@@ -48,12 +69,15 @@ float quantise(float* row, Index count) {
   float shorter = positive.value();
   const float sign = shorter <= longer ? 1 : -1;
   if (sign < 0) std::swap(longer, shorter);
-  const float full = Coding<S>::scale_for(longer, shorter);
+  const float full =
+      std::max(Coding<S>::scale_for(longer, shorter), key == nullptr ? 0 : key->least_scale);
   const float factor = sign * factor_to(Coding<S>::kUnit, full, row, count);
   float share = 1;
-  if constexpr (kCodec<S>.clips) share = Coding<S>::best_share(row, count, factor);
-  for (Index i = 0; i < count; i += kLanes) {
-    store(row + i, Coding<S>::encode(load(row + i) * (factor / share)));
+  if constexpr (kCodec<S>.clips) {
+    share = encode_with_care<S>(row, count, factor, key);
+  } else {
+    for (Index i = 0; i < count; i += kLanes)
+      store(row + i, Coding<S>::encode(load(row + i) * factor));
   }
   return full < kInfinity ? sign * full * share : kNotANumber;
 }

@@ -6,7 +6,7 @@
 namespace sinkwell::cpu::SINKWELL_ISA {
 
 /// Room for the longest row, and for two strips that start at its last element.
-using RowBuffer = std::array<float, kMaxHeadDim + 2 * kStrip>;
+struct alignas(kCacheLine) RowBuffer : std::array<float, kMaxHeadDim + 2 * kStrip> {};
 
 /// A run of a caller's elements along a tensor's last axis.
 template <class Byte>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/generic/outlier_scores.h"
 #include "backends/cpu/generic/row_array.h"
 #include "backends/cpu/generic/tensor_rows.h"
 #include "backends/cpu/generic/vector_engine.h"
@@ -56,7 +57,8 @@ class TileAttention {
 
   /// For one tile.
   [[nodiscard]] Index turns(Range rows) const {
-    return keys_.turns(rows.size()) + values_.turns(rows.size()) + rows.size() * kTurnsPerRow;
+    return keys_.turns(rows.size()) + values_.turns(rows.size()) + rows.size() * kTurnsPerRow +
+           (problem_.layer.outliers.words > 0 ? kOutlierTurns : 0);
   }
 
   /// The most pages for `attend_span`, which must fit the second-level cache twice over. 0 for few
@@ -77,10 +79,12 @@ class TileAttention {
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
   void score(Operand keys, Range piece, Range all, Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(all.size());
+    const std::byte* notes = keys.first;
     keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     for_each_group(engine, all, piece, [&](Range rows, Range slots) {
       engine.multiply(times_keys(keys, rows, slots, scores_of(rows.begin)), lookahead);
     });
+    add_outliers(notes, all, piece, scores_of(all.begin), lookahead);
   }
 
   void fold(Range rows, Index first_key, TileScales scales, SoftmaxStates states,
@@ -110,9 +114,11 @@ class TileAttention {
   SINKWELL_INLINE void score_whole(Operand& keys, Range piece, Range rows,
                                    Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(rows.size());
+    const std::byte* notes = keys.first;
     keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     (keys.is_in_place() ? engine.times_keys_in_place : engine.multiply)(
         times_keys(keys, rows, piece, scores_of(rows.begin)), lookahead);
+    add_outliers(notes, rows, piece, scores_of(rows.begin), lookahead);
   }
 
   SINKWELL_INLINE void accumulate_whole(Operand& values, Range piece, Range rows,
@@ -186,6 +192,7 @@ class TileAttention {
     for_keys.multiply(times_keys(span.keys[0], rows, kAllSlots, scores(0)), lookahead);
     Index first_waiting = 0;
     for (Index page = 0; page < span.pages; ++page) {
+      add_outliers(span.scales[page].keys, rows, kAllSlots, scores(page), lookahead);
       Folding folding(values_.routines.fold,
                       fold_of(rows, scores(page), span.first_key + page * kPageTokens,
                               span.scales[page], states, page == 0));
@@ -201,6 +208,16 @@ class TileAttention {
       folding.advance(rows.size(), lookahead);
     }
     add({first_waiting, span.pages});
+  }
+
+  SINKWELL_INLINE void add_outliers(const void* notes, Range rows, Range slots, float* scores,
+                                    Lookahead& lookahead) const {
+    const OutlierFormat& format = problem_.layer.outliers;
+    if (format.words == 0) return;
+    const Index stride = Scratch::query_stride(problem_);
+    add_outlier_scores({format, static_cast<const std::byte*>(notes), slots,
+                        scratch_.unmixed + rows.begin * stride, stride, scores, rows.size()},
+                       lookahead);
   }
 
   static Range strips_of(Range slots) {

@@ -39,6 +39,7 @@
 #include "core/mask_tiles.h"
 #include "core/range.h"
 #include "core/rotation.h"
+#include "core/shaping.h"
 
 #define SINKWELL_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

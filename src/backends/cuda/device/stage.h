@@ -29,6 +29,7 @@ struct Stage {
 struct TileScales {
   float keys[kTileKeys];
   float values[kTileKeys];
+  std::uint32_t outliers[kMostOutliers][kTileKeys];
 };
 
 /// One stage's worth of a tile.

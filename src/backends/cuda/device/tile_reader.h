@@ -112,7 +112,7 @@ class TileReader {
     const Paging paging = block.span.paging;
     if (!walk_.some.holds(key) || !walk_.some.holds(key + keys_ - 1) ||
         key >= walk_.first_with_nodes || paging == Paging::listed_slots ||
-        !(has_codes(side) || has_operands(side))) {
+        block.listed != nullptr || !(has_codes(side) || has_operands(side))) {
       return 0;
     }
     const Place place = walk_.place_of(problem_, block, key, Pass::kEveryToken);
@@ -177,7 +177,9 @@ class TileReader {
     const Pass pass = piece.pass;
     const int own = first_key() + lane_index();
     if (!walk_.wanted_in(problem_, block, pass).holds(pass.first_key + own)) {
-      if (piece.scales != nullptr) piece.scales->keys[own] = piece.scales->values[own] = 0;
+      if (piece.scales == nullptr) return 0;
+      piece.scales->keys[own] = piece.scales->values[own] = 0;
+      for (auto& words : piece.scales->outliers) words[own] = 0;
       return 0;
     }
     const Place place = walk_.place_of(problem_, block, pass.first_key + own, pass.token);
@@ -197,6 +199,11 @@ class TileReader {
     };
     fetch_one(problem_.keys, scales.keys[first_key() + lane_index()]);
     fetch_one(problem_.values, scales.values[first_key() + lane_index()]);
+    const auto* words = at_address<const std::uint32_t>(head + problem_.keys.scales_offset) + slot;
+    SINKWELL_NO_UNROLL
+    for (int i = 0; i < problem_.outliers.words; ++i) {
+      copy_async<4>(&scales.outliers[i][first_key() + lane_index()], words += kTileKeys);
+    }
   }
 
   static SINKWELL_DEVICE int byte_of_codes(const Side& side, int channel) {

@@ -127,7 +127,8 @@ class Team {
   SINKWELL_DEVICE auto weigh(Pass pass, Scores& scores, Softmax<Dim>& softmax) const {
     pin_all(scores);
     shared_.release(keys_);
-    to_logits(problem_, notes(), pass, nullptr, scores);
+    scale_scores(notes(), nullptr, scores);
+    cap_and_bias(problem_, notes(), pass, scores);
     hide(notes(), pass, scores);
     return softmax.weigh(scores);
   }

@@ -43,7 +43,9 @@ class Attention {
  private:
   struct Cursor {
     Pass pass;
-    int part;
+    std::int16_t part;
+    /// Which of `Shared::scales` the tile has.
+    std::int16_t parity;
   };
 
   [[nodiscard]] SINKWELL_DEVICE const RowBlock& block() const { return shared_.common.block; }
@@ -64,16 +66,16 @@ class Attention {
     return {reinterpret_cast<Slab<kWarpRows>*>(after_queries(first_row()))};
   }
 
-  [[nodiscard]] SINKWELL_DEVICE Piece piece_of(Pass pass, Part part, unsigned stage) const {
+  [[nodiscard]] SINKWELL_DEVICE Piece piece_of(Cursor at, Part part) const {
     const bool has_scales =
         part.ends_scores && (problem_.keys.is_scaled() || problem_.values.is_scaled());
-    return {pass, part.first_channel, part.is_of_values, part.is_summed,
-            has_scales ? &shared_.scales[stage] : nullptr};
+    return {at.pass, part.first_channel, part.is_of_values, part.is_summed,
+            has_scales ? &shared_.scales[at.parity] : nullptr};
   }
 
   [[nodiscard]] SINKWELL_DEVICE Cursor after(Cursor at, Part part) const {
-    return part.ends_tile ? Cursor{notes().walk.after(block(), at.pass), 0}
-                          : Cursor{at.pass, at.part + 1};
+    if (!part.ends_tile) return {at.pass, static_cast<std::int16_t>(at.part + 1), at.parity};
+    return {notes().walk.after(block(), at.pass), 0, static_cast<std::int16_t>(1 - at.parity)};
   }
 
   /// They come with the segment's first piece.
@@ -102,7 +104,7 @@ class Attention {
     const Walk& walk = notes().walk;
     const Reader reader(problem_, shared_.common, walk, area_.runs, block_size() / kWarp);
     const bool computes = has_rows();
-    Cursor fetched{walk.first_pass(block()), 0};
+    Cursor fetched{walk.first_pass(block()), 0, 0};
     Cursor taken = fetched;
     Scores scores = {};
     SINKWELL_NO_UNROLL
@@ -111,11 +113,11 @@ class Attention {
       const unsigned stage = (turn + 1) % kStages;
       const Part part = shared_.parts[taken.part];
       wait_for_copies<kStages - 2>();
-      if (has_piece) reader.settle(piece_of(taken.pass, part, stage), shared_.stages[stage]);
+      if (has_piece) reader.settle(piece_of(taken, part), shared_.stages[stage]);
       sync_block();
       if (walk.has(fetched.pass)) {
         const Part later = shared_.parts[fetched.part];
-        reader.fetch(piece_of(fetched.pass, later, turn % kStages), shared_.stages[turn % kStages]);
+        reader.fetch(piece_of(fetched, later), shared_.stages[turn % kStages]);
         fetched = after(fetched, later);
       }
       commit_copies();
@@ -137,12 +139,14 @@ class Attention {
     if (at.part == 0) for_each(scores, [](float& x, int, int) { x = 0; });
     Engine::score(problem_.keys.operand, queries(), part.first_chunk, shared_.stages[stage],
                   part.chunks, scores);
-    if (part.ends_scores) weigh(at.pass, shared_.scales[stage], scores, softmax);
+    if (part.ends_scores) weigh(at.pass, shared_.scales[at.parity], scores, softmax);
   }
 
   SINKWELL_DEVICE void weigh(Pass pass, const TileScales& scales, Scores& scores,
                              Softmax<Width>& softmax) const {
-    to_logits(problem_, notes(), pass, problem_.keys.is_scaled() ? scales.keys : nullptr, scores);
+    scale_scores(notes(), problem_.keys.is_scaled() ? scales.keys : nullptr, scores);
+    add_outliers(problem_, block(), notes(), first_row(), scales, scores);
+    cap_and_bias(problem_, notes(), pass, scores);
     add_mask(problem_, block(), notes(), first_row(), pass, scores);
     hide(notes(), pass, scores);
     softmax.rescale(softmax.weigh(scores));

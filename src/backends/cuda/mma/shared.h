@@ -74,7 +74,9 @@ struct alignas(kLineBytes) Shared {
   }
 
   Stage stages[Engine::kStages];
-  TileScales scales[Engine::kStages];
+  /// They come with one of a tile's two or more pieces, so the stages hold at most two tiles'.
+  TileScales scales[2];
+  static_assert(Engine::kStages <= 4);
   /// Keys and values may each end in a part of a piece, and a slice is two.
   Part parts[kMostScored / kPiece + 4];
   BlockNotes common;

@@ -21,10 +21,9 @@ SINKWELL_DEVICE void copy_rows(const Copy& copy, const Panel& panel, Index first
       *reinterpret_cast<Unit*>(copy.to + head + panel.offset(to, byte)) =
           *reinterpret_cast<const Unit*>(copy.from + head + panel.offset(from, byte));
     }
-    if (panel.scaled && lane_index() == 0) {
-      const Index scales = head + panel.scales_offset();
-      reinterpret_cast<float*>(copy.to + scales)[to] =
-          reinterpret_cast<const float*>(copy.from + scales)[from];
+    if (const int note = lane_index(); note < panel.notes) {
+      *reinterpret_cast<std::uint32_t*>(copy.to + head + panel.note_offset(note, to)) =
+          *reinterpret_cast<const std::uint32_t*>(copy.from + head + panel.note_offset(note, from));
     }
   }
 }

@@ -35,6 +35,13 @@ SINKWELL_DEVICE float across_warp(float value, const Joiner& join) {
   return value;
 }
 
+SINKWELL_DEVICE float sum_across_warp(float value) {
+  return across_warp(value, [](float a, float b) { return a + b; });
+}
+SINKWELL_DEVICE float most_across_warp(float value) {
+  return across_warp(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
 template <class Item>
 SINKWELL_DEVICE Item* at_address(Index address) {
   return reinterpret_cast<Item*>(address);  // NOLINT(performance-no-int-to-ptr)

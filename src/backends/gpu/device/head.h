@@ -15,6 +15,13 @@ class Head {
 
   SINKWELL_DEVICE float& operator[](int channel) const { return floats_[channel]; }
 
+  /// Another of the four that `Problem::head_floats` may have room for.
+  [[nodiscard]] SINKWELL_DEVICE Head spare(int number) const {
+    Head other = *this;
+    other.floats_ += Index{number} * (problem_.head_floats() / 4);
+    return other;
+  }
+
   /// Calls `visit(channel)` for the lane's share of so many.
   template <class Visit>
   static SINKWELL_DEVICE void for_each(int channels, const Visit& visit) {

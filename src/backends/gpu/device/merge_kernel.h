@@ -15,7 +15,8 @@ SINKWELL_KERNEL(kTaskWarps* kWarp) static void merge_kernel(SINKWELL_PARAMETER(P
   const auto token = static_cast<int>(index / heads - span.first_query);
   if (token < 0 || token >= span.queries) return;
   const int among_all = token * problem.group + index % problem.group;
-  const int row = among_all % problem.tiling.rows;
+  const int row =
+      (problem.lists.are_given() ? index % problem.group : among_all) % problem.tiling.rows;
   const RowBlock block(problem, sequence, index % heads / problem.group, among_all - row);
 
   const Head head(problem);

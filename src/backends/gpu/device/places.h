@@ -33,6 +33,11 @@ SINKWELL_DEVICE int sequence_holding(const Problem& problem, Index wanted, const
   return found;
 }
 
+/// The sequence that holds a row of `query`, if any does.
+SINKWELL_DEVICE int sequence_asking(const Problem& problem, Index token) {
+  return sequence_holding(problem, token, [&](int i) { return problem.spans[i].first_query; });
+}
+
 SINKWELL_DEVICE OwnPages own_pages_of(const Problem& problem, int sequence) {
   return problem.own_pages == nullptr ? OwnPages{} : problem.own_pages[sequence];
 }
@@ -66,21 +71,33 @@ SINKWELL_DEVICE float* scale_in(const Side& side, Place place, Index head) {
   return at_address<float>(head_address(side, place, head) + side.scales_offset) + place.offset;
 }
 
+/// A key's outliers follow the page's scales.
+SINKWELL_DEVICE std::uint32_t* outlier_in(const Side& side, Place place, Index head, int word) {
+  return reinterpret_cast<std::uint32_t*>(scale_in(side, place, head)) + (1 + word) * kPageTokens;
+}
+
 /// The rows that one block of threads attends. A KV head's rows are the sequence's tokens x its
 /// query heads.
 struct RowBlock {
-  /// `own_first_row` is a multiple of the tiling's rows.
+  /// `own_first_row` is a multiple of the tiling's rows, counted with lists from its token's first.
   SINKWELL_DEVICE RowBlock(const Problem& problem, int own_sequence, int own_kv_head,
                            int own_first_row)
       : span(problem.spans[own_sequence]),
         pages(own_pages_of(problem, own_sequence)),
         sequence(own_sequence),
         kv_head(own_kv_head),
-        first_row(own_first_row) {
+        first_row(own_first_row),
+        sink_tokens(problem.rule.sink_tokens()) {
     const int left = static_cast<int>(span.queries) * problem.group - first_row;
     if (first_row < 0 || left <= 0) return;
     rows = std::min(left, problem.tiling.rows);
     first_token = token_of(problem, 0);
+    if (const Lists& lists = problem.lists; lists.are_given()) {
+      rows = std::min(rows, (first_token + 1) * problem.group - first_row);
+      listed =
+          lists.runs + 2 * ((span.first_query + first_token) * lists.heads + kv_head % lists.heads);
+      sink_tokens = listed[0].keys;
+    }
     last_token = token_of(problem, rows - 1);
     const Index end = last_token + 1;
     // A node's depth is at most its index.
@@ -91,8 +108,19 @@ struct RowBlock {
     states = std::clamp(segments, 1, problem.most_states);
   }
 
+  /// With lists, it and all that follows from it count the listed keys, and not positions.
   [[nodiscard]] SINKWELL_DEVICE Rule rule(const Problem& problem) const {
-    return problem.rule.with_keys({0, span.keys}).in_span(span.span_end);
+    if (listed == nullptr) return problem.rule.with_keys({0, span.keys}).in_span(span.span_end);
+    return Rule(sink_tokens, {}, {}, {}).with_keys({0, sink_tokens + listed[1].keys});
+  }
+  [[nodiscard]] SINKWELL_DEVICE Index position_of_key(const Problem& problem, Index key) const {
+    if (listed == nullptr) return key;
+    const ListedRuns& runs = listed[key < sink_tokens ? 0 : 1];
+    const Index* starts = problem.lists.starts + runs.first_run;
+    const auto own = static_cast<int>(key < sink_tokens ? key : key - sink_tokens);
+    const int later = own - runs.first_length;
+    const int size = problem.lists.block;
+    return later < 0 ? starts[0] + own : starts[1 + later / size] + later % size;
   }
   [[nodiscard]] SINKWELL_DEVICE int token_of(const Problem& problem, int row) const {
     return (first_row + row) / problem.group;
@@ -109,8 +137,7 @@ struct RowBlock {
   [[nodiscard]] SINKWELL_DEVICE Index query_of(const Problem& problem, int row, Index key) const {
     const QueryRows& all = problem.query_rows;
     return all.base + (span.first_query + token_of(problem, row)) * all.token_stride +
-           head_of(problem, row) * all.head_stride +
-           (problem.rule.is_sink(key) ? all.sink_offset : 0);
+           head_of(problem, row) * all.head_stride + (key < sink_tokens ? all.sink_offset : 0);
   }
 
   /// The first state is the total of the sink logit and of as many segments as leave one for each
@@ -124,6 +151,10 @@ struct RowBlock {
   int sequence;
   int kv_head;
   int first_row;
+  /// Those of `rule`.
+  Index sink_tokens;
+  /// The token's two, or null without lists.
+  const ListedRuns* listed = nullptr;
   /// 0 for a spare block.
   int rows = 0;
   int first_token = 0;
@@ -141,12 +172,21 @@ struct RowBlock {
 SINKWELL_DEVICE RowBlock find_block(const Problem& problem) {
   const int own = static_cast<int>(block_index().x) / problem.slices();
   const int number = problem.row_blocks() - 1 - own / problem.kv_heads;
-  const auto first_block = [&](int i) {
-    return problem.first_block(problem.spans[i].first_query, i);
-  };
-  const int sequence = sequence_holding(problem, number, first_block);
-  RowBlock block(problem, sequence, own % problem.kv_heads,
-                 (number - first_block(sequence)) * problem.tiling.rows);
+  int sequence = 0;
+  int first_row = 0;
+  if (problem.lists.are_given()) {
+    const int token = number / problem.blocks_per_token();
+    sequence = sequence_asking(problem, token);
+    first_row = static_cast<int>(token - problem.spans[sequence].first_query) * problem.group +
+                number % problem.blocks_per_token() * problem.tiling.rows;
+  } else {
+    const auto first_block = [&](int i) {
+      return problem.first_block(problem.spans[i].first_query, i);
+    };
+    sequence = sequence_holding(problem, number, first_block);
+    first_row = (number - first_block(sequence)) * problem.tiling.rows;
+  }
+  RowBlock block(problem, sequence, own % problem.kv_heads, first_row);
   block.first_channel = static_cast<int>(block_index().x) % problem.slices() * problem.tiling.width;
   return block;
 }
@@ -157,11 +197,6 @@ SINKWELL_DEVICE float stored_descale(const Problem& problem, int sequence, int k
   const float keys = factor_at(problem.k_descale, sequence, kv_head);
   if (problem.value_query.data == nullptr) return keys;
   return fmaxf(fabsf(keys), fabsf(factor_at(problem.v_descale, sequence, kv_head)));
-}
-
-/// The sequence that holds a row of `query`, if any does.
-SINKWELL_DEVICE int sequence_asking(const Problem& problem, Index token) {
-  return sequence_holding(problem, token, [&](int i) { return problem.spans[i].first_query; });
 }
 
 }  // namespace sinkwell::gpu

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "backends/gpu/device/codes.h"
-#include "backends/gpu/device/places.h"
-#include "backends/gpu/device/quantising.h"
+#include "backends/gpu/device/outliers.h"
 
 // What comes before the attention: new tokens go to their pages, and queries to scratch.
 namespace sinkwell::gpu {
@@ -26,6 +24,8 @@ SINKWELL_DEVICE void store_head(const Problem& problem, bool is_key, int task) {
   int sequence = 0;
   Index position = 0;
   Place place;
+  const Head head(problem);
+  OutlierTags tags{};
   if (problem.spans == nullptr) {
     const Index slot = integer_at(problem.slots, token);
     if (is_left_out(problem, token, slot)) return;
@@ -37,16 +37,17 @@ SINKWELL_DEVICE void store_head(const Problem& problem, bool is_key, int task) {
     if (own < 0 || own >= span.added) return;
     place = place_of(problem, span, own_pages_of(problem, sequence), span.keys - span.added + own);
     position = span.rotary_base + span.depth_of(own);
+    if (is_key) tags = find_outliers(head, problem, sequence, static_cast<int>(own), kv_head);
   }
 
   const Side& side = is_key ? problem.keys : problem.values;
   const Index target = token_in(side, place, kv_head);
-  const Head head(problem);
   head.read(is_key ? problem.key : problem.value, token, kv_head, {0, side.channels});
   if (is_key) head.rotate_to(position);
+  if (side.is_scaled() && is_key) return store_quantised_key(head, problem, tags, place, kv_head);
   if (side.is_scaled()) {
     head.mix(side);
-    const float scale = quantise(head, side, at_address<std::uint8_t>(target));
+    const float scale = quantise(head, side, at_address<std::uint8_t>(target), nullptr, 0);
     if (lane_index() == 0) *scale_in(side, place, kv_head) = scale;
     return;
   }
@@ -80,6 +81,13 @@ SINKWELL_DEVICE void prepare_query(const Problem& problem, Index task) {
   const Index position =
       span.rotary_base + (problem.rotary.queries_advance ? span.depth_of(own) : 0);
   head.rotate_to(for_sinks ? problem.rule.apparent_position(position, 0) : position);
+  const QueryRows& all = problem.query_rows;
+  const Index target = all.base + task * all.head_stride;
+  Head::for_each(problem.query_pair_floats(), [&](int i) {
+    const ChannelPair pair = problem.outliers.channels(1 + i / 2);
+    at_address<float>(target + all.pairs_offset())[i] =
+        head[i % 2 == 0 ? pair.first : pair.second] / static_cast<float>(problem.keys.mixed);
+  });
   head.mix(problem.keys);
   if (has_both) {
     head.read(problem.value_query, token, row % heads, {split, channels});
@@ -90,9 +98,9 @@ SINKWELL_DEVICE void prepare_query(const Problem& problem, Index task) {
           factor_at(i < split ? problem.k_descale : problem.v_descale, sequence, kv_head) / whole;
     });
   }
-  const QueryRows& all = problem.query_rows;
-  void* target = at_address<void>(all.base + task * all.head_stride);
-  Head::for_each(channels, [&](int i) { store_as(problem.keys.operand, target, i, head[i]); });
+  Head::for_each(channels, [&](int i) {
+    store_as(problem.keys.operand, at_address<void>(target), i, head[i]);
+  });
 }
 
 /// Each warp takes one of `Problem::heads_to_prepare`.

@@ -4,12 +4,6 @@
 
 namespace sinkwell::gpu {
 
-/// The channels that turn together.
-struct ChannelPair {
-  int first;
-  int second;
-};
-
 SINKWELL_DEVICE ChannelPair channels_of(const Rotary& rotary, int pair) {
   const int first = rotary.first + (rotary.interleaved ? 2 * pair : pair);
   return {first, first + (rotary.interleaved ? 1 : rotary.pairs)};

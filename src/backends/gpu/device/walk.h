@@ -46,13 +46,22 @@ struct alignas(16) RowNotes {
   }
 };
 
+/// Listed keys do not follow each other, so their ALiBi goes the way of a mask.
 SINKWELL_DEVICE bool has_mask(const Problem& problem, const RowBlock& block) {
+  if (problem.lists.are_given()) return problem.alibi_slopes.data != nullptr;
   return problem.has_masks && problem.masks[block.sequence].data != nullptr;
 }
 
 /// What a mask adds to a logit. Only -inf hides a key, so the lowest float stays finite in base 2.
 SINKWELL_DEVICE float bias_of(const Problem& problem, const RowBlock& block, int token, int head,
                               Index key) {
+  if (problem.lists.are_given()) {
+    const Index position = block.position_of_key(problem, key);
+    const Index own = block.span.first_position + block.span.depth_of(token);
+    const auto distance =
+        static_cast<float>(problem.rule.apparent_position(own, position) - position);
+    return -(factor_at(problem.alibi_slopes, block.sequence, head) * kLog2E) * fabsf(distance);
+  }
   const ConstTensor& mask = problem.masks[block.sequence];
   const Index index = head_of(mask, token, head) + key * mask.strides[2];
   if (mask.dtype == DType::boolean) {
@@ -73,7 +82,7 @@ struct Walk {
     Range common = intersect(rule.keys_around(block.positions.begin, origin),
                              rule.keys_around(block.positions.end - 1, origin));
     if (const Index nodes = block.span.first_position;
-        block.span.nodes != nullptr && nodes < keys.end) {
+        block.span.nodes != nullptr && block.listed == nullptr && nodes < keys.end) {
       first_with_nodes = static_cast<int>(std::max(nodes, keys.begin) - origin) & -kTileKeys;
       common.end = std::min(common.end, origin + first_with_nodes);
     }
@@ -114,6 +123,7 @@ struct Walk {
     if (row >= block.rows) return {{0, 0}, -1, 0, 0};
     const int token = block.token_of(problem, row);
     const Index position = block.span.first_position + block.span.depth_of(token);
+    if (block.listed != nullptr) return {keys_of(problem, block, token), token, 0, 0};
     return {keys_of(problem, block, token), token,
             static_cast<float>(problem.rule.apparent_position(position, origin) - origin),
             factor_at(problem.alibi_slopes, block.sequence, block.head_of(problem, row)) * kLog2E};
@@ -123,7 +133,8 @@ struct Walk {
   [[nodiscard]] SINKWELL_DEVICE Place place_of(const Problem& problem, const RowBlock& block,
                                                int key, int token) const {
     const Span& span = block.span;
-    Index stored = origin + key;
+    Index stored = block.position_of_key(problem, origin + key);
+    if (block.listed != nullptr) token = block.first_token;
     if (const Index depth = stored - span.first_position;
         token != Pass::kEveryToken && span.nodes != nullptr && depth >= 0) {
       while (span.nodes[token].depth > depth) token = span.nodes[token].parent;

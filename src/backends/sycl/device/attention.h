@@ -94,7 +94,7 @@ class Attention {
       for (int first = 0; first < channels; first += kPieceChannels) {
         reader_.read_piece(side == 1, first, false);
         sync_block();
-        Products<Rows>::score(queries + first, problem_.query_channels(), local_.piece,
+        Products<Rows>::score(queries + first, query_floats(problem_), local_.piece,
                               std::min(+kPieceChannels, channels - first), rows(), scores);
         sync_block();
       }

@@ -30,7 +30,12 @@ struct RowState {
   alignas(kChunkBytes) float scores[kTileKeys];
 };
 
-/// The queries follow it, as [rows, channels] of float32.
+/// The floats of a query in local memory: its channels, and then its pairs.
+constexpr int query_floats(const Problem& problem) {
+  return problem.query_channels() + problem.query_pair_floats();
+}
+
+/// The queries follow it.
 template <int Rows>
 struct Local {
   static constexpr std::size_t bytes(int rows, int channels) {
@@ -43,6 +48,7 @@ struct Local {
   /// Of the tile's keys, and of its values. An address is 0 if no row sees the key.
   Index addresses[2][kTileKeys];
   float scales[2][kTileKeys];
+  OutlierWord outliers[kMostOutliers][kTileKeys];
   RowBlock block;
   Walk walk;
 };

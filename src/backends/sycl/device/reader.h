@@ -23,11 +23,16 @@ class Reader {
     const int channels = problem_.query_channels();
     const auto size = static_cast<int>(value_bytes(type));
     for (int row = warp_index(); row < ((block.rows + 1) & -2); row += kItems / kWarp) {
-      const void* query = at_address<const void>(block.query_of(problem_, row, local_.walk.origin));
+      const Index query = block.query_of(problem_, row, local_.walk.origin);
+      float* own = local_.queries() + row * query_floats(problem_);
       const int given = row < block.rows ? problem_.query_rows.chunks * kChunkBytes / size : 0;
       for (int i = lane_index(); i < channels; i += kWarp) {
-        local_.queries()[row * channels + i] = i < given ? load_as(type, query, i) : 0;
+        own[i] = i < given ? load_as(type, at_address<const void>(query), i) : 0;
         if (i < given) bytes_ += size;
+      }
+      const Index pairs = query + problem_.query_rows.pairs_offset();
+      for (int i = lane_index(); i < problem_.query_pair_floats(); i += kWarp) {
+        own[channels + i] = given > 0 ? load<float>(pairs + i * Index{sizeof(float)}) : 0;
       }
     }
   }
@@ -41,14 +46,19 @@ class Reader {
     const Side& side = which == 0 ? problem_.keys : problem_.values;
     Index address = 0;
     float scale = 1;
+    Place place;
     if (walk.wanted_in(problem_, block, pass).holds(key)) {
-      const Place place = walk.place_of(problem_, block, key, pass.token);
+      place = walk.place_of(problem_, block, key, pass.token);
       address = token_in(side, place, block.kv_head);
       if (side.is_scaled())
         scale = load<float>(reinterpret_cast<Index>(scale_in(side, place, block.kv_head)));
     }
     local_.addresses[which][own_column()] = address;
     local_.scales[which][own_column()] = scale;
+    for (int i = 0; which == 0 && i < problem_.outliers.words; ++i) {
+      const auto word = reinterpret_cast<Index>(outlier_in(side, place, block.kv_head, i));
+      local_.outliers[i][own_column()] = {address == 0 ? 0 : load<std::uint32_t>(word)};
+    }
   }
 
   /// Eight neighbours take one key's channels, so a sub-group's loads fall in whole lines. If it

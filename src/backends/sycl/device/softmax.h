@@ -16,6 +16,20 @@ SINKWELL_DEVICE bool sees(const Problem& problem, const RowBlock& block, const W
   return bias != -kInfinity;
 }
 
+/// Adds to a scaled score what its key's outliers contribute.
+template <int Rows>
+SINKWELL_DEVICE float with_outliers(const Problem& problem, Local<Rows>& local, int row, int slot,
+                                    float x) {
+  const float* pairs = local.queries() + row * query_floats(problem) + problem.query_channels();
+  for (int i = 0; i < problem.outliers.words; ++i) {
+    const OutlierWord word = local.outliers[i][slot];
+    const float* query = pairs + 2 * problem.outliers.pair_of(word.tag());
+    const float step = local.walk.scale * word.step(local.scales[0][slot]);
+    x = fmaf(query[1], word.second_count() * step, fmaf(query[0], word.first_count() * step, x));
+  }
+  return x;
+}
+
 /// A sub-group takes one row.
 template <int Rows>
 SINKWELL_DEVICE void weigh(const Problem& problem, Local<Rows>& local, Pass pass, int row) {
@@ -32,6 +46,7 @@ SINKWELL_DEVICE void weigh(const Problem& problem, Local<Rows>& local, Pass pass
     const int key = pass.first_key + slot;
     // The two factors meet first, since one may be huge where the other is tiny.
     float x = state.scores[slot] * (local.walk.scale * local.scales[0][slot]);
+    x = with_outliers(problem, local, row, slot, x);
     if (problem.softcap != 0) x = problem.softcap * kLog2E * tanhf(x);
     if (problem.alibi_slopes.data != nullptr)
       x = fmaf(-notes.slope, fabsf(notes.distance - static_cast<float>(key)), x);
@@ -40,7 +55,7 @@ SINKWELL_DEVICE void weigh(const Problem& problem, Local<Rows>& local, Pass pass
     logits[i] = is_seen[i] ? x + bias : -kInfinity;
     most = fmaxf(most, logits[i]);
   }
-  most = across_warp(most, [](float a, float b) { return fmaxf(a, b); });
+  most = most_across_warp(most);
   float sum = 0;
   SINKWELL_UNROLL
   for (int i = 0; i < kOwn; ++i) {
@@ -49,7 +64,7 @@ SINKWELL_DEVICE void weigh(const Problem& problem, Local<Rows>& local, Pass pass
     sum += weight;
     state.scores[slot] = is_seen[i] ? weight * local.scales[1][slot] : 0;
   }
-  sum = across_warp(sum, [](float a, float b) { return a + b; });
+  sum = sum_across_warp(sum);
   sync_warp();
   if (lane_index() != 0) return;
   state.blend.own = power_of_two(before.reference - most);

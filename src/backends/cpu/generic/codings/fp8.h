@@ -48,6 +48,10 @@ struct Coding<Storage::fp8> {
     const Words size = round_to_fp8<3>(max(abs(x), splat(0x1p-6F)), kLargestE4m3);
     return size | (as<Words>(x) >> 24U & 0x80U);
   }
+
+  static SINKWELL_INLINE Floats decode(Words codes) {
+    return as<Floats>((codes & 0x80U) << 24U | (codes & 0x7fU) << 20U | 0x38000000U);
+  }
 };
 
 }  // namespace sinkwell::cpu::SINKWELL_ISA

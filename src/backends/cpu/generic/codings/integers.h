@@ -50,8 +50,14 @@ struct Coding<S> {
     return least_error_share(row, count, factor, kUnit);
   }
 
+  static SINKWELL_INLINE Floats rounded(Floats x) { return round_within(x, kUnit) - kRounder; }
+
   static SINKWELL_INLINE Words encode(Floats x) {
     return as<Words>(round_within(x, kUnit) + kUnit) & mask_of_row(S, 0);
+  }
+
+  static SINKWELL_INLINE Floats decode(Words codes) {
+    return __builtin_convertvector(as<Ints>(codes), Floats) * (1 / kUnit) - 1;
   }
 };
 

@@ -1,14 +1,14 @@
-// Keys that are listed: by the caller with `select`, or by recall.
+#pragma once
+
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 
 #include "dice.h"
 #include "driver.h"
 #include "reference.h"
 
+// For tests of keys that are listed: by the caller with `select`, or by recall.
 namespace sinkwell::test {
-namespace {
 
 /// A text of which only the last tokens attend, so that lists cross a segment's end at little cost.
 class RandomLists : public testing::TestWithParam<int> {
@@ -21,26 +21,6 @@ class RandomLists : public testing::TestWithParam<int> {
 
   void TearDown() override { set_threads(std::nullopt); }
 
-  void give_recall(Index recall) {
-    layer.chunk.reset();
-    layer.window = dice.pick({1, 5, 40});
-    layer.streaming = dice.one_in(2);
-    layer.recall = recall;
-  }
-
-  /// Each token lists blocks of the text up to its own, some twice, and some padding.
-  void give_selection() {
-    options.select_heads = dice.pick({1, layer.kv_heads});
-    options.select_block = dice.pick({1, 3, 16, 64, 100});
-    const Index count = dice.pick({0, 1, 9, 1500 / options.select_block});
-    for (Index position = first; position < length; ++position) {
-      tokens[position].select.resize(options.select_heads * count);
-      for (Index& id : tokens[position].select) {
-        id = dice.between(-1, position / options.select_block);
-      }
-    }
-  }
-
   Sequence with_history(Cache& cache) const {
     Sequence sequence = cache.new_sequence();
     Step step = cache.step({{sequence, first}});
@@ -52,7 +32,7 @@ class RandomLists : public testing::TestWithParam<int> {
   [[nodiscard]] std::span<const Token> last() const { return std::span(tokens).subspan(first); }
 
   [[nodiscard]] Results at_once() const {
-    Cache cache({layer});
+    Cache cache({layer}, {.device = tested_device()});
     Sequence sequence = with_history(cache);
     return feed(cache, sequence, last(), length, options);
   }
@@ -91,7 +71,7 @@ class RandomLists : public testing::TestWithParam<int> {
 
   /// In chunks, trees and forks, and after rewinds and loads.
   Results in_every_way() {
-    Cache cache({layer}, {.rewind = 40});
+    Cache cache({layer}, {.rewind = 40, .device = tested_device()});
     Sequence sequence = with_history(cache);
     Results results;
     while (sequence.length() < length) {
@@ -122,55 +102,4 @@ class RandomLists : public testing::TestWithParam<int> {
   Tokens tokens = random_tokens(layer, heads, length, dice.engine());
 };
 
-TEST_P(RandomLists, SelectedKeysGiveTheReferenceAndTheSameBitsInAnyOrderAndWay) {
-  give_selection();
-  const Results results = at_once();
-  expect_like_reference(results);
-  for (Index position = first; position < length; ++position) {
-    std::vector<Index>& ids = tokens[position].select;
-    const auto count = std::ssize(ids) / options.select_heads;
-    for (Index head = 0; head < options.select_heads; ++head) {
-      std::ranges::reverse(std::span(ids).subspan(head * count, count));
-    }
-  }
-  EXPECT_TRUE(same_bits(results, in_every_way()));
-}
-
-TEST_P(RandomLists, RecallOfEverythingGivesTheReference) {
-  give_recall(length);
-  expect_like_reference(at_once());
-}
-
-TEST_P(RandomLists, RecallChoosesAlikeInEveryWay) {
-  give_recall(dice.pick({1, 16, 48, 1040}));
-  EXPECT_TRUE(same_bits(at_once(), in_every_way()));
-}
-
-TEST_P(RandomLists, RecallFindsTheBlockThatMatchesForEachHead) {
-  layer = {.kv_heads = 2,
-           .head_dim = dice.pick({8, 40, 128}),
-           .window = 8,
-           .sink_tokens = 3,
-           .storage = layer.storage,
-           .recall = 16};
-  tokens = random_tokens(layer, 6, 400, dice.engine());
-  const std::array blocks{dice.between(0, 20), dice.between(0, 20)};
-  for (Index head = 0; head < 2; ++head) {
-    std::fill_n(tokens.back().query.begin() + 3 * head * layer.head_dim, 3 * layer.head_dim, 2);
-    for (Token& token : std::span(tokens).subspan(3 + 16 * blocks[head], 16)) {
-      std::fill_n(token.key.begin() + head * layer.head_dim, layer.head_dim, 3);
-      std::fill_n(token.value.begin() + head * layer.head_dim, layer.head_dim, 5 + head);
-    }
-  }
-  first = 399;
-  options = {};
-  const std::vector<float> out = at_once()[0].out;
-  for (Index i = 0; i < std::ssize(out); ++i) {
-    EXPECT_NEAR(out[i], i < std::ssize(out) / 2 ? 5 : 6, 6 * tolerance(layer) + 1e-3);
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomLists, seeds(30));
-
-}  // namespace
 }  // namespace sinkwell::test

@@ -1,0 +1,1 @@
+from any_gpu.selection import *  # noqa: F403
