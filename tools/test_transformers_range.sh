@@ -15,10 +15,10 @@ for resolution in lowest highest; do
   case " $tested " in *" $release "*) continue ;; esac
   tested="$tested $release"
   uv pip install --quiet --python "$python" --target "$folder/$release" "$release"
-  # What needs transformers 5.27: continuous batching, and drafts for a recurrent model.
+  # What needs transformers 5.27: continuous batching, drafts for a recurrent model, and indexers.
   newer=
   if [ $resolution = lowest ]; then
-    newer='not (test_continuous or continuous_batching or a_recurrent_state_is_forked)'
+    newer='not (test_continuous or continuous_batching or a_recurrent_state_is_forked or test_indexers)'
   fi
   echo "== $release"
   PYTHONPATH="$folder/$release${PYTHONPATH:+:$PYTHONPATH}" python -m pytest -q -k "$newer" "$@"

@@ -75,7 +75,7 @@ def attention(  # type: ignore[misc]
         out: Where to write the result.
         return_lse: Also return the log of the softmax denominator.
         spans: False keeps this layer causal in a step that has spans.
-        select: [tokens, kv_heads or 1, ids] integers, on the CPU. A query sees a key only if the
+        select: [tokens, kv_heads or 1, ids] integers. A query sees a key only if the
             rule allows it and this lists its block. Order and repeats do not matter, and -1 pads.
         select_block: Block i has the positions from i * select_block up to (i + 1) * select_block.
 

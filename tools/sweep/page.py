@@ -26,7 +26,9 @@ LongRoPE or an indexer, and is judged by itself when you make its first cache.
 
 def cause_in(message: str) -> str:
     """Without what is particular to one model, so that types with the same cause share a row."""
-    if found := re.search(r"SinkwellCache: \S+ (.*), so it cannot use streaming", message):
+    if found := re.search(
+        r"SinkwellCache: \S+ (.*), so it cannot (use streaming|be given a window)", message
+    ):
         return f"It {found[1]}."
     cause = message.partition("cannot use this cache. ")[2].partition(" With a cache of its own")[0]
     cause = re.sub(r"Its layer \d+", "A layer", cause or message.removeprefix("SinkwellCache: "))
@@ -53,7 +55,7 @@ def page(verdicts: Mapping[str, Verdict], not_tried: list[str]) -> str:
         "## These work and can stream",
         _paragraph(_listed(streams) + "."),
         "## These work but cannot stream",
-        "They can still have a window, with `streaming=False`.",
+        "Unless they have an indexer, they can still have a window, with `streaming=False`.",
         _table(works),
         "## These are refused",
         "Some of them run with [the attention alone](transformers-attention.md).",

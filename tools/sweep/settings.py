@@ -43,7 +43,9 @@ SIZES = {
     # More than a trial's tokens, and fewer than the sweep's.
     **_each(48, "index_topk indexer_budget keep_window_size"),
     **_each(16, "index_head_dim indexer_head_dim"),
-    **_each(2, "index_n_heads indexer_n_heads index_num_heads"),
+    # With few heads many keys would score 0, and which of those are picked depends on the chunks.
+    **_each(24, "index_n_heads indexer_n_heads"),
+    **_each(2, "index_num_heads"),
     **_each(1, "encoder_layers depth conf_num_hidden_layers num_blocks num_encoder_layers"),
     **_each(64, "ngram_vocab_size_base ple_embed_dim encoder_hash_byte_group_vocab"),
 }
@@ -52,7 +54,7 @@ CHOICES = {"is_decoder": True, "use_sliding_window": True, "pad_token_id": 0}
 # Heads that expand a latent are not grouped.
 LATENT = {"num_key_value_heads": 4, "head_dim": 8}
 _EXPERTS = {"n_routed_experts": 4, "num_experts_per_tok": 2, "n_shared_experts": 1}
-_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 16}
+_INDEXER = {"indexer_n_heads": 24, "indexer_kv_heads": 1, "indexer_head_dim": 16}
 _THREE_AXES = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
 SPECIAL: dict[str, dict[str, Any]] = {
     **_each({"head_dim": 16}, "hunyuan_v1_dense hunyuan_v1_moe ministral"),

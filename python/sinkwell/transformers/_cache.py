@@ -199,7 +199,7 @@ class SinkwellCache(HostCache, CompiledGuest, OpenContents):
 
     def activate_past_recording(self, recurrent_states_to_keep: int = 0, **_: Any) -> None:
         """How `generate` announces drafts, and how many at a time."""
-        if self._bound("generate").runner.recurrent:
+        if not self._bound("generate").runner.profile.goes_back:
             raise ArgumentError(
                 "SinkwellCache: the state of this model's recurrent layers cannot take drafts "
                 "back. Generate without assistant_model and prompt_lookup_num_tokens."

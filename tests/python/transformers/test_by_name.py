@@ -139,6 +139,17 @@ def test_an_indexers_choice_and_a_sink_for_each_query_are_honoured():
     assert_close(found, expected.transpose(1, 2))
 
 
+@pytest.mark.parametrize("term", [-torch.inf, 1.5])
+def test_a_mask_still_counts_beside_an_indexers_choice(term):
+    query, key, value = torch.randn(3, 2, 4, 5, 16)
+    mask, chosen = torch.zeros(1, 1, 5, 5), torch.tensor([3, 7, 0, 1]).expand(2, 5, 4)
+    mask[..., 1] = term
+    scores = (query @ key.mT / 4 + mask)[..., [0, 1, 3]]
+    attend = AttentionInterface()["sinkwell"]
+    found, _ = attend(torch.nn.Module(), query, key, value, mask, indices=chosen)
+    assert_close(found, (scores.softmax(3) @ value[:, :, [0, 1, 3]]).transpose(1, 2))
+
+
 def eager_attention_forward(module, query, key, value, attention_mask, temperature=None):
     """Only its parameters are read."""
 

@@ -12,13 +12,14 @@ PAGE = Path(__file__).parents[3] / "docs" / "reference" / "models.md"
 STREAMS = ("cohere2", "deepseek_v2", "falcon", "gemma4", "jetmoe", "nanochat", "qwen3_5", "zamba2")
 WORKS = {
     **dict.fromkeys(("bart", "opt", "roberta", "trocr"), "learned positions"),
+    **dict.fromkeys(("deepseek_v32", "dots3_note", "glm_moe_dsa", "hy_v4", "qwen4"), "an indexer"),
     "gptj": "no rotary module",
     "hunyuan_v1_dense": "a norm after it",
     "ministral3": "scales its queries",
 }
 REFUSED = {
     "bloom": "applies baddbmm",
-    "deepseek_v32": "indexer",
+    "deepseek_v4": "compressed keys",
     "doge": "mask of its own",
     "gpt_neo": "applies where",
     "mamba": "no attention layers",

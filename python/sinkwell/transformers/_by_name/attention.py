@@ -92,12 +92,15 @@ def _attend(
     mask = None if mask is None else _fitted("attention_mask", mask, shape)
     if bias is not None:
         mask = _joined(mask, _fitted("position_bias", bias, shape))
-    if indices is not None:
-        mask = _joined(mask, _fitted("indices", _selected(indices, keys), shape))
     if query_starts is not None or key_starts is not None:
         mask = _joined(mask, _in_same_text(query_starts, key_starts, shape))
-    masks = [None] * rows if mask is None else mask.expand(rows, -1, -1, keys).transpose(1, 2)
     runs = [0, keys] * rows if runs is None else runs * (2 * rows // len(runs))
+    select = None if indices is None else _listed(indices, mask, runs, shape)
+    if select is not None:
+        mask = None
+    elif indices is not None:
+        mask = _joined(mask, _fitted("indices", _selected(indices, keys), shape))
+    masks = [None] * rows if mask is None else mask.expand(rows, -1, -1, keys).transpose(1, 2)
     entries = [
         borrowed.Entry(
             queries,
@@ -118,6 +121,7 @@ def _attend(
         scale=scale,
         softcap=softcap,
         sinks=head_sinks,
+        select=select,
         return_lse=query_sinks is not None,
     )
     out: Tensor = found if query_sinks is None else found[0]
@@ -160,6 +164,27 @@ def _joined(one: Tensor | None, other: Tensor) -> Tensor:
     if one.dtype == torch.bool:
         return one & other if other.dtype == torch.bool else other.where(one, -torch.inf)
     return one.where(other, -torch.inf) if other.dtype == torch.bool else one + other
+
+
+def _listed(
+    indices: Tensor, mask: Tensor | None, runs: list[int], shape: tuple[int, int, int, int]
+) -> Tensor | None:
+    """An indexer's choice as `select`, less what the mask hides. None if the mask does more."""
+    rows, _, queries, keys = shape
+    if (
+        indices.shape[:-1] != (rows, queries)
+        or not keys
+        or (mask is not None and mask.shape[1] > 1)
+    ):
+        return None
+    first, end = indices.new_tensor(runs).view(rows, 2, 1, 1).unbind(1)
+    is_seen = (indices >= first) & (indices < end)
+    if mask is not None:
+        terms = mask[:, 0].expand(rows, queries, keys).gather(2, indices.long().clamp(0, keys - 1))
+        is_seen &= terms if terms.dtype == torch.bool else terms != -torch.inf
+        if terms.is_floating_point() and (is_seen & (terms != 0)).any():
+            return None
+    return (indices - first).where(is_seen, -1).flatten(0, 1)[:, None]
 
 
 def _selected(indices: Tensor, keys: int) -> Tensor:

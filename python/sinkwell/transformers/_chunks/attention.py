@@ -18,6 +18,10 @@ from .._context import NAME, current_chunk, seen_chunk
 from .spelled_out import stand_ins
 from .traced import attention
 
+# The keywords in which an indexer's choice comes. transformers' own flash attention takes it in
+# place of a mask.
+CHOICES = ("indices", "block_indices")
+
 
 def note_update(layer: int, key: torch.Tensor, value: torch.Tensor) -> tuple[Any, Any]:
     chunk = current_chunk()
@@ -56,7 +60,9 @@ def attend(
         return sinkwell_requests(*map(by_token, (query, key, value)), **call)[None], None
     if (chunk := seen_chunk()) is None:
         return attend_by_name(module, query, key, value, attention_mask, others, **call), None
-    if attention_mask is not None:
+    if selection := _selection(module, *map(others.get, CHOICES)):
+        call |= selection
+    elif attention_mask is not None:
         raise StateError("The model makes a mask of its own, which a SinkwellCache cannot follow.")
     if crossing := chunk.crossing:
         chunk.crossing = None
@@ -87,6 +93,14 @@ def attend(
 def by_token(states: torch.Tensor) -> torch.Tensor:
     """[rows, heads, tokens, dim] as [rows x tokens, heads, dim]."""
     return states.squeeze(2) if states.shape[2] == 1 else states.transpose(1, 2).flatten(0, 1)
+
+
+def _selection(module: Any, keys: Any, blocks: Any) -> dict[str, Any]:
+    """Each is None, or [rows, tokens, n], or [rows, kv_heads, tokens, n]."""
+    if (ids := blocks if keys is None else keys) is None:
+        return {}
+    size = module.config.index_block_size if keys is None else 1
+    return {"select": by_token(ids[:, None] if ids.ndim == 3 else ids), "select_block": size}
 
 
 def folds_latent(module: Any) -> bool:

@@ -6,9 +6,21 @@ from typing import Any
 import torch
 from transformers.cache_utils import CacheLayerMixin, LinearAttentionLayer
 
+from transformers import cache_utils
+
 from .._model.transfers import moved
-from .._text.rows import State
+from .._text.rows import INDEXED, State
 from .attention import note_update
+
+# Where transformers keeps an indexer's keys. Its older releases have another form, or none.
+IndexerLayer: Any = getattr(cache_utils, "DynamicCompressedLayer", type("NoLayer", (), {}))
+# For each kind of state, the attribute of transformers' layer that has it.
+_HOLDERS = {
+    "conv": "conv_states",
+    "recurrent": "recurrent_states",
+    INDEXED: "compressed_states",
+    "tail": "compression_tails",
+}
 
 
 class LayerView(CacheLayerMixin):
@@ -38,8 +50,8 @@ class LayerView(CacheLayerMixin):
         return -1
 
 
-class _RecurrentView(LayerView, LinearAttentionLayer):  # type: ignore[misc, unused-ignore]
-    """The state is in transformers' own layer. Some models attend in the same layer too."""
+class _StatefulView(LayerView, LinearAttentionLayer, IndexerLayer):  # type: ignore[misc, unused-ignore]
+    """The state is in transformers' own layers. Some models attend in the same layer too."""
 
     is_compileable = False
     lazy_initialization = LinearAttentionLayer.lazy_initialization  # type: ignore[assignment]
@@ -49,6 +61,8 @@ class _RecurrentView(LayerView, LinearAttentionLayer):  # type: ignore[misc, unu
     ) -> None:
         LayerView.__init__(self, index, columns)
         LinearAttentionLayer.__init__(self, number_of_states=states)
+        self.compressed_states: dict[str, torch.Tensor] = {}
+        self.compression_tails: dict[str, torch.Tensor] = {}
         # transformers would copy this count there itself, and so wait for a GPU in every chunk.
         if (count := getattr(self, "cumulative_length_linear", None)) is not None:
             self.cumulative_length_linear = torch.zeros_like(count, device=device)
@@ -66,19 +80,23 @@ def put_states(
     A state from a file, a pickle or a prefix index is still on the host.
     """
     for layer, device in layers.items():
-        views[layer] = _RecurrentView(layer, views[layer].get_seq_length, count, device)
+        views[layer] = _StatefulView(layer, views[layer].get_seq_length, count, device)
     for name in rows[0]:
         place, kind, index = name.split(".")
-        update = getattr(views[int(place)], f"update_{kind}_state")
-        update(torch.stack([moved(row[name], layers[int(place)]) for row in rows]), int(index))
+        view = views[int(place)]
+        stacked = torch.stack([moved(row[name], layers[int(place)]) for row in rows])
+        if update := getattr(view, f"update_{kind}_state", None):
+            update(stacked, int(index))
+        else:
+            getattr(view, _HOLDERS[kind])[index] = stacked
 
 
 def take_states(views: list[Any], layers: Iterable[int], rows: int) -> list[State]:
     stacked = {
         f"{layer}.{kind}.{index}": state
         for layer in layers
-        for kind in ("conv", "recurrent")
-        for index, state in getattr(views[layer], f"{kind}_states").items()
+        for kind, holder in _HOLDERS.items()
+        for index, state in getattr(views[layer], holder).items()
         if state is not None
     }
     return [{name: state[row] for name, state in stacked.items()} for row in range(rows)]

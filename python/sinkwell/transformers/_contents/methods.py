@@ -126,7 +126,13 @@ class OpenContents(BatchGuest):
         ]
 
     def _require_stock_form(self, call: str) -> None:
-        if self._bound(call).runner.profile.changes_keys:
+        profile = self._bound(call).runner.profile
+        if profile.has_indexer:
+            raise ArgumentError(
+                f"{call}: this model has an indexer, whose keys are not converted. "
+                "Give the model the text afresh."
+            )
+        if profile.changes_keys:
             raise ArgumentError(
                 f"{call}: this model changes its keys after it has cached them, so sinkwell "
                 "stores them in another form than a DynamicCache does."

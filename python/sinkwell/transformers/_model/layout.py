@@ -109,6 +109,10 @@ def plan_layers(
             if value:
                 raise ArgumentError(f"SinkwellCache: {name} needs a window. Give one too.")
         return layers
+    if profile.has_indexer:
+        raise ArgumentError(
+            f"SinkwellCache: {profile.why_not_streaming}, so it cannot be given a window."
+        )
     Layer(
         1, 1, window=window, streaming=streaming is None or streaming, recall=recall
     )  # for its refusals

@@ -14,6 +14,10 @@ class Profile:
     layers: tuple[Layer | None, ...]
     # The layers that keep a state of their own from one token to the next.
     recurrent: tuple[int, ...] = ()
+    # Whether those states, if there are any, can forget their last tokens.
+    goes_back: bool = True
+    # Whether an indexer picks the keys that some layer's queries see.
+    has_indexer: bool = False
     # What each layer's rotation does, unless there is an `obstacle`.
     ropes: tuple[Rope | None, ...] = ()
     # Why sinkwell cannot rotate in the model's place. It follows the model's type in a sentence.

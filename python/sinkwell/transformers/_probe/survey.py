@@ -31,7 +31,8 @@ def survey(twin: Twin) -> Profile:
     values = next(iter(seen.layers.values())).value
     has_table = not agree(values, values[:1])
     # A model that computes its angles has no last position, and a stream goes far beyond this one.
-    obstacle = _known_obstacle(decoder)
+    obstacle = "has an indexer that picks among all its keys" if seen.has_indexer else None
+    obstacle = obstacle or _known_obstacle(decoder)
     far = max(last, FAR) if rotaries_of(decoder) and not (has_table or obstacle) else last
     plain = watch(twin, [*positions[:-1], far], length=far, rotates=False)
     has_table |= not agree(values, next(iter(plain.layers.values())).value)
@@ -50,6 +51,8 @@ def survey(twin: Twin) -> Profile:
         decoder.config.model_type,
         layers,
         seen.recurrent,
+        seen.goes_back,
+        seen.has_indexer,
         tuple(map((ropes or {}).get, range(len(layers)))),
         obstacle,
         context if has_table else None,

@@ -14,18 +14,22 @@ from transformers.cache_utils import LinearAttentionCacheLayerMixin
 from transformers import AttentionInterface, DynamicCache
 
 from ..._errors import ArgumentError
-from .._chunks.attention import folds_latent
+from .._chunks.attention import CHOICES, folds_latent
 from .._chunks.masks import NOTED, Mask, mask_named_by, masks_so_far, noting_masks
-from .._chunks.views import layer_views, put_states, take_states
+from .._chunks.views import IndexerLayer, layer_views, put_states, take_states
 from .._context import ChunkCache, OpenChunk, current_chunk, within
 from .._model.parts import cache_argument, text_config, text_stack
 from .._model.placement import placement_of
+from .._text.rows import can_go_back
 from .twin import Twin
 
 # The tensors that attention honours, and those that a model only hands down.
 KNOWN_TENSORS = ("s_aux", "position_ids", "cache_position", "input_ids", "token_type_ids")
+KNOWN_TENSORS += CHOICES
 # More layers than any model has in its cache for each one in its config.
 MOST_CALLS_PER_LAYER = 16
+# A wider latent is stored expanded.
+LARGEST_HEAD = 1024
 
 
 @dataclass
@@ -44,6 +48,8 @@ class Sighting:
 class Watch:
     layers: dict[int, Sighting] = field(default_factory=dict)
     recurrent: tuple[int, ...] = ()
+    goes_back: bool = True
+    has_indexer: bool = False
     changes_keys: bool = False
 
     def __call__(
@@ -59,7 +65,9 @@ class Watch:
             if chunk.spells_out and masks_so_far()
             else mask_named_by(attention_mask)
         )
-        if mask is None and attention_mask is not None:
+        is_chosen = any(options.get(name) is not None for name in CHOICES)
+        self.has_indexer |= is_chosen
+        if mask is None and attention_mask is not None and not is_chosen:
             raise ArgumentError("It makes a mask of its own, or adds a bias to one.")
         seen = Sighting(query, key, value, mask)
         if pending is None:
@@ -69,7 +77,8 @@ class Watch:
                 raise ArgumentError("It attends to keys that it does not keep in its cache.")
         else:
             index, latent, rotated = pending
-            if latent is not key and latent.shape[1] == 1 and folds_latent(module):
+            fits = latent.shape[1] == 1 and latent.shape[3] + rotated.shape[3] <= LARGEST_HEAD
+            if latent is not key and fits and folds_latent(module):
                 query = query.roll(rotated.shape[3], 3)
                 seen = Sighting(query, torch.cat([rotated, latent], 3), latent, mask, True)
             else:
@@ -89,10 +98,9 @@ def stock_layers(decoder: Any) -> list[Any]:
     """Those that transformers would make, which tell what a layer keeps beside keys and values."""
     layers = DynamicCache(config=text_config(decoder.config)).layers
     for index, layer in enumerate(layers):
-        if any(word in type(layer).__name__ for word in ("Compressed", "Indexed")):
-            raise ArgumentError(
-                f"Its layer {index} compresses its keys, or has an indexer that picks among them."
-            )
+        name = type(layer).__name__
+        if type(layer) is not IndexerLayer and ("Compressed" in name or "Indexed" in name):
+            raise ArgumentError(f"Its layer {index} keeps compressed keys in a {name}.")
     return list(layers)
 
 
@@ -110,7 +118,7 @@ def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = 
     recurrent = {
         index: placement.layers[index]
         for index, layer in enumerate(stock)
-        if isinstance(layer, LinearAttentionCacheLayerMixin)
+        if isinstance(layer, (LinearAttentionCacheLayerMixin, IndexerLayer))
     }
     views = layer_views(MOST_CALLS_PER_LAYER * config.num_hidden_layers, lambda: length)
     put_states(views, recurrent, getattr(config, "number_of_conv_states", 1), [{}])
@@ -134,6 +142,7 @@ def watch(twin: Twin, positions: list[int], *, length: int = 0, rotates: bool = 
         raise ArgumentError("It attends with code of its own, which cannot be followed.")
     names = take_states(views, recurrent, 1)[0]
     seen.recurrent = tuple(sorted({int(name.partition(".")[0]) for name in names}))
+    seen.goes_back = can_go_back(names)
     return seen
 
 

@@ -12,7 +12,7 @@ from .._model.placement import execution_device
 from .._model.rope import RopeBorder
 from .batch import Batch
 from .history import History, is_embedding, marks_of
-from .rows import Row
+from .rows import Row, can_go_back
 
 ADVICE = "Call reset() to read the text afresh, or make the cache with a larger rewind."
 
@@ -57,7 +57,7 @@ def align(batch: Batch, text: Text) -> None:
     try:
         batch.truncate(columns)
     except ArgumentError:
-        if any(row.state for row in batch.rows):
+        if not all(can_go_back(row.state) for row in batch.rows):
             raise
         raise ArgumentError(
             f"align: the text continues only the first {columns:,} of the {batch.columns:,} "

@@ -21,7 +21,7 @@ from .._model.transfers import CPU
 from .drafts import Drafts
 from .history import Marks
 from .pool import Pool
-from .rows import Row, State
+from .rows import Row, State, can_go_back
 from .sources import Source
 
 
@@ -220,7 +220,7 @@ class Batch:
         """Keeps the first `columns` columns of every row, or changes none."""
         self.settle()
         tokens = {r.sequence: r.sequence.length - r.tokens_before(columns) for r in self.rows}
-        if any(row.state and tokens[row.sequence] for row in self.rows):
+        if any(tokens[row.sequence] and not can_go_back(row.state) for row in self.rows):
             raise ArgumentError(
                 "SinkwellCache: the state of this model's recurrent layers cannot go back. "
                 "Keep a copy of the cache at the place to return to, or call reset()."

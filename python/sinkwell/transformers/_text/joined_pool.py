@@ -151,7 +151,7 @@ def attention(*, step: Any, layer: int, **call: Any) -> torch.Tensor:
     if type(step) is not JoinedStep:
         out: torch.Tensor = _attention.attention(step=step, layer=layer, **call)
         return out
-    given = [name for name in ("query", "key", "value") if call.get(name) is not None]
+    given = [name for name in ("query", "key", "value", "select") if call.get(name) is not None]
     outputs = [
         _attention.attention(
             step=on_device_of(layer, pool, own),

@@ -18,7 +18,15 @@ from .history import History, Marks, is_embedding
 from .sources import Source
 
 # What one row's recurrent layers remember, by "LAYER.conv.INDEX" and "LAYER.recurrent.INDEX".
+# An indexer has its keys in "LAYER.indexed.NAME". If each stands for a group of tokens, then those
+# of the unfinished group are in "LAYER.tail.NAME".
 State: TypeAlias = dict[str, torch.Tensor]
+INDEXED = "indexed"
+
+
+def can_go_back(state: State) -> bool:
+    """Whether it has a row for each token, and nothing else."""
+    return all(f".{INDEXED}." in name for name in state)
 
 
 def changes_among(shifts: list[int], before: int, length: int) -> tuple[tuple[int, int], ...]:
@@ -98,8 +106,11 @@ class Row:
     def truncation(self, columns: int) -> list[Change]:
         """What forgets the later columns, together with the rewind of their tokens."""
         tokens = self.tokens_before(columns)
+        is_cut = tokens < self.sequence.length
+        state = {name: keys[:tokens] if is_cut else keys for name, keys in self.state.items()}
         return [
             *self.history.truncation(tokens),
+            partial(setattr, self, "state", state if tokens else {}),
             partial(
                 setattr, self, "shifts", self.shifts[: bisect_right(self.shifts, (tokens, inf))]
             ),
