@@ -44,8 +44,8 @@ struct AttentionArgs {
   std::optional<void*> stream = std::nullopt;
   /// False keeps this layer causal in a step that has spans.
   bool spans = true;
-  /// [tokens, kv_heads or 1, up to 2^20], on the cpu. A query sees a key only if the rule allows it
-  /// and this lists its block. Order and repeats do not matter, and -1 lists nothing.
+  /// [tokens, kv_heads or 1, up to 2^20], in the host's memory. A query sees a key only if the rule
+  /// allows it and this lists its block. Order and repeats do not matter, and -1 lists nothing.
   std::optional<Integers<3>> select = std::nullopt;
   /// Block i has the positions from i * select_block up to (i + 1) * select_block.
   std::int64_t select_block = 1;

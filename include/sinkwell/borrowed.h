@@ -137,7 +137,8 @@ struct AttentionArgs {
   /// For the store too, unless that has its own.
   Threads threads = {};
   std::optional<OnGpu> on_gpu = std::nullopt;
-  /// Not with a mask. Only the pages, or slots, of listed keys then need be valid.
+  /// In the host's memory, and not with a mask. Only the pages, or slots, of listed keys then need
+  /// be valid.
   std::optional<Integers<3>> select = std::nullopt;
   std::int64_t select_block = 1;
 };

@@ -16,6 +16,7 @@
 namespace sinkwell {
 
 inline constexpr int kMostOutliers = 3;
+inline constexpr int kMostTags = 255;
 
 /// The channels that may be taken out, which are those that are not also values.
 inline Range outlier_channels(const Layer& layer) {
@@ -47,7 +48,7 @@ struct OutlierFormat {
         least_share(codec_of(layer.storage.key).least_outlier_share) {}
 
   /// A tag is a pair's number, from 1 to this. 0 stands for no pair.
-  [[nodiscard]] constexpr int tags() const { return std::min(turned + others, 255); }
+  [[nodiscard]] constexpr int tags() const { return std::min(turned + others, +kMostTags); }
 
   /// Counts from 0. Any tag gives a pair of the head, since a file or a stale slot may hold any.
   [[nodiscard]] constexpr int pair_of(std::uint32_t tag) const {

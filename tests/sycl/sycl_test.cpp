@@ -32,7 +32,8 @@ TEST(Sycl, DecodeReadsLittleMoreThanTheVisibleKeysAndValues) {
       xpu::traffic_counter() = counter;
       feed(cache, sequence, random_tokens(layer, heads, 1, random));
       xpu::traffic_counter() = nullptr;
-      const Index visible = Index{2004} * 2 * (dim * bits / 8 + (bits < 16 ? 4 : 0));
+      const Index scales_and_outliers = bits == 16 ? 0 : 4 * (dim == 64 ? 4 : 5);
+      const Index visible = 2004 * (2 * dim * bits / 8 + scales_and_outliers);
       const double ratio =
           static_cast<double>(device.read(counter, 1)[0]) / static_cast<double>(visible);
       RecordProperty(std::to_string(bits) + " bits, " + std::to_string(dim), std::to_string(ratio));

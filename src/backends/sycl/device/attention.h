@@ -31,6 +31,7 @@ class Attention {
              pass = local_.walk.after(block_, pass)) {
           reader_.find_tile(pass);
           sync_block();
+          reader_.read_wanted_pairs();
           score();
           for (int row = warp_index(); row < rows(); row += kItems / kWarp)
             weigh(problem_, local_, pass, row);
@@ -75,6 +76,7 @@ class Attention {
   SINKWELL_DEVICE void enter(int segment) {
     sync_block();
     if (thread_index() == 0) local_.walk = Walk(problem_, block_, segment);
+    reader_.forget_pairs();
     sync_block();
     if (const int row = thread_index(); row < rows()) {
       local_.rows[row].notes = local_.walk.notes_of(problem_, block_, row);

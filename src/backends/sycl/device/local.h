@@ -30,6 +30,8 @@ struct RowState {
   alignas(kChunkBytes) float scores[kTileKeys];
 };
 
+enum class PairState : std::uint8_t { absent, wanted, present };
+
 /// The floats of a query in local memory: its channels, and then its pairs.
 constexpr int query_floats(const Problem& problem) {
   return problem.query_channels() + problem.query_pair_floats();
@@ -42,6 +44,10 @@ struct Local {
     return sizeof(Local) + sizeof(float) * rows * channels;
   }
   [[nodiscard]] SINKWELL_DEVICE float* queries() { return reinterpret_cast<float*>(this + 1); }
+  [[nodiscard]] SINKWELL_DEVICE FloatPair* pairs_of(const Problem& problem, int row) {
+    return reinterpret_cast<FloatPair*>(queries() + Index{row} * query_floats(problem) +
+                                        problem.query_channels());
+  }
 
   Piece piece;
   RowState rows[Rows];
@@ -49,6 +55,7 @@ struct Local {
   Index addresses[2][kTileKeys];
   float scales[2][kTileKeys];
   OutlierWord outliers[kMostOutliers][kTileKeys];
+  PairState pairs[kMostTags];
   RowBlock block;
   Walk walk;
 };

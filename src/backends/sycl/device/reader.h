@@ -30,10 +30,6 @@ class Reader {
         own[i] = i < given ? load_as(type, at_address<const void>(query), i) : 0;
         if (i < given) bytes_ += size;
       }
-      const Index pairs = query + problem_.query_rows.pairs_offset();
-      for (int i = lane_index(); i < problem_.query_pair_floats(); i += kWarp) {
-        own[channels + i] = given > 0 ? load<float>(pairs + i * Index{sizeof(float)}) : 0;
-      }
     }
   }
 
@@ -57,7 +53,30 @@ class Reader {
     local_.scales[which][own_column()] = scale;
     for (int i = 0; which == 0 && i < problem_.outliers.words; ++i) {
       const auto word = reinterpret_cast<Index>(outlier_in(side, place, block.kv_head, i));
-      local_.outliers[i][own_column()] = {address == 0 ? 0 : load<std::uint32_t>(word)};
+      const OutlierWord own{address == 0 ? 0 : load<std::uint32_t>(word)};
+      local_.outliers[i][own_column()] = own;
+      PairState& state = local_.pairs[problem_.outliers.pair_of(own.tag())];
+      if (own.tag() != 0 && state == PairState::absent) state = PairState::wanted;
+    }
+  }
+
+  SINKWELL_DEVICE void forget_pairs() const {
+    for (int pair = thread_index(); pair < kMostTags; pair += kItems)
+      local_.pairs[pair] = PairState::absent;
+  }
+
+  /// Of the queries' pairs, only those that some key has named are read, once for a segment.
+  SINKWELL_DEVICE void read_wanted_pairs() {
+    const RowBlock& block = local_.block;
+    for (int pair = thread_index(); 2 * pair < problem_.query_pair_floats(); pair += kItems) {
+      if (pair >= kMostTags || local_.pairs[pair] != PairState::wanted) continue;
+      local_.pairs[pair] = PairState::present;
+      for (int row = 0; row < block.rows; ++row) {
+        const Index pairs =
+            block.query_of(problem_, row, local_.walk.origin) + problem_.query_rows.pairs_offset();
+        local_.pairs_of(problem_, row)[pair] =
+            load<FloatPair>(pairs + pair * Index{sizeof(FloatPair)});
+      }
     }
   }
 

@@ -20,12 +20,12 @@ SINKWELL_DEVICE bool sees(const Problem& problem, const RowBlock& block, const W
 template <int Rows>
 SINKWELL_DEVICE float with_outliers(const Problem& problem, Local<Rows>& local, int row, int slot,
                                     float x) {
-  const float* pairs = local.queries() + row * query_floats(problem) + problem.query_channels();
   for (int i = 0; i < problem.outliers.words; ++i) {
     const OutlierWord word = local.outliers[i][slot];
-    const float* query = pairs + 2 * problem.outliers.pair_of(word.tag());
+    if (word.tag() == 0) continue;
+    const FloatPair query = local.pairs_of(problem, row)[problem.outliers.pair_of(word.tag())];
     const float step = local.walk.scale * word.step(local.scales[0][slot]);
-    x = fmaf(query[1], word.second_count() * step, fmaf(query[0], word.first_count() * step, x));
+    x = fmaf(query.high, word.second_count() * step, fmaf(query.low, word.first_count() * step, x));
   }
   return x;
 }
