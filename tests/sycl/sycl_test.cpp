@@ -26,7 +26,10 @@ TEST(Sycl, DecodeReadsLittleMoreThanTheVisibleKeysAndValues) {
       const Layer layer{
           .kv_heads = 1, .head_dim = dim, .window = 2000, .sink_tokens = 4, .storage = storage};
       Cache cache({layer}, {.device = Device::xpu});
-      Sequence sequence = prompted(cache, layer, 2200);
+      Sequence sequence = cache.new_sequence();
+      Step step = cache.step({{sequence, 2200}});
+      store(step, 0, random_tokens(layer, 1, 2200, random));
+      step.commit();
       OnDevice device;
       std::uint64_t* counter = device.copy_of(std::vector<std::uint64_t>(1));
       xpu::traffic_counter() = counter;

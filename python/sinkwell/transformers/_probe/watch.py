@@ -24,8 +24,7 @@ from .._text.rows import can_go_back
 from .twin import Twin
 
 # The tensors that attention honours, and those that a model only hands down.
-KNOWN_TENSORS = ("s_aux", "position_ids", "cache_position", "input_ids", "token_type_ids")
-KNOWN_TENSORS += CHOICES
+KNOWN_TENSORS = ("s_aux", *CHOICES, "position_ids", "cache_position", "input_ids", "token_type_ids")
 # More layers than any model has in its cache for each one in its config.
 MOST_CALLS_PER_LAYER = 16
 # A wider latent is stored expanded.
