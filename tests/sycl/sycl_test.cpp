@@ -6,18 +6,6 @@
 namespace sinkwell::test {
 namespace {
 
-/// A sequence of zeros, which the CPU has made.
-Sequence prompted(Cache& cache, const Layer& layer, Index length) {
-  Cache on_cpu({layer});
-  Sequence sequence = on_cpu.new_sequence();
-  std::vector<float> zeros(length * layer.head_dim);
-  const auto all = Tensor::dense(zeros.data(), DType::f32, {length, 1, layer.head_dim});
-  Step step = on_cpu.step({{sequence, length}});
-  attention({.step = step, .query = all, .key = all, .value = all, .out = all});
-  step.commit();
-  return cache.load(sequence.to_bytes());
-}
-
 TEST(Sycl, DecodeReadsLittleMoreThanTheVisibleKeysAndValues) {
   std::mt19937 random(1);
   for (const auto& [storage, bits] :
