@@ -77,6 +77,10 @@ add_library(sinkwell
   src/cache/step_part.cpp
   src/cache/step_state.cpp
   src/cache/token_tree.cpp
+  src/cache/transfers/page_groups.cpp
+  src/cache/transfers/sharing.cpp
+  src/cache/transfers/transfer.cpp
+  src/cache/transfers/transfers.cpp
   src/core/control_groups.cpp
   src/core/decoding.cpp
   src/core/findings.cpp

@@ -31,6 +31,7 @@ LONG := *OverALongContext*:*InALongStream*:*On2048Keys*:QuantisedPairs.*
 RANGE_QUICK := config files generate like_stock logits warm_generate
 VLLM := .venv/vllm
 LLAMA_CPP := .venv/llama.cpp
+VALKEY := $(if $(shell command -v valkey-server || command -v redis-server),,.venv/valkey/installed)
 # File by file, as from_pretrained does, since not every mirror can list a model's files.
 DOWNLOAD_MODEL := import huggingface_hub as hub, os; print(os.path.commonpath([hub.hf_hub_download( \
   "HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in ("config.json", "generation_config.json", \
@@ -66,7 +67,7 @@ test-cpp: .venv/tools ## Run the C++ tests on each instruction set
 	$(BIN)/cmake --build build/release
 	$(CTEST) build/release
 
-test-python: .venv/installed .venv/ggml ## Run the Python tests, and the examples in the docs
+test-python: .venv/installed .venv/ggml $(VALKEY) ## Run the Python tests, and the examples in the docs
 	$(BIN)/pytest -q
 
 # An end of transformers' range that .venv has is left to test-python.
@@ -186,7 +187,7 @@ test-llama-cpp: .venv/installed $(LLAMA_CPP)/packages/installed $(LLAMA_CPP)/mod
 test-vllm: $(VLLM)/installed ## Run the real vLLM with the back end (ARGS: pytest's flags)
 	$(VLLM)/bin/pytest -q tests/vllm $(ARGS)
 
-test-serve: .venv/installed ## Run sinkwell serve on the real model, and for 1,000 requests
+test-serve: .venv/installed $(VALKEY) ## Run sinkwell serve on the real model, and for 1,000 requests
 	SINKWELL_TEST_REQUESTS=1000 $(BIN)/pytest -q tests/python/cli/serve tests/serve
 
 test-install: .venv/tools ## Try every way to install, in clean environments
@@ -257,7 +258,7 @@ $(BIN)/pip:
 # ccache shares only what one name of the compiler has built, and CMake's own choice is c++.
 .venv/installed: $(SOURCES) .venv/tools
 	CXX="$${CXX:-c++}" $(INSTALL) --reinstall-package sinkwell \
-	  '.[transformers,executorch,mlx,bench,serve]' \
+	  '.[transformers,executorch,mlx,bench,serve,redis]' \
 	  $(addprefix -C cmake.define.,$(DEVELOP)) -C 'build.targets=_core;_native;ggml-sinkwell'
 	touch $@
 
@@ -276,6 +277,10 @@ $(VLLM)/installed: $(SOURCES) $(wildcard tests/vllm/on_cpu/*.toml) .venv/tools
 
 .venv/sycl/installed: tools/get_sycl.sh | .venv/tools
 	sh tools/get_sycl.sh $(SYCL)
+	touch $@
+
+.venv/valkey/installed: tools/get_valkey.sh
+	sh tools/get_valkey.sh $(@D)
 	touch $@
 
 .venv/ggml: tools/get_llama_cpp.sh | .venv/tools

@@ -44,6 +44,7 @@ add_library(sinkwell_cpu_cases OBJECT
   cpp/cache/eviction_test.cpp
   cpp/cache/memory_test.cpp
   cpp/cache/prefix_test.cpp
+  cpp/cache/transfer_test.cpp
   cpp/cache/sequence_test.cpp
   cpp/cache/sizing_test.cpp
   cpp/cache/step_test.cpp

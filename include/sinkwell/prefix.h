@@ -13,6 +13,10 @@
 
 namespace sinkwell {
 
+namespace detail {
+struct PinState;
+}  // namespace detail
+
 struct PrefixOptions {
   /// Sequences with a window or chunks get a checkpoint at each multiple of this length.
   std::optional<std::int64_t> interval = 1024;
@@ -37,6 +41,32 @@ struct PrefixStats {
   std::int64_t idle_bytes = 0;
 };
 
+struct PrefixMatch {
+  /// Of the sequence that `lookup` would give, and what that would add to `bytes_in_use`.
+  std::int64_t length = 0;
+  std::int64_t bytes = 0;
+};
+
+/// Keeps a prefix in its index until it is released or destroyed. Its pages count as in use.
+class SINKWELL_API PrefixPin {
+ public:
+  PrefixPin(PrefixPin&&) noexcept = default;
+  PrefixPin& operator=(PrefixPin&&) noexcept = default;
+  PrefixPin(const PrefixPin&) = delete;
+  PrefixPin& operator=(const PrefixPin&) = delete;
+  ~PrefixPin() = default;
+
+  /// How many tokens it keeps. 0 once it is released.
+  [[nodiscard]] std::int64_t length() const;
+  void release();
+
+ private:
+  friend detail::Access;
+  PrefixPin() = default;
+
+  std::shared_ptr<detail::PinState> state_;
+};
+
 /// Finds the longest prefix of a text that a cache has computed before. A cache has at most one.
 /// Its pages live in the room that the sequences leave, and give way to them one at a time: the
 /// least recently used first, and a text's tail before its head. Any thread may call it.
@@ -54,6 +84,12 @@ class SINKWELL_API PrefixIndex {
   [[nodiscard]] Sequence lookup(std::span<const std::int64_t> tokens,
                                 std::string_view name_space = {},
                                 std::vector<std::byte>* state = nullptr);
+  /// What `lookup` would give. It changes nothing, not even the order of eviction.
+  [[nodiscard]] PrefixMatch match(std::span<const std::int64_t> tokens,
+                                  std::string_view name_space = {}) const;
+  /// Keeps the longest known prefix of `tokens`, which may be all of them.
+  [[nodiscard]] PrefixPin pin(std::span<const std::int64_t> tokens,
+                              std::string_view name_space = {});
   /// Asks for a checkpoint when `sequence` has `length` tokens, which may be inside a step. False
   /// if it is past that length and cannot go back there.
   bool mark(Sequence& sequence, std::int64_t length);
@@ -63,7 +99,7 @@ class SINKWELL_API PrefixIndex {
   bool insert(Sequence& sequence, std::span<const std::int64_t> tokens,
               std::string_view name_space = {},
               std::optional<std::span<const std::byte>> state = std::nullopt);
-  /// Drops every checkpoint.
+  /// Drops every checkpoint that is not pinned.
   void clear();
   [[nodiscard]] PrefixStats stats() const;
 

@@ -23,6 +23,7 @@ void bind_prefix(nb::module_& module);
 void bind_ring(nb::module_& module);
 void bind_saved(nb::module_& module);
 void bind_sizing(nb::module_& module);
+void bind_transfers(nb::module_& module);
 void bind_with_step(nb::module_& module);
 void bind_replay(nb::module_& module);
 

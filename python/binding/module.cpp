@@ -49,6 +49,7 @@ NB_MODULE(_core, module) {  // NOLINT: nanobind's macro
   bind_flash(module);
   bind_packed(module);
   bind_prefix(module);
+  bind_transfers(module);
   bind_ring(module);
   bind_saved(module);
   bind_sizing(module);

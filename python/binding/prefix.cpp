@@ -1,5 +1,7 @@
+// The part of `sinkwell.PrefixIndex` that lies in memory.
 #include "sinkwell/prefix.h"
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -7,9 +9,27 @@
 #include "bindings.h"
 #include "classes.h"
 #include "held_bytes.h"
+#include "text.h"
 
 namespace sinkwell::python {
 namespace {
+
+void make_text(nb::pointer_and_handle<Text> self, nb::handle tokens, nb::handle name_space) {
+  initialise(self, Text{to_list(to_integer, "tokens", tokens, "a list of integers"),
+                        to_text("namespace", name_space)});
+}
+
+/// Its first tokens, with zeros after them if it has too few.
+Text resized(const Text& self, std::size_t length) {
+  Text text = self;
+  text.tokens.resize(length);
+  return text;
+}
+
+nb::tuple to_bytes(const Text& self) {
+  return nb::make_tuple(nb::bytes(self.name_space.data(), self.name_space.size()),
+                        nb::bytes(self.tokens.data(), std::span(self.tokens).size_bytes()));
+}
 
 void make_index(nb::pointer_and_handle<PrefixIndex> self, nb::handle cache, nb::handle interval,
                 nb::handle max_bytes, nb::handle stateful) {
@@ -20,18 +40,16 @@ void make_index(nb::pointer_and_handle<PrefixIndex> self, nb::handle cache, nb::
                           .stateful = to_flag("PrefixIndex: stateful", stateful)}));
 }
 
-std::vector<std::int64_t> to_tokens(nb::handle tokens) {
-  return to_list(to_integer, "tokens", tokens, "a list of integers");
+nb::object lookup(PrefixIndex& self, const Text& text, bool with_state) {
+  std::vector<std::byte> state;
+  Sequence sequence = self.lookup(text.tokens, text.name_space, with_state ? &state : nullptr);
+  if (!with_state) return nb::cast(std::move(sequence));
+  return nb::make_tuple(std::move(sequence), nb::bytes(state.data(), state.size()));
 }
 
-nb::object lookup(PrefixIndex& self, nb::handle tokens, nb::handle name_space,
-                  nb::handle return_state) {
-  const bool both = to_flag("lookup: return_state", return_state);
-  std::vector<std::byte> state;
-  Sequence sequence =
-      self.lookup(to_tokens(tokens), to_text("namespace", name_space), both ? &state : nullptr);
-  if (!both) return nb::cast(std::move(sequence));
-  return nb::make_tuple(std::move(sequence), nb::bytes(state.data(), state.size()));
+nb::tuple match(const PrefixIndex& self, const Text& text) {
+  const PrefixMatch found = self.match(text.tokens, text.name_space);
+  return nb::make_tuple(found.length, found.bytes);
 }
 
 bool mark(PrefixIndex& self, nb::handle sequence, nb::handle length) {
@@ -39,13 +57,11 @@ bool mark(PrefixIndex& self, nb::handle sequence, nb::handle length) {
                    to_integer("mark: length", length));
 }
 
-bool insert(PrefixIndex& self, nb::handle sequence, nb::handle tokens, nb::handle name_space,
-            nb::handle state) {
+bool insert(PrefixIndex& self, nb::handle sequence, const Text& text, nb::handle state) {
   std::optional<HeldBytes> held;
   if (!state.is_none()) held.emplace("insert: state", state, "bytes, or a contiguous array");
-  return self.insert(to_instance<Sequence>("insert: sequence", sequence, "a Sequence"),
-                     to_tokens(tokens), to_text("namespace", name_space),
-                     held ? std::optional(held->span()) : std::nullopt);
+  return self.insert(to_instance<Sequence>("insert: sequence", sequence, "a Sequence"), text.tokens,
+                     text.name_space, held ? std::optional(held->span()) : std::nullopt);
 }
 
 nb::dict stats(const PrefixIndex& self) {
@@ -61,25 +77,39 @@ nb::dict stats(const PrefixIndex& self) {
   return result;
 }
 
+void bind_pin(nb::module_& module) {
+  bind_handle<PrefixPin>(module, "PrefixPin",
+                         "Keeps a prefix in memory until it is released or garbage-collected.",
+                         "Pin the tokens again.")
+      .def_prop_ro("length", &PrefixPin::length, "How many tokens it keeps. 0 once it is released.")
+      .def("release", &PrefixPin::release, "Let the prefix give way again.")
+      .def("__enter__", [](PrefixPin& self) { return nb::find(self); })
+      .def("__exit__", [](PrefixPin& self, const nb::args& /*error*/) { self.release(); });
+}
+
 }  // namespace
 
 void bind_prefix(nb::module_& module) {
-  bind_handle<PrefixIndex>(module, "PrefixIndex",
-                           "Finds the longest prefix of a text that a cache has computed before.",
-                           "Share this one, and save the sequences that it finds.")
-      .def("__init__", make_index, nb::arg("cache").none(), nb::kw_only(),
-           nb::arg("interval").none() = PrefixOptions{}.interval.value_or(0),
-           nb::arg("max_bytes") = nb::none(), nb::arg("stateful").none() = false)
-      .def("lookup", lookup, nb::arg("tokens").none(), nb::kw_only(),
-           nb::arg("namespace").none() = "", nb::arg("return_state").none() = false,
-           "A new sequence with the longest known prefix, short of the last token. May be empty.")
-      .def("mark", mark, nb::arg("sequence").none(), nb::arg("length").none(),
-           "Ask for a checkpoint at this length. False if that is too far behind.")
-      .def("insert", insert, nb::arg("sequence").none(), nb::arg("tokens").none(), nb::kw_only(),
-           nb::arg("namespace").none() = "", nb::arg("state") = nb::none(),
-           "Say that the sequence starts with these tokens, so that lookups find them.")
-      .def("clear", &PrefixIndex::clear, "Drop every checkpoint.")
-      .def("stats", stats, "Counts of lookups, hits, checkpoints and bytes.");
+  bind_pin(module);
+  module.def(
+      "to_flag", [](nb::handle name, nb::handle flag) { return to_flag(text_of(name), flag); },
+      nb::arg("name"), nb::arg("flag").none());
+  nb::class_<Text>(module, "Text")
+      .def("__init__", make_text, nb::arg("tokens").none(), nb::arg("namespace").none())
+      .def("__len__", [](const Text& self) { return self.tokens.size(); })
+      .def("resized", resized)
+      .def("to_bytes", to_bytes);
+  nb::class_<PrefixIndex>(module, "Checkpoints")
+      .def("__init__", make_index, nb::arg("cache").none(), nb::arg("interval").none(),
+           nb::arg("max_bytes").none(), nb::arg("stateful").none())
+      .def("lookup", lookup)
+      .def("match", match)
+      .def("pin", [](PrefixIndex& self,
+                     const Text& text) { return self.pin(text.tokens, text.name_space); })
+      .def("mark", mark, nb::arg("sequence").none(), nb::arg("length").none())
+      .def("insert", insert, nb::arg("sequence").none(), nb::arg("text"), nb::arg("state").none())
+      .def("clear", &PrefixIndex::clear)
+      .def("stats", stats);
 }
 
 }  // namespace sinkwell::python

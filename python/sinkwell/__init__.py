@@ -4,7 +4,7 @@ from . import _surface, borrowed
 from ._attention import attention
 from ._core import (
     Cache,
-    PrefixIndex,
+    PrefixPin,
     Recording,
     Sequence,
     Step,
@@ -18,6 +18,12 @@ from ._core import (
 )
 from ._errors import ArgumentError, CapacityError, DeviceError, Error, FormatError, StateError
 from ._layer import Layer, Rope, mask
+from ._prefixes.disk_store import DiskStore
+from ._prefixes.index import PrefixIndex
+from ._prefixes.memory_store import MemoryStore
+from ._prefixes.redis_store import RedisStore
+from ._prefixes.store import Store
+from ._prefixes.swapping import Swapped
 from ._saved import SavedInfo
 
 __version__ = "0.1.0"
@@ -27,16 +33,22 @@ __all__ = [
     "Cache",
     "CapacityError",
     "DeviceError",
+    "DiskStore",
     "Error",
     "FormatError",
     "Layer",
+    "MemoryStore",
     "PrefixIndex",
+    "PrefixPin",
     "Recording",
+    "RedisStore",
     "Rope",
     "SavedInfo",
     "Sequence",
     "StateError",
     "Step",
+    "Store",
+    "Swapped",
     "Tree",
     "attention",
     "borrowed",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
 from os import PathLike
 from types import TracebackType
 from typing import (
@@ -133,56 +134,74 @@ class Cache:
     def bytes_available(self) -> int | None:
         """What max_bytes leaves, or None without it."""
 
-@type_check_only
-class PrefixStats(TypedDict):
-    lookups: int
-    hits: int
-    hit_tokens: int
-    checkpoints: int
-    evictions: int
-    bytes: int
-    idle_bytes: int
-
 @final
-class PrefixIndex:
-    """Finds the longest prefix of a text that a cache has computed before."""
+class PrefixPin:
+    """Keeps a prefix in memory until it is released or garbage-collected."""
 
+    @property
+    def length(self) -> int:
+        """How many tokens it keeps. 0 once it is released."""
+    def release(self) -> None:
+        """Let the prefix give way again."""
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *error: object) -> None: ...
+
+class Text:
+    def __init__(self, tokens: Iterable[SupportsIndex], namespace: str) -> None: ...
+    def __len__(self) -> int: ...
+    def resized(self, length: int, /) -> Text: ...
+    def to_bytes(self) -> tuple[bytes, bytes]: ...
+
+class Checkpoints:
     def __init__(
-        self,
-        cache: Cache,
-        *,
-        interval: int | None = 1024,
-        max_bytes: int | None = None,
-        stateful: bool = False,
+        self, cache: Cache, interval: int | None, max_bytes: int | None, stateful: bool
     ) -> None: ...
-    @overload
-    def lookup(
-        self,
-        tokens: Iterable[SupportsIndex],
-        *,
-        namespace: str = "",
-        return_state: Literal[False] = False,
-    ) -> Sequence:
-        """A new sequence with the longest known prefix, short of the last token. May be empty."""
-    @overload
-    def lookup(
-        self, tokens: Iterable[SupportsIndex], *, namespace: str = "", return_state: Literal[True]
-    ) -> tuple[Sequence, bytes]: ...
-    def mark(self, sequence: Sequence, length: SupportsIndex) -> bool:
-        """Ask for a checkpoint at this length. False if that is too far behind."""
-    def insert(
-        self,
-        sequence: Sequence,
-        tokens: Iterable[SupportsIndex],
-        *,
-        namespace: str = "",
-        state: bytes | bytearray | memoryview | NDArray[np.generic] | None = None,
-    ) -> bool:
-        """Say that the sequence starts with these tokens, so that lookups find them."""
-    def clear(self) -> None:
-        """Drop every checkpoint."""
-    def stats(self) -> PrefixStats:
-        """Counts of lookups, hits, checkpoints and bytes."""
+    def lookup(self, text: Text, with_state: bool, /) -> Sequence | tuple[Sequence, bytes]: ...
+    def match(self, text: Text, /) -> tuple[int, int]: ...
+    def pin(self, text: Text, /) -> PrefixPin: ...
+    def mark(self, sequence: Sequence, length: SupportsIndex) -> bool: ...
+    def insert(self, sequence: Sequence, text: Text, state: object) -> bool: ...
+    def clear(self) -> None: ...
+    def stats(self) -> dict[str, int]: ...
+
+class Copied(Enum):
+    done = 0
+    evicted = 1
+    being_written = 2
+
+_Run: TypeAlias = tuple[int, int, int]
+
+class Transfer:
+    @property
+    def length(self) -> int: ...
+    @property
+    def oldest_query(self) -> int: ...
+    def runs(self) -> list[_Run]: ...
+    def state(self) -> bytes | None: ...
+    def copy_out(self, place: int, front: bytes, size: int, /) -> bytes | Copied: ...
+    def copy_in(self, place: int, rows: memoryview, /) -> Copied: ...
+    def publish(self) -> bool: ...
+    def take_sequence(self) -> Sequence: ...
+
+class Transfers:
+    def __init__(self, checkpoints: Checkpoints, /) -> None: ...
+    def layers(self) -> str: ...
+    @property
+    def groups(self) -> int: ...
+    def page_at(self, group: int, position: int, /) -> _Run: ...
+    def bytes_of(self, run: _Run, /) -> int: ...
+    def from_checkpoints(self, text: Text, /) -> list[Transfer]: ...
+    def from_sequence(self, sequence: Sequence, text: Text) -> Transfer: ...
+    def plan(
+        self, text: Text, length: int, oldest_query: int, whole_pages: bool, /
+    ) -> tuple[list[_Run], int, bool]: ...
+    def to_checkpoint(
+        self, text: Text, length: int, whole_pages: bool, state: bytes | memoryview, /
+    ) -> Transfer: ...
+    def to_sequence(self, text: Text, oldest_query: int, /) -> Transfer: ...
+
+def checksum(data: bytes | memoryview, /) -> int: ...
+def to_flag(name: str, flag: object) -> bool: ...
 
 @type_check_only
 class Info(TypedDict):

@@ -17,8 +17,6 @@ Index limit_of(const CacheState& cache) {
   return std::min(cache.options.max_bytes.value_or(kTooManyBytes), cache.pool.store().capacity());
 }
 
-Index room_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_in_use(); }
-
 Index vacancy_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_taken(); }
 
 /// Evicts one page that no sequence holds. False if there is none.
@@ -69,6 +67,8 @@ struct Growth {
 };
 
 }  // namespace
+
+Index room_of(const CacheState& cache) { return limit_of(cache) - cache.pool.bytes_in_use(); }
 
 void check_room(const CacheState& cache, Index bytes, std::string_view call,
                 std::string_view remedy) {

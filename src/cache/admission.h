@@ -8,6 +8,9 @@
 // Whether a cache can take a step. The caller holds the cache's mutex.
 namespace sinkwell::detail {
 
+/// The bytes that live sequences leave.
+Index room_of(const CacheState& cache);
+
 /// Throws CapacityError, in the name of `call`, unless live sequences leave room for `bytes`.
 void check_room(const CacheState& cache, Index bytes, std::string_view call,
                 std::string_view remedy);

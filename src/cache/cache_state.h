@@ -48,7 +48,7 @@ struct CacheState {
   std::mutex mutex;
   PagePool pool;
   /// Null unless the cache has a `PrefixIndex`.
-  std::unique_ptr<Prefixes> prefixes;
+  std::shared_ptr<Prefixes> prefixes;
   /// Where a step's sequences are sorted to find one that is listed twice.
   mutable std::vector<const SequenceState*> listed;
   std::array<std::unique_ptr<StepState>, 16> spare_steps;

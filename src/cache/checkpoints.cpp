@@ -89,6 +89,7 @@ void Checkpoints::enlist(Checkpoint& checkpoint) {
 
 void Checkpoints::publish(Node& node, std::shared_ptr<Checkpoint> checkpoint) const noexcept {
   if (node.checkpoint) {
+    if (node.checkpoint->pins > 0) return;
     if (!is_stateful_ && worth_of(node.checkpoint->history) > worth_of(checkpoint->history)) return;
     node.checkpoint->node = nullptr;
   }
@@ -105,21 +106,44 @@ void Checkpoints::touch(Checkpoint& checkpoint, Index length, Index time) noexce
   });
 }
 
-void Checkpoints::spare(Checkpoint& checkpoint, bool is_spared) noexcept {
+void Checkpoints::spare(Checkpoint& checkpoint, Index change) noexcept {
   each_page(checkpoint, checkpoint.history.length, [&](Page& page) {
-    page.is_spared = is_spared;
+    page.spared += change;
     pool_->update(page);
   });
 }
 
-void Checkpoints::trim(const std::shared_ptr<Checkpoint>& spared) noexcept {
-  if (bytes() <= max_bytes_) return;
-  if (spared) spare(*spared, true);
+std::shared_ptr<Checkpoint> Checkpoints::pin(Node& node, const Checkpoint& source, Index length) {
+  std::shared_ptr<Checkpoint> pinned = node.checkpoint;
+  if (!pinned || (pinned.get() != &source && pinned->pins == 0)) {
+    pinned = keep(source.history, length, source.state);
+    if (node.checkpoint) node.checkpoint->node = nullptr;
+    pinned->node = &node;
+    TokenTree::set(node, pinned, pinned->history.oldest_query);
+  }
+  if (pinned->pins++ == 0) spare(*pinned, 1);
+  return pinned;
+}
+
+void Checkpoints::unpin(Checkpoint& checkpoint) noexcept {
+  if (--checkpoint.pins == 0) spare(checkpoint, -1);
+}
+
+void Checkpoints::evict_unspared() noexcept {
   while (bytes() > max_bytes_) {
     Page& page = *pool_->first_to_give_way();
+    if (page.rank() == Page::Rank::spared) return;
     take_back(page, page.begin);
   }
-  if (spared) spare(*spared, false);
+}
+
+void Checkpoints::trim(const std::shared_ptr<Checkpoint>& spared) noexcept {
+  if (spared && bytes() > max_bytes_) {
+    spare(*spared, 1);
+    evict_unspared();
+    spare(*spared, -1);
+  }
+  evict_unspared();
 }
 
 bool Checkpoints::give_way() noexcept {
@@ -188,16 +212,26 @@ void Checkpoints::shorten(Checkpoint& checkpoint, Index length) noexcept {
   }
 }
 
-void Checkpoints::clear() noexcept {
+void Checkpoints::drop_unpinned() noexcept {
+  for (auto next = all_.begin(); next != all_.end();) {
+    Checkpoint& checkpoint = **next++;
+    if (checkpoint.pins == 0) drop(checkpoint);
+  }
+}
+
+Checkpoints::~Checkpoints() {
   while (!all_.empty()) {
-    all_.back()->node = nullptr;
-    unlink(*all_.back());
+    Checkpoint& last = *all_.back();
+    if (last.pins > 0) spare(last, -1);
+    last.node = nullptr;
+    unlink(last);
   }
   tree_.clear();
 }
 
 void Checkpoints::unlink(Checkpoint& checkpoint) noexcept {
   state_bytes_ -= std::ssize(checkpoint.state);
+  checkpoint.state = std::vector<std::byte>();
   all_.erase(checkpoint.place);
   checkpoint.keeper = nullptr;
   checkpoint.history.lists.clear();

@@ -36,6 +36,7 @@ struct Checkpoint {
   Page stub;
   TokenTree::Node* node = nullptr;
   bool has_given_way = false;
+  Index pins = 0;
   Checkpoints* keeper = nullptr;
   std::list<Checkpoint*>::iterator place;
 };
@@ -50,11 +51,12 @@ class Checkpoints {
   Checkpoints& operator=(const Checkpoints&) = delete;
   Checkpoints(Checkpoints&&) = delete;
   Checkpoints& operator=(Checkpoints&&) = delete;
-  ~Checkpoints() { clear(); }
+  ~Checkpoints();
 
   [[nodiscard]] Index count() const { return static_cast<Index>(all_.size()); }
   [[nodiscard]] Index evictions() const { return evictions_; }
   [[nodiscard]] Index bytes() const { return pool_->bytes_kept() + state_bytes_; }
+  [[nodiscard]] Index max_bytes() const { return max_bytes_; }
   [[nodiscard]] TokenTree::Node& root() { return tree_.root(); }
 
   /// Of the first `length` tokens of `source`. Null if it alone is beyond `max_bytes`. Followed by
@@ -70,25 +72,32 @@ class Checkpoints {
     enlist(*checkpoint);
     return checkpoint;
   }
-  /// Puts a checkpoint that has no node into this one, unless a better one is there.
+  /// Puts a checkpoint that has no node into this one, unless a better or a pinned one is there.
   void publish(TokenTree::Node& node, std::shared_ptr<Checkpoint> checkpoint) const noexcept;
   /// Notes that its first `length` tokens were used at `time`.
   void touch(Checkpoint& checkpoint, Index length, Index time) noexcept;
 
-  /// Evicts until the checkpoints are within `max_bytes`, but nothing of `spared`, if given.
+  /// Returns a checkpoint in `node` of the first `length` tokens of `source`, which neither
+  /// `trim` nor `drop_unpinned` touches until `unpin`.
+  [[nodiscard]] std::shared_ptr<Checkpoint> pin(TokenTree::Node& node, const Checkpoint& source,
+                                                Index length);
+  void unpin(Checkpoint& checkpoint) noexcept;
+
+  /// Evicts until the checkpoints are within `max_bytes`, and `spared`, if given, last of all.
   void trim(const std::shared_ptr<Checkpoint>& spared) noexcept;
   /// Evicts one page that no sequence holds. False if there is none.
   bool give_way() noexcept;
   /// Has all checkpoints do without the tokens of a page from position `from` on.
   void take_back(Page& page, Index from) noexcept;
-  void clear() noexcept;
+  void drop_unpinned() noexcept;
 
  private:
   friend Checkpoint;
   void enlist(Checkpoint& checkpoint);
   void unlink(Checkpoint& checkpoint) noexcept;
   void drop(Checkpoint& checkpoint) noexcept;
-  void spare(Checkpoint& checkpoint, bool is_spared) noexcept;
+  void spare(Checkpoint& checkpoint, Index change) noexcept;
+  void evict_unspared() noexcept;
   void cut(Checkpoint& checkpoint, const Page& page, Index from) noexcept;
   void branch_off(const Checkpoint& checkpoint, Index length) noexcept;
   void shorten(Checkpoint& checkpoint, Index length) noexcept;

@@ -23,6 +23,14 @@ const std::shared_ptr<detail::SequenceState>& detail::state_of(const Sequence& s
   return Access::state(sequence, "Sequence");
 }
 
+detail::SequenceState& detail::idle_in(const CacheState& cache, const Sequence& sequence,
+                                       std::string_view call) {
+  SequenceState& state = *state_of(sequence);
+  if (state.cache().get() != &cache) refuse(call, ": the sequence belongs to another cache.");
+  state.require_idle(call);
+  return state;
+}
+
 detail::StepState& detail::state_of(const Step& step) { return *Access::state(step, "Step"); }
 
 std::int64_t Sequence::length() const {

@@ -33,6 +33,12 @@ struct BasicHistory {
   [[nodiscard]] Index rewindable() const;
   /// What these layers take for a history of this extent.
   [[nodiscard]] Index bytes_of(Index tokens, Index oldest) const;
+  /// Whether one of its lists holds these positions, which lie in one page.
+  [[nodiscard]] bool holds(const List& list, Range positions) const {
+    const Rule& rule = list.rule();
+    return positions.end <= length &&
+           (rule.is_sink(positions.begin) || positions.begin >= keys(rule).begin);
+  }
   /// The greatest length, up to `most`, from which every layer has the keys to go on.
   [[nodiscard]] Index longest_prefix(Index most) const;
   /// The oldest query of its first `tokens` with a reserve of `rewind`.

@@ -58,6 +58,18 @@ class KeptList : public PageLayout {
     each_cell(cells_to(length), [&](Index cell) { visit(*page(cell)); });
   }
 
+  /// The bytes that a sequence with these `keys` of it would bring into use.
+  [[nodiscard]] Index idle_bytes(Range keys) const {
+    Index pages = 0;
+    const Page* next = nullptr;
+    for (Index i = pages_of(keys) - 1; i >= 0; --i) {
+      const bool is_chained = next != nullptr && next->previous != nullptr;
+      next = is_chained ? next->previous : page(cell_at(i, keys));
+      pages += next->sequences == 0 ? 1 : 0;
+    }
+    return pages * page_bytes_;
+  }
+
   /// Keeps only the pages that a list made for `keys` would have. `keys.end` is not 0.
   void narrow(Range keys) noexcept {
     const Index end = cells_to(keys.end);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -20,9 +21,19 @@ struct Page {
   [[nodiscard]] bool is_kept() const { return !checkpoints.empty() || followers > 0; }
   [[nodiscard]] Range positions() const { return PageGrid(*rule).positions_of(cell); }
   [[nodiscard]] Rank rank() const {
-    if (is_spared) return Rank::spared;
+    if (spared > 0) return Rank::spared;
     if (sequences > 0) return Rank::live;
     return is_state ? Rank::state : Rank::idle;
+  }
+
+  /// A transfer copies one page at a time without the mutex. It borrows the page under the mutex,
+  /// and whoever frees the page or writes to it waits for it first.
+  void borrow() noexcept { ++borrowers; }
+  void give_back() noexcept {
+    if (--borrowers == 0) borrowers.notify_all();
+  }
+  void await_borrowers() const noexcept {
+    for (int count = borrowers; count > 0; count = borrowers) borrowers.wait(count);
   }
 
   /// None in the stub of a checkpoint.
@@ -31,6 +42,7 @@ struct Page {
   Index sequences = 0;
   /// Whether an open step is appending to it, beyond the tokens that checkpoints need.
   bool is_written = false;
+  std::atomic<int> borrowers = 0;
 
   // The rest has a meaning only while it is kept.
 
@@ -52,7 +64,8 @@ struct Page {
   /// A copy of all that checkpoints need of it, to which an open step is appending.
   PageId heir = kNoPage;
   bool is_state = false;
-  bool is_spared = false;
+  /// By how many pins, and by an insert that is making room.
+  Index spared = 0;
   /// Whether the pool counts it as kept, and where the pool's queue has it.
   bool is_counted = false;
   std::optional<std::size_t> place;

@@ -23,6 +23,10 @@ class PageLayout {
   [[nodiscard]] Index pages_of(Range keys) const {
     return cells_to(keys.end) - pages_before(keys.begin);
   }
+  /// The cell of the i-th of those pages.
+  [[nodiscard]] Index cell_at(Index i, Range keys) const {
+    return i < grid_.sink_cells() ? i : i + pages_before(keys.begin);
+  }
 
  protected:
   [[nodiscard]] Index cells_to(Index length) const { return grid_.cells_of({0, length}).end; }

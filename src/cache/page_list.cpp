@@ -18,8 +18,14 @@ std::uint64_t PageList::new_stamp() noexcept {
 
 Index PageList::end_page() const { return std::ssize(pages_) + recycled_; }
 
-void PageList::restore(Range keys) {
+void PageList::restore(Range keys, std::span<Page* const> shared) {
   recycled_ = pages_before(keys.begin);
+  pages_.reserve(shared.size());
+  for (Page* page : shared) {
+    if (page != nullptr) pool_->retain(*page);
+    pages_.push_back(page != nullptr ? page->id : pool_->take(page_bytes_));
+  }
+  stamp_ = new_stamp();
   grow(keys.end);
 }
 
@@ -79,6 +85,7 @@ void PageList::reserve(Range positions, Index& spare) {
     kept->is_written = true;
     extended_ = kept;
   }
+  if (writes_to_last(positions)) pool_->page(pages_.back()).await_borrowers();
   grow(positions.end);
 }
 

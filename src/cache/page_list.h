@@ -23,8 +23,7 @@ class PageList : public PageLayout {
     Page* shared = nullptr;
     for (Index i = std::ssize(pages_) - 1; i >= 0; --i) {
       const bool is_chained = shared != nullptr && shared->previous != nullptr;
-      shared =
-          is_chained ? shared->previous : other.page(i < grid_.sink_cells() ? i : i + recycled_);
+      shared = is_chained ? shared->previous : other.page(cell_at(i, keys));
       pages_[i] = shared->id;
       pool_->retain(*shared);
     }
@@ -40,8 +39,9 @@ class PageList : public PageLayout {
   }
   [[nodiscard]] Page* page(Index cell) const { return &pool_->page(id_of(cell)); }
 
-  /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`.
-  void restore(Range keys);
+  /// Gives an empty list pages, of any contents, for the sink tokens and these other `keys`. Those
+  /// of `shared` that are not null take their places.
+  void restore(Range keys, std::span<Page* const> shared = {});
 
   /// How many of its pages no other sequence holds.
   [[nodiscard]] Index own_pages() const;

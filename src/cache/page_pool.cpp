@@ -40,6 +40,7 @@ void PagePool::release(Page& page) noexcept {
 }
 
 void PagePool::pass_to_heir(Page& page) noexcept {
+  page.await_borrowers();
   Page& heir = this->page(page.heir);
   std::swap(pages_[index_of(page.id)], pages_[index_of(heir.id)]);
   std::swap(page.id, heir.id);
@@ -61,6 +62,7 @@ void PagePool::update(Page& page) noexcept {
     gone.used = gone.kept_end = 0;
     gone.heir = kNoPage;
     if (gone.sequences == 0 && gone.id != kNoPage) {
+      gone.await_borrowers();
       bytes_taken_ -= gone.bytes;
       store_->release(gone.id);
     }

@@ -1,4 +1,4 @@
-// The public PrefixIndex: a handle that locks, checks and passes on.
+// The public PrefixIndex and PrefixPin: handles that lock, check and pass on.
 #include <mutex>
 #include <utility>
 
@@ -10,6 +10,26 @@
 #include "sinkwell/prefix.h"
 
 namespace sinkwell {
+
+struct detail::PinState {
+  explicit PinState(std::shared_ptr<CacheState> owner) : cache(std::move(owner)) {}
+  PinState(const PinState&) = delete;
+  PinState& operator=(const PinState&) = delete;
+  PinState(PinState&&) = delete;
+  PinState& operator=(PinState&&) = delete;
+  ~PinState() { release(); }
+
+  void release() {
+    const std::scoped_lock lock(cache->mutex);
+    const Pinned gone = std::exchange(pinned, {});
+    if (gone.checkpoint && gone.checkpoint->is_kept())
+      gone.checkpoint->keeper->unpin(*gone.checkpoint);
+  }
+
+  std::shared_ptr<CacheState> cache;
+  Pinned pinned;
+};
+
 namespace {
 
 using detail::CacheState;
@@ -17,13 +37,6 @@ using detail::SequenceState;
 
 CacheState& cache_of(const PrefixIndex& index) {
   return *detail::Access::state(index, "PrefixIndex");
-}
-
-SequenceState& idle_in(const CacheState& cache, const Sequence& sequence, std::string_view call) {
-  SequenceState& state = *detail::state_of(sequence);
-  if (state.cache().get() != &cache) refuse(call, ": the sequence belongs to another cache.");
-  state.require_idle(call);
-  return state;
 }
 
 }  // namespace
@@ -36,7 +49,7 @@ PrefixIndex::PrefixIndex(Cache& cache, const PrefixOptions& options)
                        "keep texts apart.");
   }
   state_->prefixes =
-      std::make_unique<detail::Prefixes>(state_->pool, state_->options.rewind, options);
+      std::make_shared<detail::Prefixes>(state_->pool, state_->options.rewind, options);
 }
 
 PrefixIndex& PrefixIndex::operator=(PrefixIndex&& other) noexcept {
@@ -62,6 +75,28 @@ Sequence PrefixIndex::lookup(std::span<const std::int64_t> tokens, std::string_v
   return detail::Access::wrap<Sequence>(std::move(sequence));
 }
 
+PrefixMatch PrefixIndex::match(std::span<const std::int64_t> tokens,
+                               std::string_view name_space) const {
+  const std::scoped_lock lock(cache_of(*this).mutex);
+  return state_->prefixes->match(tokens, name_space);
+}
+
+PrefixPin PrefixIndex::pin(std::span<const std::int64_t> tokens, std::string_view name_space) {
+  CacheState& own = cache_of(*this);
+  auto pin = std::make_shared<detail::PinState>(state_);
+  const std::scoped_lock lock(own.mutex);
+  pin->pinned = own.prefixes->pin(tokens, name_space);
+  return detail::Access::wrap<PrefixPin>(std::move(pin));
+}
+
+std::int64_t PrefixPin::length() const {
+  const detail::PinState& pin = *detail::Access::state(*this, "PrefixPin");
+  const std::scoped_lock lock(pin.cache->mutex);
+  return pin.pinned.history.length;
+}
+
+void PrefixPin::release() { detail::Access::state(*this, "PrefixPin")->release(); }
+
 bool PrefixIndex::mark(Sequence& sequence, std::int64_t length) {
   const std::scoped_lock lock(cache_of(*this).mutex);
   SequenceState& own = idle_in(*state_, sequence, "mark");
@@ -78,7 +113,7 @@ bool PrefixIndex::insert(Sequence& sequence, std::span<const std::int64_t> token
 
 void PrefixIndex::clear() {
   const std::scoped_lock lock(cache_of(*this).mutex);
-  state_->prefixes->checkpoints().clear();
+  state_->prefixes->checkpoints().drop_unpinned();
 }
 
 PrefixStats PrefixIndex::stats() const {

@@ -25,21 +25,29 @@ std::vector<Index> key_of(std::string_view name_space, std::span<const Index> to
   return key;
 }
 
-/// Throws unless these could be the tokens of a sequence that came from a lookup.
-void check_origin(const Trail& trail, std::span<const Index> tokens, std::string_view name_space) {
+/// How deep in the tree the first token lies.
+Index start_of(std::string_view name_space) { return 1 + std::ssize(name_space); }
+
+/// A lookup leaves the last token to be computed, for its logits.
+std::span<const Index> but_last(std::span<const Index> tokens) {
+  return tokens.first(tokens.size() - (tokens.empty() ? 0 : 1));
+}
+
+}  // namespace
+
+void check_origin(const Trail& trail, std::span<const Index> tokens, std::string_view name_space,
+                  std::string_view call) {
   if (!trail.origin) return;
   if (trail.origin->name_space != name_space) {
-    refuse("insert: the sequence came from a lookup in another namespace. Give the same to both.");
+    refuse(call, ": the sequence came from a lookup in another namespace. Give the same to both.");
   }
   const auto found = std::span(trail.origin->tokens).first(trail.found);
   const auto [given, held] = std::ranges::mismatch(tokens, found);
   if (given != tokens.end() && held != found.end()) {
-    refuse("insert: token ", given - tokens.begin(), " is ", *given, ", but the sequence came ",
+    refuse(call, ": token ", given - tokens.begin(), " is ", *given, ", but the sequence came ",
            "from a lookup that found ", *held, " there. Give its text from the first token on.");
   }
 }
-
-}  // namespace
 
 Prefixes::Prefixes(PagePool& pool, Index rewind, const PrefixOptions& options)
     : pool_(&pool),
@@ -56,6 +64,10 @@ Index Prefixes::usable(const Checkpoint& checkpoint, Index common) const {
   }
   if (options_.stateful) return history.length == common ? common : 0;
   return history.longest_prefix(common);
+}
+
+TokenTree::Branch Prefixes::closest(std::span<const Index> tokens, std::string_view name_space) {
+  return TokenTree::closest(checkpoints_.root(), key_of(name_space, tokens));
 }
 
 // A checkpoint also serves a text that leaves its own before its end, as far back as it holds keys.
@@ -88,12 +100,9 @@ void Prefixes::touch_path(TokenTree::Branch branch, Match used, Index time) {
 std::optional<History> Prefixes::lookup(Trail& trail, std::span<const Index> tokens,
                                         std::string_view name_space,
                                         std::vector<std::byte>* state) {
-  if (!tokens.empty()) tokens = tokens.first(tokens.size() - 1);
-  const auto branch = TokenTree::closest(checkpoints_.root(), key_of(name_space, tokens));
-  const auto [checkpoint, length] = best_match(branch, 1 + std::ssize(name_space));
-  trail.origin = std::make_shared<Trail::Origin>(
-      Trail::Origin{std::string(name_space), {tokens.begin(), tokens.begin() + length}});
-  trail.found = length;
+  const auto branch = closest(but_last(tokens), name_space);
+  const auto [checkpoint, length] = best_match(branch, start_of(name_space));
+  trail.start(tokens.first(length), name_space);
   trail.used = pool_->tick();
   ++counts_.lookups;
   if (state != nullptr) state->clear();
@@ -104,6 +113,62 @@ std::optional<History> Prefixes::lookup(Trail& trail, std::span<const Index> tok
   ++counts_.hits;
   counts_.hit_tokens += length;
   return history;
+}
+
+PrefixMatch Prefixes::match(std::span<const Index> tokens, std::string_view name_space) {
+  const auto [checkpoint, length] =
+      best_match(closest(but_last(tokens), name_space), start_of(name_space));
+  if (checkpoint == nullptr) return {};
+  const KeptHistory& history = checkpoint->history;
+  Index bytes = 0;
+  for (const KeptList& list : history.lists) {
+    bytes += list.idle_bytes(held_keys(list.rule(), length, history.oldest_of(length, rewind_)));
+  }
+  return {length, bytes};
+}
+
+Pinned Prefixes::pin(std::span<const Index> tokens, std::string_view name_space) {
+  const auto branch = closest(tokens, name_space);
+  const auto [found, length] = best_match(branch, start_of(name_space));
+  if (found == nullptr) return {};
+  touch_path(branch, {found, length}, pool_->tick());
+  Node& node = TokenTree::above(*branch.node, branch.node->depth - start_of(name_space) - length);
+  const Checkpoint& held = node.checkpoint && node.checkpoint->pins > 0 ? *node.checkpoint : *found;
+  History history = held.history.prefix(length, rewind_);
+  return {checkpoints_.pin(node, held, length), std::move(history)};
+}
+
+std::vector<std::shared_ptr<Checkpoint>> Prefixes::along(std::span<const Index> tokens,
+                                                         std::string_view name_space) {
+  std::vector<std::shared_ptr<Checkpoint>> found;
+  const auto [deepest, common] = closest(tokens, name_space);
+  for (const Node* node = deepest; node != nullptr; node = node->parent) {
+    if (node->depth <= common && node->checkpoint) found.push_back(node->checkpoint);
+  }
+  std::ranges::reverse(found);
+  return found;
+}
+
+std::vector<Relative> Prefixes::relatives(std::span<const Index> tokens,
+                                          std::string_view name_space) {
+  std::vector<Relative> found;
+  const Index start = start_of(name_space);
+  for (auto [node, depth] = closest(tokens, name_space); depth > start; depth = node->depth) {
+    for (Checkpoint* checkpoint : {node->own.checkpoint, node->furthest.checkpoint}) {
+      if (checkpoint != nullptr && (found.empty() || found.back().checkpoint != checkpoint)) {
+        found.push_back({checkpoint, depth - start});
+      }
+    }
+    node = node->parent;
+  }
+  return found;
+}
+
+void Prefixes::publish(std::shared_ptr<Checkpoint> checkpoint, std::span<const Index> tokens,
+                       std::string_view name_space) {
+  Node& node = TokenTree::at(checkpoints_.root(), key_of(name_space, tokens));
+  checkpoints_.touch(*checkpoint, std::ssize(tokens), pool_->tick());
+  checkpoints_.publish(node, std::move(checkpoint));
 }
 
 bool Prefixes::hold(const History& history, Trail& trail, Index length) {
@@ -204,7 +269,7 @@ bool Prefixes::insert(const History& history, Trail& trail, std::span<const Inde
     refuse(state ? "insert: a state is given, but the index is not stateful. Make it with stateful."
                  : "insert: the index is stateful, but no state is given. Give the model's.");
   }
-  check_origin(trail, tokens, name_space);
+  check_origin(trail, tokens, name_space, "insert");
   if (length == 0) return true;
 
   const std::vector<Index> key = key_of(name_space, tokens);
@@ -225,7 +290,7 @@ bool Prefixes::insert(const History& history, Trail& trail, std::span<const Inde
   waiting.erase(options_.stateful ? waiting.lower_bound(length) : waiting.begin(),
                 waiting.upper_bound(length));
   checkpoints_.trim(end);
-  return end != nullptr;
+  return end && end->is_kept() && end->history.length == length;
 }
 
 PrefixStats Prefixes::stats() const {

@@ -5,7 +5,9 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cache/checkpoints.h"
@@ -36,6 +38,13 @@ struct Trail {
     std::string name_space;
     std::vector<Index> tokens;
   };
+
+  /// Notes that the index has given the sequence these tokens.
+  void start(std::span<const Index> tokens, std::string_view name_space) {
+    origin =
+        std::make_shared<Origin>(Origin{std::string(name_space), {tokens.begin(), tokens.end()}});
+    found = std::ssize(tokens);
+  }
 
   /// Forgets what a sequence of `length` has not passed. Throws std::bad_alloc with nothing
   /// changed.

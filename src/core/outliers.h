@@ -132,7 +132,7 @@ class Outlier {
  public:
   constexpr Outlier() = default;
   constexpr Outlier(float first, float second) : first_(first), second_(second) {
-    const float size = std::max(std::max(first, -first), std::max(second, -second));
+    const float size = std::max({first, -first, second, -second});
     // The 9/8 leaves room to make up for errors. What is tiny or not finite stays with the codes.
     if (size > 0x1p-100F && size < 0x1p127F) step_ = binade_of(size * 1.125F) / 256;
   }
@@ -178,7 +178,7 @@ constexpr OutlierTags inherited_tags(const OutlierFormat& format, const WordAt& 
   std::uint32_t last = 0;
   for (int i = 0; i < kMostOutliers; ++i) {
     const std::uint32_t tag = i < format.words ? OutlierWord{word_at(i)}.tag() : 0;
-    if (tag > last && tag <= static_cast<std::uint32_t>(format.tags())) tags[i] = last = tag;
+    if (tag > last && Index{tag} <= format.tags()) tags[i] = last = tag;
   }
   return tags;
 }

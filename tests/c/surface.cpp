@@ -39,6 +39,7 @@ static_assert(count_from(0, Device::cpu, Device::cuda, Device::xpu));
 static_assert(kDeviceNames[0] == "cpu" && kDeviceNames[1] == "cuda" && kDeviceNames[2] == "xpu");
 
 static_assert(kMoveOnly<Cache, Sequence, Step, PrefixIndex>);
+static_assert(kMoveOnly<PrefixPin>);
 static_assert(std::copyable<Tree> && std::copyable<Ring> && std::copyable<borrowed::MaskPlan>);
 static_assert(std::copyable<Recording>);
 static_assert(kComparable<StoragePair, Rope, Layer, LayerRange, RingOptions>);
@@ -90,6 +91,7 @@ FIELDS(LayerRange, F(begin, Int), F(end, Int));
 FIELDS(PrefixOptions, F(interval, MaybeInt), F(max_bytes, MaybeInt), F(stateful, bool));
 FIELDS(PrefixStats, F(lookups, Int), F(hits, Int), F(hit_tokens, Int), F(checkpoints, Int),
        F(evictions, Int), F(bytes, Int), F(idle_bytes, Int));
+FIELDS(PrefixMatch, F(length, Int), F(bytes, Int));
 FIELDS(RingOptions, F(max_forward, Int), F(max_length, MaybeInt));
 FIELDS(Ring::AttentionArgs, F(memory, span<std::byte>), F(position, Int), F(query, ConstTensor),
        F(key, MaybeTensor), F(value, MaybeTensor), F(out, Tensor), F(lse, MaybeLse),
@@ -202,6 +204,10 @@ void functions() {
   has<bool(Sequence&, Ints, std::string_view, optional<Bytes>)>(&PrefixIndex::insert);
   has<void()>(&PrefixIndex::clear);
   has<PrefixStats() const>(&PrefixIndex::stats);
+  has<PrefixMatch(Ints, std::string_view) const>(&PrefixIndex::match);
+  has<PrefixPin(Ints, std::string_view)>(&PrefixIndex::pin);
+  has<Int() const>(&PrefixPin::length);
+  has<void()>(&PrefixPin::release);
 
   has<Int() const>(&Tree::size);
   has<Ints() const>(&Tree::parents);

@@ -18,7 +18,7 @@ from driver import python
 from sinkwell import borrowed
 
 LAYER = sw.Layer(1, 16, storage="f32")
-CLASSES = (sw.Cache, sw.PrefixIndex, sw.Sequence, sw.Step, sw.Tree)
+CLASSES = (sw.Cache, sw.PrefixPin, sw.Sequence, sw.Step, sw.Tree)
 # Attending over so many would take hours.
 ENDLESS = 4_000_000
 
@@ -58,7 +58,13 @@ def cache():
 @pytest.fixture
 def objects(cache):
     sequence = cache.new_sequence()
-    made = (cache, sw.PrefixIndex(cache), sequence, cache.step({sequence: 1}), sw.Tree([-1]))
+    made = (
+        cache,
+        sw.PrefixIndex(cache).pin([]),
+        sequence,
+        cache.step({sequence: 1}),
+        sw.Tree([-1]),
+    )
     return dict(zip(CLASSES, made, strict=True))
 
 
@@ -183,7 +189,7 @@ def test_a_layer_that_was_never_initialised_or_was_changed_behind_its_back():
 @pytest.mark.filterwarnings("ignore:nanobind")
 @pytest.mark.parametrize("kind", CLASSES)
 def test_a_second_init(objects, kind):
-    argument = {sw.Cache: [LAYER], sw.PrefixIndex: sw.Cache([LAYER])}.get(kind, [-1, 0])
+    argument = [LAYER] if kind is sw.Cache else [-1, 0]
     with pytest.raises(TypeError):
         objects[kind].__init__(argument)
     assert (len(objects[sw.Tree]), attend(objects[sw.Step])[0]) == (1, 0)
@@ -214,6 +220,8 @@ def test_a_subclass_or_a_change_of_class(objects, kind):
 def test_a_copy_or_a_pickle(objects, kind, call):
     with pytest.raises(sw.ArgumentError, match=f"A {kind.__name__} cannot be copied"):
         call(objects[kind])
+    with pytest.raises(sw.ArgumentError, match="A PrefixIndex cannot be copied"):
+        call(sw.PrefixIndex(sw.Cache([LAYER])))
 
 
 @each(
@@ -314,7 +322,7 @@ def test_a_tensor_whose_dtype_a_number_changes_is_written_in_the_new_one(cache, 
     assert out.unique().tolist() == [1]
 
 
-def test_bytes_cannot_be_resized_while_a_call_holds_them(cache):
+def test_a_state_that_its_tokens_resize_is_read_afterwards(cache):
     index, sequence, state = (
         sw.PrefixIndex(cache, stateful=True),
         cache.new_sequence(),
@@ -326,9 +334,8 @@ def test_bytes_cannot_be_resized_while_a_call_holds_them(cache):
         state.clear()
         yield 7
 
-    with pytest.raises(BufferError):
-        index.insert(sequence, tokens(), state=state)
-    state.clear()
+    index.insert(sequence, tokens(), state=state)
+    assert index.lookup([7, 8], return_state=True)[1] == b""
 
 
 @contextmanager

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pydoc_data.topics import topics
 
 import pytest
+import redis
 import torch
+from valkey_server import Valkey
 
-from cli.serve.servers import chat, client_of, ids_of, in_own_process, in_this_process, said
+from cli.serve.servers import chat, client_of, ids_of, in_own_process, in_this_process, said, soon
 from docs.pages import blocks
 from models import REAL_MODEL, tokenizer_of
 from transformers import AutoModelForCausalLM
@@ -66,3 +68,25 @@ def test_with_a_window_it_still_answers_past_its_context():
             assert capital in text
             messages += [{"role": "assistant", "content": text}]
     assert cached > 8192
+
+
+def test_two_processes_on_one_valkey_share_what_either_has_read(tmp_path):
+    messages = said("What is a tuple?", SYSTEM)
+    with Valkey(tmp_path) as valkey:
+        flags = f"--prefix-store {valkey.url}"
+        with (
+            in_own_process(REAL_MODEL, flags, tmp_path / "first") as first,
+            in_own_process(REAL_MODEL, flags, tmp_path / "second") as second,
+            client_of(first.url) as one,
+            client_of(second.url) as other,
+            redis.Redis.from_url(valkey.url) as store,
+        ):
+            text, _, cached = chat(one, messages, max_tokens=40)
+            soon(
+                lambda: (
+                    any(each["cmd"] == "touch" for each in store.client_list())
+                    and store.dbsize() > 12
+                )
+            )
+            assert (cached, "tuple" in text) == (0, True)
+            assert chat(other, messages, max_tokens=40)[::2] == (text, len(ids_of(messages)) - 1)

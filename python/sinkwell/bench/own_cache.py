@@ -2,7 +2,6 @@
 
 import itertools
 import random
-from dataclasses import replace
 
 import numpy as np
 
@@ -19,13 +18,12 @@ SCATTER_TOKENS = LARGEST_PAGE // 2
 
 
 def _stored_history(inputs: Inputs, storage: Storage) -> Sequence:
-    """The history in pages. Under a window of 1, storing it costs no attention to speak of."""
     key, value = inputs.past_key, inputs.past_value
-    cache = Cache([replace(inputs.work.layer(storage), window=1)], rewind=len(key))
+    cache = Cache([inputs.work.layer(storage)], rewind=len(key))
     sequence = cache.new_sequence()
     with cache.step({sequence: len(key)}) as step:
         separate = None if inputs.work.values_in_keys else value
-        attention(step=step, layer=0, query=key, key=key, value=separate)
+        step.store(0, key=key, value=separate)
     return sequence
 
 

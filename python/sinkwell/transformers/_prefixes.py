@@ -3,21 +3,22 @@
 import copy
 from array import array
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import safetensors.torch
 import torch
 
 from .._errors import ArgumentError, shown
 from .._limits import MOST_ITEMS, check_count, listed
+from .._prefixes.index import PrefixStats, checked_stores
+from .._prefixes.store import Store
+from .._prefixes.tiers import FLUSH_SECONDS
 from ._cache import SinkwellCache
 from ._model.function import Function, function_of
+from ._model.identity import Identities
 from ._model.rope import changing_rope_type, rotaries_of
 from ._text.history import History
 from ._text.rows import Row, changes_among
-
-if TYPE_CHECKING:
-    from .._core import PrefixStats
 
 
 class SinkwellPrefixes:
@@ -27,10 +28,18 @@ class SinkwellPrefixes:
         cache: The caches from `lookup` have its options, and share its pool and its `max_bytes`.
         interval: With a window, a checkpoint is kept every so many tokens.
         max_bytes: The most that checkpoints may hold.
+        stores: Where prefixes outlive the process. Only the very same model finds them there.
+        timeout: The most seconds for which a lookup waits for the stores.
     """
 
     def __init__(
-        self, cache: SinkwellCache, *, interval: int | None = 1024, max_bytes: int | None = None
+        self,
+        cache: SinkwellCache,
+        *,
+        interval: int | None = 1024,
+        max_bytes: int | None = None,
+        stores: Iterable[Store] = (),
+        timeout: float = 5.0,
     ) -> None:
         _require_cache("SinkwellPrefixes", cache)
         binding = cache._bound("SinkwellPrefixes")
@@ -43,11 +52,17 @@ class SinkwellPrefixes:
                 "with a common prefix do not have common keys."
             )
         self._recurrent = bool(binding.runner.recurrent)
+        stores = checked_stores(stores)
+        self._identities = Identities(self._decoder) if stores else None
+        if self._identities:
+            self._identities.of(function_of(self._decoder))  # now, and not in the first request
         self._index = cache._batch.pool.new_index(
             # A state is known only between forwards, so checkpoints inside one would be of no use.
             interval=None if self._recurrent else interval,
             max_bytes=max_bytes,
             stateful=self._recurrent,
+            stores=stores,
+            timeout=timeout,
         )
         self._empty = copy.copy(cache)
         self._empty.reset()
@@ -86,7 +101,7 @@ class SinkwellPrefixes:
                 "Give no marks, but read the text up to each and insert the cache there."
             )
         function = function_of(self._decoder)
-        namespace = _namespace("lookup", function, namespace)
+        namespace = self._namespace("lookup", function, namespace)
         sequence, state = self._index.lookup(tokens, namespace=namespace, return_state=True)
         for length in () if self._recurrent else (*marks, len(tokens)):
             self._index.mark(sequence, length)
@@ -124,16 +139,26 @@ class SinkwellPrefixes:
         else:
             tokens = row.history.recent.tolist()
         state = row.state_bytes() if self._recurrent else None
-        namespace = _namespace("insert", cache._function(), namespace)
+        namespace = self._namespace("insert", cache._function(), namespace)
         return self._index.insert(row.sequence, tokens, namespace=namespace, state=state)
 
-    def stats(self) -> "PrefixStats":
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Waits until every store has what was inserted. False if one lacks some of it."""
+        return self._index.flush(timeout)
+
+    def stats(self) -> PrefixStats:
         """Counts of lookups, hits, checkpoints and bytes."""
         return self._index.stats()
 
     def clear(self) -> None:
-        """Drop every checkpoint."""
+        """Drop every checkpoint. The stores keep theirs."""
         self._index.clear()
+
+    def _namespace(self, call: str, function: Function, name: object) -> str:
+        """Each function has namespaces of its own."""
+        if not isinstance(name, str):
+            raise ArgumentError(f"{call}: namespace is {shown(name)}, but must be a string.")
+        return (self._identities.of(function) if self._identities else function.key) + name
 
 
 def _require_cache(call: str, cache: object) -> None:
@@ -141,13 +166,6 @@ def _require_cache(call: str, cache: object) -> None:
         raise ArgumentError(
             f"{call}: cache is a {type(cache).__name__}, but must be a SinkwellCache."
         )
-
-
-def _namespace(call: str, function: Function, name: object) -> str:
-    """Each function has namespaces of its own."""
-    if not isinstance(name, str):
-        raise ArgumentError(f"{call}: namespace is {shown(name)}, but must be a string.")
-    return function.key + name
 
 
 def _one_text(call: str, ids: object) -> torch.Tensor:

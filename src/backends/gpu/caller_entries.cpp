@@ -140,7 +140,7 @@ void store_in_host_slots(const Runtime& runtime, const SlotStore& store, const L
   Parcel parcel;
   Stores stores;
   stores.add(site, store, parcel);
-  parcel.send(site, launch, 0);
+  static_cast<void>(parcel.send(site, launch, 0));
   stores.queue(launch.stream);
 }
 
@@ -158,7 +158,7 @@ void join_parts(const Runtime& runtime, const Merge& merge, const Launch& launch
   Join join{.count = std::ssize(merge.parts), .out = merge.out, .lse = merge.lse};
   Parcel parcel;
   parcel.add(std::vector(merge.parts.begin(), merge.parts.end()), join.parts);
-  parcel.send(site, launch, 0);
+  static_cast<void>(parcel.send(site, launch, 0));
   runtime.launch(Kernel::join, {ceil_div(rows, kTaskWarps), 1, kTaskWarps * runtime.lanes()},
                  launch.stream, &join);
 }

@@ -43,7 +43,7 @@ void for_each_run(const Layer& layer, std::byte* page, Range slots, const TokenR
         for (int byte = 0; byte < panel.row_bytes; byte += run, row += run) {
           move(own + panel.offset(slot, byte), row, run);
         }
-        for (int note = 0; note < panel.notes && (note == 0 || outlier != nullptr); ++note) {
+        for (int note = 0; note < int{panel.notes} && (note == 0 || outlier != nullptr); ++note) {
           std::byte*& next = note == 0 ? scale : outlier;
           move(own + panel.note_offset(note, slot), next, kScale);
           next += kScale;

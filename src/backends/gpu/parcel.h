@@ -47,7 +47,8 @@ class Parcel {
   }
   void send_to(std::byte* memory, const CallSite& site) const;
   /// Takes the caller's workspace, with so many more bytes of scratch, which it returns.
-  std::byte* send(const CallSite& site, const Launch& launch, Index scratch_bytes) const;
+  [[nodiscard]] std::byte* send(const CallSite& site, const Launch& launch,
+                                Index scratch_bytes) const;
 
  private:
   std::vector<Word> words_;

@@ -30,10 +30,8 @@ class Snapshot {
       sequence.require_idle("save");
       fork_.inherit(sequence);
     }
-    SavedInfo info{.layers = {}, .length = fork_.length(), .metadata = metadata};
-    for (const auto& layer : cache.layers) {
-      info.layers.push_back(layer ? std::optional(layer->spec) : std::nullopt);
-    }
+    SavedInfo info{
+        .layers = saved::layers_of(cache), .length = fork_.length(), .metadata = metadata};
     // While no key is lost, the oldest query has no effect. Equal states then give equal files.
     const detail::History& history = fork_.history();
     header_ =

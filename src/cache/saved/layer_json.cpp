@@ -167,6 +167,14 @@ void require_equal(std::size_t index, const Layer& layer, const CheckedLayer& ow
 
 }  // namespace
 
+Layers layers_of(const detail::CacheState& cache) {
+  Layers layers;
+  for (const auto& layer : cache.layers) {
+    layers.push_back(layer ? std::optional(layer->spec) : std::nullopt);
+  }
+  return layers;
+}
+
 std::string print_layers(const Layers& layers) {
   if (layers.size() > kMaxLayers) {
     refuse("save: the cache has ", layers.size(), " layers, but a file holds at most ", kMaxLayers,

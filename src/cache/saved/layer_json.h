@@ -15,6 +15,8 @@ inline constexpr std::size_t kMaxLayers = 4096;
 
 using Layers = std::vector<std::optional<Layer>>;
 
+Layers layers_of(const detail::CacheState& cache);
+
 std::string print_layers(const Layers& layers);
 
 /// Throws FormatError unless a cache could be made of them.

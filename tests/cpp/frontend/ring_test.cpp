@@ -52,7 +52,7 @@ TEST(Ring, TheMemoryThatAnOlderExportGaveQuantisedKeysIsEnough) {
   const Layer layer{.kv_heads = 1, .head_dim = 64, .storage = Storage::int8};
   Program program(layer, {.max_forward = 64, .max_length = 128});
   const Index older = 128 + 128 * 2 * (64 + 4);
-  EXPECT_EQ(program.ring.bytes(), older + 128 * 2 * 4);
+  EXPECT_EQ(program.ring.bytes(), older + Index{128} * 2 * 4);
   program.memory = program.memory.last(older);
   EXPECT_NEAR(program.probe(0, 64), 31.5, 0.3);
   EXPECT_NEAR(program.probe(64, 64), 63.5, 0.6);

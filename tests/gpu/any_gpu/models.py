@@ -156,6 +156,18 @@ def test_a_prefix_is_found_again(gpu, model_type):
     assert_generated_by(reference, model.generate(ids, cache=cache, max_new_tokens=2, **GREEDY))
 
 
+def test_a_prefix_spills_to_the_host_and_comes_back_with_the_same_bits(gpu):
+    model, ids = on(gpu, tiny_model()), IDS.to(gpu)
+    prefixes = SinkwellPrefixes(new_cache(model), stores=[sw.MemoryStore(1 << 24)], timeout=100)
+    cache = prefixes.lookup(ids[:, :8])
+    model(ids[:, :8], cache=cache)
+    prefixes.insert(cache)
+    prefixes.clear()
+    hit = prefixes.lookup(ids)
+    assert (hit.get_seq_length(), prefixes.stats()["store_hits"]) == (8, 1)
+    assert torch.equal(*(model(ids[:, 8:], cache=each).logits.cpu() for each in (hit, cache)))
+
+
 def test_a_cache_follows_a_model_that_has_moved(gpu):
     reference, model = tiny_model(), tiny_model()
     cache = new_cache(model)

@@ -27,7 +27,8 @@ def in_cache(q, k, v, **options):
         step.store(0, key=k[:-QUERIES], value=v[:-QUERIES])
     with cache.step({sequence: QUERIES}) as step:
         new = {"key": k[-QUERIES:], "value": v[-QUERIES:]}
-        return sw.attention(step=step, layer=0, query=q, alibi_slopes=SLOPES, **new, **options)
+        slopes = torch.tensor(SLOPES).to(q.device)
+        return sw.attention(step=step, layer=0, query=q, alibi_slopes=slopes, **new, **options)
 
 
 def in_callers_pages(q, k, v, **options):

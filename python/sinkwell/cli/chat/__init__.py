@@ -4,7 +4,13 @@ import argparse
 from pathlib import Path
 
 from ..shared import values
-from ..shared.flags import add_limit_flags, add_model_flags, add_sampling_flags, add_text_flags
+from ..shared.flags import (
+    add_limit_flags,
+    add_model_flags,
+    add_sampling_flags,
+    add_store_flags,
+    add_text_flags,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how many turns /undo can take back (default: %(default)s)",
     )
     add("--prompt-cache", type=Path, metavar="FILE", help="keep the conversation for later runs")
+    add_store_flags(parser)
     add_sampling_flags(parser, 0.7)
     add_model_flags(parser, "the system prompt")
     add_text_flags(parser)

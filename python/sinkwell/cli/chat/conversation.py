@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..._errors import CapacityError, StateError
-from ...transformers import SinkwellCache
+from ...transformers import SinkwellCache, SinkwellPrefixes
 from ..shared.model import Model
 from ..shared.printing import Printer
 from ..shared.reading import read
@@ -40,6 +40,8 @@ class State:
 class Reply:
     read: int = 0
     reading_seconds: float = 0.0
+    # The tokens that came from a store, and were not read.
+    stored: int = 0
     written: int = 0
     writing_seconds: float = 0.0
     # Whether the model ended it.
@@ -61,7 +63,9 @@ class Conversation:
         sampling: Sampling,
         max_new_tokens: int,
         undo: int,
+        prefixes: SinkwellPrefixes | None = None,
     ) -> None:
+        self._prefixes = prefixes
         self._state = State(cache)
         self._undo = undo
         self._model = model
@@ -86,10 +90,15 @@ class Conversation:
         """Prints the reply. None if it was stopped before that, which takes the turn back."""
         ids = self._template.turn(text, first=self.length == 0)
         asked, start = copy.copy(self.cache), time.perf_counter()
-        logits = self._feed(asked, ids, stopped)
+        if self._prefixes and self.length == 0:
+            asked = self._prefixes.lookup(ids)
+            stored = asked.get_seq_length()
+            logits = self._open(self._prefixes, asked, ids, stopped)
+        else:
+            stored, logits = 0, self._feed(asked, ids, stopped)
         if logits is None:
             return None
-        reply = Reply(len(ids), time.perf_counter() - start)
+        reply = Reply(len(ids) - stored, time.perf_counter() - start, stored)
         return self._answer(Turn(self.cache, asked, logits), reply, stopped)
 
     def retry(self, stopped: Callable[[], bool]) -> Reply:
@@ -114,6 +123,21 @@ class Conversation:
                 f"--undo keeps the last {self._undo} of this run, if there is room."
             )
         return self.turns[-1]
+
+    def _open(
+        self,
+        prefixes: SinkwellPrefixes,
+        cache: SinkwellCache,
+        ids: torch.Tensor,
+        stopped: Callable[[], bool],
+    ) -> torch.Tensor | None:
+        """As `_feed`, but keeps the system prompt and the first message for other conversations."""
+        for end in (self._template.opening_length(), len(ids) - 1):
+            if cache.get_seq_length() < end < len(ids):
+                if self._feed(cache, ids[cache.get_seq_length() : end], stopped) is None:
+                    return None
+                prefixes.insert(cache, ids)
+        return self._feed(cache, ids[cache.get_seq_length() :], stopped)
 
     def _answer(self, turn: Turn, reply: Reply, stopped: Callable[[], bool]) -> Reply:
         printer, cache = Printer(self._model.tokenizer), copy.copy(turn.asked)

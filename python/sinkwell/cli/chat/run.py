@@ -11,10 +11,12 @@ from dataclasses import replace
 from rich.console import Console
 
 from ..._errors import ArgumentError, CapacityError, Error
+from ...transformers import SinkwellPrefixes
 from ..shared.launch import current_launch
 from ..shared.model import Model, Policy, load_from_flags
 from ..shared.prompt_cache import PromptCache
 from ..shared.sampling import sampling_from_flags
+from ..shared.stores import stores_from_flags
 from ..shared.terminal import note
 from ..shared.text_file import argument_or_file
 from .conversation import LIVE_SEQUENCES, Conversation, Reply
@@ -122,8 +124,9 @@ def _report(reply: Reply | None, is_stopped: bool) -> str:
     if reply is None:
         return "stopped, and the message taken back"
     cut = ", stopped" if is_stopped else ", cut off by --max-new-tokens"
+    stored = f" after {reply.stored:,} from the prefix store" if reply.stored else ""
     return (
-        f"{_speed('read', reply.read, reply.reading_seconds)}, "
+        f"{_speed('read', reply.read, reply.reading_seconds)}{stored}, "
         f"{_speed('wrote', reply.written, reply.writing_seconds)}{'' if reply.is_complete else cut}"
     )
 
@@ -206,7 +209,7 @@ def run(args: argparse.Namespace) -> None:
         raise ArgumentError("chat runs in one process. Start it without torchrun.")
     file = None if args.prompt_cache is None else PromptCache(args.prompt_cache, "chat")
     messages, system = Messages(args.encoding), _resumed(_system_prompt(args), file)
-    sampling = sampling_from_flags(args)
+    sampling, stores = sampling_from_flags(args), stores_from_flags(args)
     model, policy = load_from_flags(args, None)
     template = ChatTemplate(model.tokeniser_for(system or "", trusting=args.control_tokens), system)
     # A template may write today's date into the opening, which can change its length.
@@ -216,11 +219,13 @@ def run(args: argparse.Namespace) -> None:
     )
     policy = _keeping(opening, policy, model, args)
     _check_budget(model, policy)
+    # A conversation cannot be read again when it outgrows a RoPE for short texts.
+    cache = model.new_cache(policy, length=model.context_length)
     conversation = Conversation(
         model,
         template,
-        # A conversation cannot be read again when it outgrows a RoPE for short texts.
-        model.new_cache(policy, length=model.context_length),
+        cache,
+        prefixes=SinkwellPrefixes(cache, interval=None, stores=stores) if stores else None,
         sampling=sampling,
         max_new_tokens=args.max_new_tokens,
         undo=args.undo,

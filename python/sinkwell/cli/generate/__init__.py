@@ -4,7 +4,13 @@ import argparse
 from pathlib import Path
 
 from ..shared import values
-from ..shared.flags import add_model_flags, add_sampling_flags, add_split_flags, add_text_flags
+from ..shared.flags import (
+    add_model_flags,
+    add_sampling_flags,
+    add_split_flags,
+    add_store_flags,
+    add_text_flags,
+)
 
 DEFAULT_DRAFT_TOKENS = 8
 MOST_DRAFT_TOKENS = 256
@@ -26,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore-eos", action="store_true", help="never stop before --max-new-tokens")
     add_sampling_flags(parser, None)
     add("--prompt-cache", type=Path, metavar="FILE", help="keep the prompt's cache for later runs")
+    add_store_flags(parser)
     drafter = parser.add_mutually_exclusive_group().add_argument
     drafter("--draft", metavar="MODEL", help="speculate with a small model of the same tokenizer")
     drafter("--lookup", action="store_true", help="speculate that the text repeats itself")

@@ -9,12 +9,13 @@ import torch
 
 from ..._errors import ArgumentError
 from ...distributed import Shard
-from ...transformers import SinkwellCache
+from ...transformers import SinkwellCache, SinkwellPrefixes
 from ..shared.model import Model, load_from_flags
 from ..shared.printing import Printer
 from ..shared.prompt_cache import PromptCache
 from ..shared.reading import read_all
 from ..shared.sampling import sampling_from_flags
+from ..shared.stores import PREFIX_BYTES, stores_from_flags
 from ..shared.terminal import note
 from ..shared.text_file import argument_or_file
 from .speculation import draft_tokens, load_draft, new_assistant, tallied
@@ -78,8 +79,24 @@ def _read_prompt(
     return kept
 
 
+def _read_through(
+    prefixes: SinkwellPrefixes, model: Model, ids: torch.Tensor
+) -> tuple[SinkwellCache, int]:
+    """A cache with all but the last of `ids`, and how many came from the stores."""
+    cache = prefixes.lookup(ids)
+    kept = cache.get_seq_length()
+    read_all(model, cache, ids[kept:-1], "reading")
+    if kept < len(ids) - 1:
+        prefixes.insert(cache, ids)
+        prefixes.flush()  # now, since a long answer would push the prompt out of memory
+    return cache, kept
+
+
 def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     prompt, options, drafts = _prompt(args), sampling_from_flags(args).options(), draft_tokens(args)
+    if args.prompt_cache and args.prefix_store:
+        raise ArgumentError("--prompt-cache and --prefix-store both keep the prompt. Give one.")
+    stores = stores_from_flags(args)
     file = None if args.prompt_cache is None else PromptCache(args.prompt_cache, "generate")
     model, policy = load_from_flags(args, shard)
     if file is not None:
@@ -104,7 +121,13 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
         read_all(draft, assistant.cache, ids[:-1], "reading for drafts")
     model.warn_of_length(policy, length, is_window_given=args.window is not None)
     cache = model.new_cache(policy, drafts, length=len(ids))
-    kept = _read_prompt(model, cache, ids, file)
+    if stores:
+        limit = PREFIX_BYTES if policy.is_bounded and not model.max_bytes else None
+        cache, kept = _read_through(
+            SinkwellPrefixes(cache, max_bytes=limit, stores=stores), model, ids
+        )
+    else:
+        kept = _read_prompt(model, cache, ids, file)
     if args.ignore_eos:
         options["min_new_tokens"] = args.max_new_tokens
     options["streamer"] = printer = Printer(model.tokenizer)
@@ -115,7 +138,8 @@ def run(args: argparse.Namespace, shard: Shard | None = None) -> None:
     speed = written / (time.perf_counter() - start)
     if printer.is_blank and int(new[-1]) in model.end_tokens:
         _explain_silence(model, args.chat)
-    reused = "" if file is None else f" after {kept:,} from the prompt cache"
+    source = "the prefix store" if stores else "the prompt cache" if file else None
+    reused = f" after {kept:,} from {source}" if source else ""
     facts = [
         f"read {len(ids) - kept:,} tokens{reused}, wrote {written:,} at {speed:.1f} per second"
     ]

@@ -3,7 +3,7 @@
 import argparse
 
 from ..shared import values
-from ..shared.flags import DEFAULT_WINDOW, add_limit_flags, add_model_flags
+from ..shared.flags import DEFAULT_WINDOW, add_limit_flags, add_model_flags, add_store_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +19,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     window = f"{values.OWN_LAYERS}, or {DEFAULT_WINDOW} with --sink-tokens or --recall"
     add_model_flags(parser, window=window)
     add_limit_flags(add)
+    add_store_flags(parser)
     parser.set_defaults(split=None, timeout=None)

@@ -3,11 +3,13 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ..._errors import CapacityError
+from ..._prefixes.store import Store
 from ...transformers import SinkwellCache, SinkwellPrefixes
 from ...transformers._planning import (
     expect_same_weights,
@@ -16,30 +18,32 @@ from ...transformers._planning import (
     without_head,
 )
 from ..shared.model import Model, Policy
+from ..shared.stores import PREFIX_BYTES
 from ..shared.terminal import note
 from .fields import Settings
 from .job import Job, RequestError
 from .room import ENDLESS, room_of
 
-# What prefixes may hold without --max-bytes. With no limit, they would fill the memory.
-PREFIX_BYTES = 2 << 30
 
-
-def new_prefixes(model: Model, policy: Policy) -> SinkwellPrefixes | None:
+def new_prefixes(
+    model: Model, policy: Policy, stores: Sequence[Store] = ()
+) -> SinkwellPrefixes | None:
     """The server's one index, or None if texts that begin alike do not have the same keys."""
-    if has_changing_rope(model.network):
+    if has_changing_rope(model.network) and not stores:
         return None
-    return SinkwellPrefixes(model.new_cache(policy), max_bytes=model.max_bytes or PREFIX_BYTES)
+    return SinkwellPrefixes(
+        model.new_cache(policy), max_bytes=model.max_bytes or PREFIX_BYTES, stores=stores
+    )
 
 
 class Generator:
-    def __init__(self, model: Model, policy: Policy) -> None:
+    def __init__(self, model: Model, policy: Policy, stores: Sequence[Store] = ()) -> None:
         self.model = model
         self.device = model.network.device
         self.room = room_of(model, policy)
         self._policy = policy
         expect_same_weights(model.network)
-        self._prefixes = new_prefixes(model, policy)
+        self._prefixes = new_prefixes(model, policy, stores)
         self._is_hybrid = bool(profile_of(model.network).recurrent)
         self._ends = torch.tensor([*{*model.end_tokens, model.tokenizer.eos_token_id} - {None}])
         self._running = threading.Lock()
@@ -62,7 +66,8 @@ class Generator:
     def wait(self) -> None:
         """Python aborts if it exits while another thread is inside PyTorch."""
         with self._running:
-            pass
+            if self._prefixes:
+                self._prefixes.flush()  # A signal may end the process without Python's own exit.
 
     def generate(self, job: Job, input_ids: torch.Tensor, **options: Any) -> torch.Tensor:
         try:

@@ -9,6 +9,7 @@ from ..._errors import ArgumentError
 from ..._extras import Releases, check_release
 from ..shared.launch import current_launch
 from ..shared.model import flag_that_needs_window, load_from_flags
+from ..shared.stores import stores_from_flags
 from ..shared.terminal import note
 from ..shared.values import OWN_LAYERS
 from .generator import Generator
@@ -35,13 +36,14 @@ def load_generator(args: argparse.Namespace) -> Generator:
     # A client cannot see that a window has dropped a part of its prompt, so none is the default.
     if args.window is None and not flag_that_needs_window(args):
         args.window = OWN_LAYERS
+    stores = stores_from_flags(args)
     model, policy = load_from_flags(args, None)
     if not model.tokenizer.chat_template:
         raise ArgumentError(
             f"serve needs a model with a chat template, and {args.model} has none. "
             "Use an instruction-tuned model, or sinkwell generate."
         )
-    return Generator(model, policy)
+    return Generator(model, policy, stores)
 
 
 def _announce(name: str, generator: Generator, listener: socket.socket) -> None:

@@ -9,6 +9,7 @@ from .values import OWN_LAYERS, STORAGES
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DEFAULT_WINDOW = 1020
+FOLDER_BYTES = 16 << 30
 MOST_RECALL = 65536
 DTYPES = ("f32", "f16", "bf16")
 
@@ -103,6 +104,23 @@ def add_limit_flags(add: Callable[..., object]) -> None:
         type=values.list_of(values.count(1)),
         metavar="N",
         help="chunk length (default: 512)",
+    )
+
+
+def add_store_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--prefix-store",
+        action="append",
+        default=[],
+        metavar="FOLDER_OR_URL",
+        help="keep what the model has read in a folder, or on a Valkey or Redis server, for later "
+        "runs and other processes; may be repeated",
+    )
+    parser.add_argument(
+        "--prefix-store-bytes",
+        type=values.size,
+        metavar="SIZE",
+        help=f"the limit of such a folder (default: {FOLDER_BYTES >> 30}GiB)",
     )
 
 

@@ -108,15 +108,20 @@ def weights_of(decoder: Any) -> Weights:
 
 def digest_of(weights: Iterable[Any], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
+    for weight in tensors_of(weights):
+        # An odd stride meets every column of a matrix, whose width is as a rule a power of two.
+        sample = weight.flatten()[:: weight.numel() // SAMPLES | 1]
+        sample = torch.view_as_real(sample) if sample.is_complex() else sample
+        digest.update(sample.float().cpu().numpy().astype("<f4").tobytes())
+    return digest.hexdigest()
+
+
+def tensors_of(weights: Iterable[Any]) -> Iterator[torch.Tensor]:
+    """The numbers of some of `Weights`, each weight once, and fetched if need be."""
     for listed in {id(weight): weight for weight in weights}.values():
         fetched = listed if isinstance(listed, torch.Tensor) else listed()
         for weight in plain_tensors(fetched if isinstance(fetched, tuple) else [fetched]):
-            # An odd stride meets every column of a matrix, whose width is as a rule a power of two.
-            sample = weight.detach().dequantize() if weight.is_quantized else weight.detach()
-            sample = sample.flatten()[:: weight.numel() // SAMPLES | 1]
-            sample = torch.view_as_real(sample) if sample.is_complex() else sample
-            digest.update(sample.float().cpu().numpy().astype("<f4").tobytes())
-    return digest.hexdigest()
+            yield weight.detach().dequantize() if weight.is_quantized else weight.detach()
 
 
 def plain_tensors(weights: Iterable[Any]) -> Iterator[torch.Tensor]:

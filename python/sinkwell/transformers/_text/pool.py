@@ -10,10 +10,11 @@ from typing import Any, Protocol, TypeAlias
 
 import torch
 
-from ..._core import Cache, PrefixIndex, Tree, peak_bytes
+from ..._core import Cache, Tree, peak_bytes
 from ..._errors import CapacityError, StateError
 from ..._interrupts import Change, at_once
 from ..._layer import Layer
+from ..._prefixes.index import PrefixIndex
 from .._context import OpenChunk, within
 from .._model.transfers import CPU
 from .rows import Row

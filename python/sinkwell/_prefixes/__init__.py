@@ -1,0 +1,1 @@
+"""The prefix index, and the stores behind it."""

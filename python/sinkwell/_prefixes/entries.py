@@ -1,0 +1,77 @@
+"""The keys and the bytes of what is stored. docs/reference/store-format.md specifies them."""
+
+import struct
+from hashlib import sha256
+from typing import TypeAlias
+
+from .._core import Copied, Text, Transfer, Transfers, checksum
+
+VERSION = 1
+# Tokens are digested this many at a time, and a checkpoint is announced for its block.
+BLOCK = 64
+TOKEN_BYTES = 8
+FRONT = struct.Struct("<8sI32s20x")
+CHECKSUM = struct.Struct("<I")
+
+# A group of layers, and the first position and the end of some tokens within one page.
+Run: TypeAlias = tuple[int, int, int]
+
+
+def cache_digest(layers: str, is_stateful: bool) -> bytes:
+    return sha256(f"sinkwell prefixes {VERSION}\0{layers}\0{is_stateful:d}".encode()).digest()
+
+
+class Keys:
+    """Those of one text. Each depends on the layers, the namespace and all the tokens so far."""
+
+    def __init__(self, cache: bytes, text: Text) -> None:
+        namespace, self._tokens = text.to_bytes()
+        digest = sha256(cache + namespace).digest()
+        self._digests = [digest]
+        size = BLOCK * TOKEN_BYTES
+        for end in range(size, len(self._tokens) + 1, size):
+            digest = sha256(digest + self._tokens[end - size : end]).digest()
+            self._digests.append(digest)
+
+    def pages(self, run: Run) -> str:
+        group, begin, end = run
+        return self._key(b"pages %d %d\0" % (group, begin), end)
+
+    def checkpoint(self, length: int) -> str:
+        return self._key(b"checkpoint\0", length)
+
+    def sign(self, block: int) -> str:
+        """Says that a checkpoint ends in this block, so that only its lengths need be tried."""
+        return self._key(b"sign\0", block * BLOCK + 1)
+
+    def _key(self, label: bytes, length: int) -> str:
+        rest = self._tokens[(length - length % BLOCK) * TOKEN_BYTES : length * TOKEN_BYTES]
+        return sha256(label + self._digests[length // BLOCK] + rest).hexdigest()
+
+
+def block_of(length: int) -> int:
+    """That of the last of so many tokens."""
+    return (length - 1) // BLOCK
+
+
+def plain_entry(key: str, contents: bytes = b"") -> bytes:
+    body = _front(key) + contents
+    return body + CHECKSUM.pack(checksum(body))
+
+
+def pages_entry(
+    key: str, transfers: Transfers, transfer: Transfer, place: int, run: Run
+) -> bytes | Copied:
+    return transfer.copy_out(place, _front(key), transfers.bytes_of(run))
+
+
+def contents_of(key: str, entry: bytes) -> memoryview | None:
+    """None unless the entry is whole, and is that of this key."""
+    view = memoryview(entry).cast("B")
+    body, end = view[: -CHECKSUM.size], view[-CHECKSUM.size :]
+    is_whole = body[: FRONT.size] == _front(key) and end == CHECKSUM.pack(checksum(body))
+    return body[FRONT.size :] if is_whole else None
+
+
+def _front(key: str) -> bytes:
+    return FRONT.pack(b"sinkwell", VERSION, bytes.fromhex(key))
