@@ -9,11 +9,12 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 import redis
@@ -102,7 +103,7 @@ def filled(tokens: int, *places: str) -> tuple[sw.PrefixIndex, sw.Sequence]:
 
 
 def report_loading(args: argparse.Namespace, folder: str, url: str) -> None:
-    """A plain read is one call for each entry, and keeps the bytes, as a load does."""
+    """A plain read has as many threads as a load, and also keeps what it has read."""
     index, sequence = filled(args.prefix, folder, url)
     index.insert(sequence, range(args.prefix))
     assert index.flush()
@@ -119,13 +120,15 @@ def report_loading(args: argparse.Namespace, folder: str, url: str) -> None:
         assert index.lookup(range(args.prefix + 1)).length == args.prefix
         return index
 
-    def read_files() -> object:
-        return [path.read_bytes() for path in files]
+    def read_each(read: Callable[[Any], object], entries: list[Any]) -> object:
+        with ThreadPoolExecutor(args.threads) as pool:
+            return list(pool.map(read, entries))
 
+    read_files = partial(read_each, Path.read_bytes, files)
     cases: dict[str, tuple[str, Callable[[], object], Callable[[], object]]] = {
         "the disk": (folder, read_files, partial(forget_files, folder)),
         "the system's file cache": (folder, read_files, list),
-        "Valkey": (url, lambda: [server.get(key) for key in keys], list),
+        "Valkey": (url, partial(read_each, server.get, keys), list),
     }
     print(f"\n| {size / 2**20:.0f} MiB from | load, GB/s | plain read, GB/s | ratio |")
     print("| --- " * 4 + "|")

@@ -93,6 +93,7 @@ class DictStore(sw.Store):
 
     def has(self, keys):
         self.calls.append("has")
+        self.asked = len(keys)
         return [key in self.entries for key in keys]
 
     def get(self, key):

@@ -1,5 +1,6 @@
 """The real model, under the official client."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pydoc_data.topics import topics
 
@@ -82,11 +83,6 @@ def test_two_processes_on_one_valkey_share_what_either_has_read(tmp_path):
             redis.Redis.from_url(valkey.url) as store,
         ):
             text, _, cached = chat(one, messages, max_tokens=40)
-            soon(
-                lambda: (
-                    any(each["cmd"] == "touch" for each in store.client_list())
-                    and store.dbsize() > 12
-                )
-            )
+            soon(lambda: 0 < store.dbsize() == (time.sleep(2) or store.dbsize()))
             assert (cached, "tuple" in text) == (0, True)
             assert chat(other, messages, max_tokens=40)[::2] == (text, len(ids_of(messages)) - 1)

@@ -9,6 +9,8 @@ from .._core import Copied, Text, Transfer, Transfers, checksum
 VERSION = 1
 # Tokens are digested this many at a time, and a checkpoint is announced for its block.
 BLOCK = 64
+# A text leaves a milestone every so many tokens, so that a miss need look no further.
+MILE = 1024
 TOKEN_BYTES = 8
 FRONT = struct.Struct("<8sI32s20x")
 CHECKSUM = struct.Struct("<I")
@@ -26,12 +28,8 @@ class Keys:
 
     def __init__(self, cache: bytes, text: Text) -> None:
         namespace, self._tokens = text.to_bytes()
-        digest = sha256(cache + namespace).digest()
-        self._digests = [digest]
-        size = BLOCK * TOKEN_BYTES
-        for end in range(size, len(self._tokens) + 1, size):
-            digest = sha256(digest + self._tokens[end - size : end]).digest()
-            self._digests.append(digest)
+        # After so many blocks. Threads that add one at once add the same.
+        self._digests = {0: sha256(cache + namespace).digest()}
 
     def pages(self, run: Run) -> str:
         group, begin, end = run
@@ -44,9 +42,19 @@ class Keys:
         """Says that a checkpoint ends in this block, so that only its lengths need be tried."""
         return self._key(b"sign\0", block * BLOCK + 1)
 
+    def milestone(self, length: int) -> str:
+        """Says that some checkpoint lies beyond these tokens."""
+        return self._key(b"milestone\0", length)
+
     def _key(self, label: bytes, length: int) -> str:
-        rest = self._tokens[(length - length % BLOCK) * TOKEN_BYTES : length * TOKEN_BYTES]
-        return sha256(label + self._digests[length // BLOCK] + rest).hexdigest()
+        digests, blocks = self._digests, length // BLOCK
+        for block in range(len(digests), blocks + 1):
+            digests[block] = sha256(digests[block - 1] + self._slice(block - 1, BLOCK)).digest()
+        return sha256(label + digests[blocks] + self._slice(blocks, length % BLOCK)).hexdigest()
+
+    def _slice(self, block: int, tokens: int) -> bytes:
+        start = block * BLOCK * TOKEN_BYTES
+        return self._tokens[start : start + tokens * TOKEN_BYTES]
 
 
 def block_of(length: int) -> int:

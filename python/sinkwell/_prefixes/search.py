@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import compress, takewhile
 
 from .._core import Text, Transfers
-from .entries import BLOCK, Keys, Run, block_of
+from .entries import BLOCK, MILE, Keys, Run, block_of
 from .tier import Tier
 
 
@@ -55,17 +55,27 @@ class Search:
 
     def _candidates(self) -> Iterator[tuple[int, bool]]:
         """The longest first."""
-        blocks = range(block_of(self._longest), block_of(self._known + 1) - 1, -1)
-        next_page = [] if self.is_stateful else self._pages(0, self._known + BLOCK)[:1]
-        answers = self._has([*map(self.keys.sign, blocks), *map(self.keys.pages, next_page)])
-        cut = self._end_of_pages() if any(answers[len(blocks) :]) else 0
-        for length in self._checkpoints(compress(blocks, answers)):
+        # Far enough on that texts which share only the known tokens have not passed it.
+        near = min((self._known + 2 * BLOCK) // MILE * MILE + MILE, self._longest)
+        further = [self.keys.milestone(near)] if near < self._longest else []
+        pages = [] if self.is_stateful else self._pages(0, self._known + BLOCK)[:1]
+        next_page = [*map(self.keys.pages, pages)]
+        self._has([*map(self.keys.sign, self._blocks(near)), *further, *next_page])
+
+        blocks = self._blocks(self._longest if any(self._has(further)) else near)
+        signs = self._has([*map(self.keys.sign, blocks)])
+        cut = self._end_of_pages() if any(self._has(next_page)) else 0
+        for length in self._checkpoints(compress(blocks, signs)):
             if cut > length:
                 yield cut, True
                 cut = 0
             yield length, False
         if cut > self._known:
             yield cut, True
+
+    def _blocks(self, end: int) -> range:
+        """Those of the unknown tokens before `end`, the last first."""
+        return range(block_of(end), block_of(self._known + 1) - 1, -1)
 
     def _checkpoints(self, blocks: Iterator[int]) -> Iterator[int]:
         for block in blocks:

@@ -21,8 +21,6 @@ LONGEST_REST = 60.0
 # The texts that wait to be written have at most so many tokens, and each counts as at least 1,024.
 QUEUED_TOKENS = 2**24
 MOST_DAMAGED = 2**16
-# A writer gets the time that steps leave idle, and about 2% of a busy core.
-WRITER_NICENESS = 19
 
 _Result = TypeVar("_Result")
 
@@ -35,7 +33,7 @@ class Tier:
         # One load runs at a time, so that the next can share its pages.
         self.loader = Workers(1)
         self._askers = Workers(64)
-        self._writer = Workers(1, niceness=WRITER_NICENESS)
+        self._writer = Workers(1)
         # These count as absent, so that they are written anew.
         self._damaged: set[str] = set()
         self._overdue: list[Future[Any]] = []

@@ -6,7 +6,6 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -16,9 +15,8 @@ _every: "weakref.WeakSet[Workers]" = weakref.WeakSet()
 class Workers:
     """Up to `most` daemon threads, which exist only while there is work, and take it in order."""
 
-    def __init__(self, most: int, *, niceness: int = 0) -> None:
+    def __init__(self, most: int) -> None:
         self._most = most
-        self._niceness = niceness
         self._forget()
         _every.add(self)
 
@@ -43,9 +41,6 @@ class Workers:
         return future
 
     def _serve(self) -> None:
-        if self._niceness:
-            with suppress(OSError):
-                os.nice(self._niceness)  # On Linux, that is this thread's alone.
         while self._run_next():
             pass
 

@@ -6,7 +6,8 @@ from functools import partial
 from typing import TypeAlias
 
 from .._core import Copied, Transfer, Transfers
-from .entries import Keys, Run, block_of, pages_entry, plain_entry
+from .entries import MILE, Keys, Run, block_of, pages_entry, plain_entry
+from .pacing import Pace
 from .tier import Tier
 
 # Makes an entry from its key. None if its checkpoint has given way.
@@ -23,10 +24,14 @@ def write(tier: Tier, transfers: Transfers, checkpoints: list[Transfer], keys: K
         length = transfer.length
         wanted[keys.checkpoint(length)] = length, partial(_checkpoint, transfer)
         wanted.setdefault(keys.sign(block_of(length)), (length, plain_entry))
+    for length in range(MILE, checkpoints[-1].length, MILE):
+        wanted[keys.milestone(length)] = length, plain_entry
     # A text's head is of use without its tail, so it is written first, and counts as used last.
     order = sorted(wanted, key=lambda key: wanted[key][0])[::-1]
     missing = [key for key, is_there in zip(order, tier.touch(order), strict=True) if not is_there]
+    pace = Pace(longest_pause=tier.timeout / 4)
     for key in reversed(missing):
+        pace.keep()
         if (entry := wanted[key][1](key)) is not None:
             tier.write(key, entry)
     return not missing or all(tier.touch(order))

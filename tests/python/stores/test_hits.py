@@ -46,6 +46,15 @@ def test_a_window_is_found_at_marks_and_intervals():
         assert reader.index.lookup([*tokens[:common], -1]).length == found
 
 
+@pytest.mark.parametrize("length", [1023, 1024, 1025, 2048, 2049, 5000])
+@pytest.mark.parametrize("known", [0, 900, 1000])
+def test_a_checkpoint_is_found_however_far_it_lies_beyond_what_memory_has(length, known):
+    fill(store := DictStore(), tokens := text(length), layers=[WINDOW], interval=None)
+    reader = Engine([WINDOW], store, interval=None)
+    reader.read(tokens[: known + 1])
+    assert reader.index.lookup([*tokens, *text(2000)]).length == length
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("model", MODELS)
 def test_random_texts_of_a_fleet_have_the_bits_of_computing_afresh(model, seed):
@@ -101,13 +110,10 @@ def test_a_miss_asks_once_and_a_hit_in_memory_not_at_all():
     engine = fill(store := DictStore(), tokens := text(300))
     store.calls.clear()
     assert engine.index.lookup(tokens).length == 299
-    assert engine.index.lookup(text(4000, 1)).length == 0
-    assert engine.index.lookup([*tokens, *text(4000, 1)]).length == 300
-    assert store.calls[:2] == ["has", "has"]
-    assert "get" not in store.calls
-    store.calls.clear()
-    engine.index.lookup(text(4000, 2))
+    assert store.calls == []
+    assert engine.index.lookup(text(100_000, 1)).length == 0
     assert store.calls == ["has"]
+    assert store.asked < 20
 
 
 @pytest.mark.parametrize(
