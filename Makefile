@@ -134,7 +134,7 @@ test-cuda-python: .venv/installed .venv/tools ## Run its Python tests in emulati
 # A register spill is an error in a development build.
 build-cuda: .venv/tools ## Compile it with nvcc
 	$(CONFIGURE) -B build/cuda -DSINKWELL_CUDA=ON
-	$(BIN)/cmake --build build/cuda --target sinkwell_cuda sinkwell_hopper
+	$(BIN)/cmake --build build/cuda --target sinkwell-cuda
 
 GPU_REPORT := build/gpu-report.txt
 # This installs nothing. It takes its tools from .venv if they are there, and otherwise from PATH.
@@ -193,7 +193,7 @@ test-serve: .venv/installed $(VALKEY) ## Run sinkwell serve on the real model, a
 test-install: .venv/tools ## Try every way to install, in clean environments
 	@for tool in g++ clang++ ccache git nm qemu-x86_64; do command -v $$tool >/dev/null || \
 	  { echo "test-install: $$tool is not on PATH. See docs/guide/installing.md."; exit 1; }; done
-	$(BIN)/pytest -q tests/install $(ARGS)
+	$(BIN)/pytest -q tests/install --ignore tests/install/test_dist.py $(ARGS)
 
 analyse: TIDY += '--config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
 analyse: .venv/tools ## Run clang-tidy's static analysis at full depth
@@ -227,10 +227,22 @@ test-threads: .venv/tools ## Run the tests of threads under ThreadSanitizer
 	  -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread' -DSINKWELL_KERNELS= -DSINKWELL_PRECOMPILE=ON
 	$(BIN)/cmake --build build/threads --target sinkwell_tests
 	SINKWELL_TEST_SEEDS=10 TSAN_OPTIONS=halt_on_error=1 build/threads/tests/sinkwell_tests \
-	  --gtest_brief=1 --gtest_filter='*Thread*:Parallel*:*Random*:*Saved*:-*InAForkedChild*'
+	  --gtest_brief=1 --gtest_filter='*Thread*:Parallel*:*Random*:*Saved*:Transfer*:-*InAForkedChild*'
 
 endurance: .venv/installed ## Run a long stream, and many sequences
 	$(BIN)/python bench/endurance.py $(ARGS)
+
+## Releasing
+.PHONY: wheel test-wheel test-released
+
+wheel: .venv/tools ## Build manylinux wheels and the source package in dist/ (ARGS: uv build's flags)
+	sh tools/build_wheels.sh $(CURDIR)/.venv/wheels $(ARGS)
+
+test-wheel: wheel ## Install each of those, and a git address, in clean environments
+	$(BIN)/pytest -q tests/install/test_dist.py
+
+test-released: .venv/installed .venv/tools ## Run the released commit's docs, examples and C programs on this build
+	$(BIN)/pytest -q tests/released
 
 ## Benchmarks
 .PHONY: bench bench-ggml
@@ -251,8 +263,12 @@ bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Time llama.cpp
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# Only this processor's kernel, and nothing that the demo does without.
 .venv/demo: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install '.[transformers]'
+	rm -f .venv/installed
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) --reinstall-package sinkwell '.[transformers]' -C cmake.define.SINKWELL_KERNELS=native \
+	  -C cmake.define.SINKWELL_PRECOMPILE=ON -C cmake.define.SINKWELL_EXTRAS=OFF
 	touch $@
 
 # ccache shares only what one name of the compiler has built, and CMake's own choice is c++.

@@ -1,6 +1,6 @@
 # The CUDA back end, or the file that refuses in its place.
 set(SINKWELL_CUDA_FOLDER ${PROJECT_SOURCE_DIR}/src/backends/cuda)
-set(SINKWELL_CUDA_SOURCES backend.cpp driver.cpp mma.cu runtime.cpp small_kernels.cu)
+set(SINKWELL_CUDA_SOURCES driver.cpp kernel_choice.cpp mma.cu runtime.cpp small_kernels.cu)
 list(TRANSFORM SINKWELL_CUDA_SOURCES PREPEND ${SINKWELL_CUDA_FOLDER}/)
 set(SINKWELL_HOPPER_SOURCES ${SINKWELL_CUDA_FOLDER}/hopper.cu)
 
@@ -37,6 +37,6 @@ foreach(part sinkwell_cuda sinkwell_hopper)
   set_target_properties(${part} PROPERTIES POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_compile_options(${part} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
-  target_sources(sinkwell PRIVATE $<TARGET_OBJECTS:${part}>)
 endforeach()
-target_link_libraries(sinkwell PRIVATE CUDA::cudart_static)
+target_sources(sinkwell PRIVATE ${SINKWELL_CUDA_FOLDER}/kernel_choice.cpp)
+_sinkwell_add_gpu_module(cuda sinkwell_cuda sinkwell_hopper CUDA::cudart_static)

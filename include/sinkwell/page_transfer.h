@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "sinkwell/export.h"
 #include "sinkwell/prefix.h"
 
 // Moves the pages of a prefix index to and from plain bytes. The Python package builds its stores
@@ -48,7 +47,7 @@ enum class Copied : std::uint8_t { done, evicted, being_written };
 
 /// The pages of one checkpoint or sequence on their way. Those of a checkpoint give way to steps
 /// as ever. Several threads may copy at once, each its own runs.
-class SINKWELL_API Transfer {
+class Transfer {
  public:
   [[nodiscard]] std::int64_t length() const;
   [[nodiscard]] std::int64_t oldest_query() const;
@@ -73,7 +72,7 @@ class SINKWELL_API Transfer {
 };
 
 /// Begins transfers. It does not keep the index alive, and throws StateError once that is gone.
-class SINKWELL_API Transfers {
+class Transfers {
  public:
   explicit Transfers(const PrefixIndex& index);
 
@@ -108,6 +107,6 @@ class SINKWELL_API Transfers {
 };
 
 /// The CRC-32 of zlib, at several times its speed.
-SINKWELL_API std::uint32_t checksum(std::span<const std::byte> bytes);
+std::uint32_t checksum(std::span<const std::byte> bytes);
 
 }  // namespace sinkwell::detail

@@ -1,10 +1,11 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 set(flash flash/call.cpp flash/functions.cpp flash/prepared.cpp flash/shapes.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   arguments.cpp attention.cpp borrowed.cpp cache.cpp dlpack.cpp errors.cpp held_tensor.cpp layer.cpp
   module.cpp packed.cpp prefix.cpp replay.cpp ring.cpp saved.cpp sizing.cpp torch.cpp
   torch_allocator.cpp torch_tensor.cpp transfers.cpp with_step.cpp ${flash})

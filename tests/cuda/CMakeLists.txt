@@ -7,7 +7,7 @@ set_source_files_properties(${tests} ${emulated_tests} PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${PROJECT_SOURCE_DIR}/tests")
 
 if(SINKWELL_CUDA)
-  add_executable(sinkwell_gpu_tests ${tests})
+  add_executable(sinkwell_gpu_tests ${tests} ${SINKWELL_CUDA_FOLDER}/backend.cpp)
   target_include_directories(sinkwell_gpu_tests PRIVATE ${SINKWELL_CUDA_FOLDER})
   target_compile_features(sinkwell_gpu_tests PRIVATE cuda_std_20)
   target_compile_options(sinkwell_gpu_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
@@ -15,7 +15,8 @@ if(SINKWELL_CUDA)
   list(REMOVE_DUPLICATES architectures)
   list(FILTER architectures EXCLUDE REGEX "^90(-real)?$")
   set_target_properties(sinkwell_gpu_tests PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-  target_link_libraries(sinkwell_gpu_tests PRIVATE sinkwell_cases CUDA::cudart_static)
+  target_link_libraries(sinkwell_gpu_tests PRIVATE
+    sinkwell_cuda sinkwell_hopper sinkwell_cases CUDA::cudart_static)
   return()
 endif()
 
@@ -25,7 +26,8 @@ set(device barriers fibers instructions shared_memory tensor_core threads warpgr
 list(TRANSFORM device REPLACE .+ [[emulation/\0.cpp]])
 set(kernels ${SINKWELL_CUDA_SOURCES} ${SINKWELL_HOPPER_SOURCES})
 add_library(sinkwell_emulated OBJECT EXCLUDE_FROM_ALL
-  ${SINKWELL_GPU_SOURCES} ${kernels} ${device} emulation/contexts.cpp emulation/runtime.cpp)
+  ${SINKWELL_GPU_SOURCES} ${SINKWELL_CUDA_FOLDER}/backend.cpp ${kernels} ${device}
+  emulation/contexts.cpp emulation/runtime.cpp)
 list(FILTER kernels INCLUDE REGEX [[\.cu$]])
 set_source_files_properties(${kernels} instructions_test.cu PROPERTIES LANGUAGE CXX)
 # The emulation makes its own checks, and a sanitizer cannot follow its jumps between stacks.

@@ -10,6 +10,7 @@
 #include <stdexcept>
 
 #include "model.h"
+#include "sinkwell/page_transfer.h"
 #include "targets.h"
 
 namespace sinkwell::test {
@@ -36,6 +37,8 @@ struct Part {
   Text tokens;
   /// Empty for a tree that has not been told.
   std::optional<std::vector<Index>> kept;
+  /// Counted from the first token that it brings. It may be empty.
+  TokenSpan span = {};
 };
 
 struct KnownStep {
@@ -63,19 +66,34 @@ std::vector<Index> count_from(Index first, Index count) {
   return numbers;
 }
 
+Model with_recall(Dice& dice) {
+  Model model(dice);
+  for (std::optional<Layer>& layer : model.layers) {
+    if (held(layer).window && dice.one_in(4)) held(layer).recall = dice.pick({1, 16, 40});
+  }
+  return model;
+}
+
+/// What was asked of a layer about a text.
+enum class Asked : std::uint8_t { plainly, with_select };
+
 class Player {
  public:
   explicit Player(Dice& dice)
-      : dice_(dice), model_(dice), options_(random_options()), cache_(model_.layers, options_) {
+      : dice_(dice),
+        model_(with_recall(dice)),
+        options_(random_options()),
+        cache_(model_.layers, options_) {
     for (auto& known : sequences_) known = std::make_shared<Known>(Known{cache_.new_sequence()});
   }
 
   void play() {
     for (int move = 0; move < 100 && dice_.has_script(); ++move) {
       constexpr std::array kMoves{
-          &Player::decode, &Player::begin,  &Player::attend_any, &Player::accept, &Player::commit,
-          &Player::abort,  &Player::rewind, &Player::fork,       &Player::free,   &Player::reload,
-          &Player::index,  &Player::decode, &Player::index,      &Player::index};
+          &Player::decode, &Player::begin,  &Player::attend_any, &Player::accept,
+          &Player::commit, &Player::abort,  &Player::rewind,     &Player::fork,
+          &Player::free,   &Player::reload, &Player::index,      &Player::decode,
+          &Player::index,  &Player::index,  &Player::read,       &Player::trim};
       sequence_ = &sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
       step_ = &steps_[dice_.between(0, 1)];
       (this->*kMoves[dice_.between(0, std::ssize(kMoves) - 1)])();
@@ -130,6 +148,10 @@ class Player {
       require(stats.idle_bytes <= cache_.bytes_available().value_or(stats.idle_bytes) &&
                   stats.bytes <= index_options_.max_bytes.value_or(stats.bytes),
               "the index exceeds a budget");
+      Text longer = pinned_.text;
+      longer.push_back(0);
+      require(!pin_ || index_->match(longer, pinned_.name_space).length == pin_->length(),
+              "a pinned prefix has gone");
     }
     for (const auto& own : sequences_) {
       require(own->is_freed || held(own->handle).length() == std::ssize(own->text),
@@ -159,6 +181,13 @@ class Player {
       entries.push_back({sequence(), count});
       if (is_tree) entries.back().tokens = random_tree(dice_, count);
       if (is_legal) parts.push_back(part_of(entries.back(), count));
+      if (is_legal && count > 0 && dice_.one_in(5)) {
+        const TokenSpan span{dice_.between(0, count), dice_.between(1, count + 1)};
+        const Index first = std::ssize(known().text);
+        entries.back().spans = {{first + span.begin, first + span.end}};
+        parts.back().span = span;
+        is_legal = !is_tree && span.begin < span.end && span.end <= count;
+      }
       sequence_ = &sequences_[dice_.between(0, std::ssize(sequences_) - 1)];
     }
     const Index expected = is_legal ? cache_.bytes_in_use() + cache_.bytes_needed(entries) : 0;
@@ -184,6 +213,9 @@ class Player {
   void attend_layer(Index layer) {
     if (!step_->handle) return;
     std::vector<Model::State> states;
+    // What a token's output depends on: in a span, the text up to the span's end too.
+    std::vector<Model::State> causes;
+    std::vector<Index> positions;
     for (const Part& part : step_->parts) {
       const Index first = std::ssize(states);
       const Model::State root = Model::states_of(part.known->text).back();
@@ -191,20 +223,76 @@ class Player {
         const Index parent = part.parents[node];
         states.push_back(
             Model::after(parent < 0 ? root : states[first + parent], part.tokens[node]));
+        causes.push_back(states.back());
+        positions.push_back(parent < 0 ? std::ssize(part.known->text)
+                                       : positions[first + parent] + 1);
+      }
+      for (Index node = part.span.begin; node < part.span.end; ++node) {
+        causes[first + node] ^= 3 * states[first + part.span.end - 1];
       }
     }
     Step& step = *step_->handle;
-    const Tokens tokens = Model::tokens_of(step.layer(layer), states);
+    Tokens tokens = Model::tokens_of(step.layer(layer), states);
+    bool is_legal = !step_->parts.empty() && !step_->attended.contains(layer);
+    if (dice_.one_in(8)) {
+      if (attempt(is_legal, [&] { store(step, layer, tokens); })) step_->attended.insert(layer);
+      return;
+    }
+    Options options;
+    if (!tokens.empty() && dice_.one_in(5)) {
+      options.select_heads = 1;
+      options.select_block = 3;
+      is_legal = select(tokens, states, positions) && is_legal && !step.layer(layer).recall;
+    }
     Results results;
-    const bool is_legal = !step_->parts.empty() && !step_->attended.contains(layer);
-    if (!attempt(is_legal, [&] { results = attend(step, layer, tokens); })) return;
+    if (!attempt(is_legal, [&] { results = attend(step, layer, tokens, options); })) return;
     step_->attended.insert(layer);
-    for (std::size_t i = 0; i < states.size(); ++i) compare(states[i], layer, results[i]);
+    const Asked asked = options.select_heads > 0 ? Asked::with_select : Asked::plainly;
+    for (std::size_t i = 0; i < causes.size(); ++i) compare(causes[i], layer, results[i], asked);
   }
 
-  void compare(Model::State state, Index layer, const Result<float>& result) {
-    const auto first = seen_.try_emplace({state, layer}, result).first;
+  /// Gives each token the blocks of its text, in any order. False if one is out of range.
+  bool select(Tokens& tokens, const std::vector<Model::State>& states,
+              const std::vector<Index>& positions) {
+    const Index turn = dice_.between(0, 4);
+    for (std::size_t i = 0; i < tokens.size(); ++i) {
+      const Index last = positions[i] / 3;
+      const auto any = static_cast<Index>(states[i] >> 40U) % (last + 1);
+      tokens[i].select = {last, any, -1, any / 2, turn % 2 == 0 ? last : any};
+      std::ranges::rotate(tokens[i].select, tokens[i].select.begin() + turn);
+    }
+    if (!dice_.one_in(8)) return true;
+    tokens.back().select.back() = dice_.pick({-2, kMaxLength});
+    return false;
+  }
+
+  void compare(Model::State state, Index layer, const Result<float>& result,
+               Asked asked = Asked::plainly) {
+    const auto first = seen_.try_emplace({state, layer, asked}, result).first;
     require(same_bits({&first->second, 1}, {&result, 1}), "the same text gave other bits");
+  }
+
+  /// It must be what a new cache has after the same text.
+  void read() {
+    const Index layer = dice_.between(0, std::ssize(model_.layers) - 1);
+    StoredTokens own;
+    if (!attempt(known().is_idle(), [&] { own = sequence().read(layer); })) return;
+    Cache fresh({model_.layers[layer]});
+    Sequence other = fresh.new_sequence();
+    const std::vector<Model::State> states = Model::states_of(known().text);
+    Step step = fresh.step({{other, std::ssize(known().text)}});
+    store(step, 0, Model::tokens_of(step.layer(0), std::span(states).subspan(1)));
+    step.commit();
+    const StoredTokens expected = other.read(0);
+    require(std::tie(own.positions, own.keys, own.values) ==
+                std::tie(expected.positions, expected.keys, expected.values),
+            "the same text was read otherwise");
+  }
+
+  void trim() {
+    const Index before = cache_.bytes_in_use();
+    cache_.trim();
+    require(cache_.bytes_in_use() == before, "trim changed the pages in use");
   }
 
   void accept() {
@@ -295,6 +383,7 @@ class Player {
 
   void index() {
     if (!index_ || dice_.one_in(40)) {
+      pin_.reset();
       index_.reset();
       inserted_.clear();
       index_options_ = {.interval = dice_.pick({64, 1, 7, 50}), .stateful = dice_.one_in(5)};
@@ -304,8 +393,9 @@ class Player {
     Text text = known().text;
     text.resize(text.size() - dice_.pick({0, 0, 1, 9, 70}) % (text.size() + 1));
     const std::string name_space = dice_.one_in(8) ? "other" : known().name_space.value_or("");
-    const Index kind = dice_.between(0, 29);
+    const Index kind = dice_.between(0, 35);
     if (kind == 0) {
+      pin_.reset();
       index_->clear();
       inserted_.clear();
     } else if (kind < 5) {
@@ -314,6 +404,14 @@ class Player {
               [&] { index_->mark(sequence(), length); });
     } else if (kind < 18) {
       insert(text, name_space);
+    } else if (kind < 20) {
+      pin_ = index_->pin(text, name_space);
+      text.resize(pin_->length());
+      pinned_ = {name_space, text, true};
+    } else if (kind < 22) {
+      swap();
+    } else if (kind < 24) {
+      store_and_load(text, name_space);
     } else if (inserted_.empty() || dice_.one_in(2)) {
       look_up(text, name_space);
     } else {
@@ -322,6 +420,69 @@ class Player {
                                       : dice_.between(0, std::ssize(old.text)));
       look_up(old.text, old.name_space);
     }
+  }
+
+  using Entries = std::map<std::array<Index, 3>, std::vector<std::byte>>;
+
+  /// False if a step is writing to one of its pages.
+  static bool copy_out(const detail::Transfers& transfers, const detail::Transfer& from,
+                       Entries& to) {
+    for (std::size_t place = 0; const detail::PageRun run : from.runs()) {
+      std::vector<std::byte>& entry = to[{run.group, run.begin, run.end}];
+      entry.resize(transfers.bytes_of(run));
+      if (from.copy_out(place++, entry) != detail::Copied::done) return false;
+    }
+    return true;
+  }
+
+  /// False if the load has given way.
+  static bool copy_in(const Entries& from, detail::Transfer& to) {
+    std::size_t place = 0;
+    return std::ranges::all_of(to.runs(), [&](detail::PageRun run) {
+      return to.copy_in(place++, from.at({run.group, run.begin, run.end})) == detail::Copied::done;
+    });
+  }
+
+  void swap() {
+    const detail::Transfers transfers(held(index_));
+    Known back{.handle = std::nullopt,
+               .text = known().text,
+               .name_space = known().name_space.value_or("")};
+    detail::Wanted wanted{back.text, held(back.name_space)};
+    Entries entries;
+    const bool is_out = attempt(known().is_idle(), [&] {
+      const auto out = transfers.from_sequence(sequence(), wanted.tokens, wanted.name_space);
+      require(copy_out(transfers, out, entries), "a sequence's page was not copied");
+      wanted.oldest_query = out.oldest_query();
+    });
+    if (!is_out) return;
+    const Index expected = cache_.bytes_in_use() + transfers.plan(wanted).bytes;
+    const bool is_in = attempt(true, [&] {
+      detail::Transfer in = transfers.to_sequence(wanted);
+      require(copy_in(entries, in), "a sequence's page was not filled");
+      back.handle = in.take_sequence();
+    });
+    require(!is_in || cache_.bytes_in_use() == expected, "a swap took other than its plan");
+    if (is_in) put(std::move(back));
+  }
+
+  /// The longest checkpoint among these tokens goes out, and comes back under either namespace.
+  void store_and_load(Text text, const std::string& name_space) {
+    const detail::Transfers transfers(held(index_));
+    Entries entries;
+    Index length = 0;
+    for (const detail::Transfer& out : transfers.from_checkpoints(text, name_space)) {
+      if (!copy_out(transfers, out, entries)) return;
+      length = out.length();
+    }
+    text.resize(length);
+    const std::string target = dice_.one_in(2) ? "other" : "";
+    const detail::Wanted wanted{text, target, length - 1};
+    if (length == 0 || !transfers.plan(wanted).fits) return;
+    const auto state = index_options_.stateful ? state_after(text) : std::vector<std::byte>();
+    if (index_options_.stateful && index_options_.max_bytes) return;  // The state may not fit.
+    detail::Transfer in = transfers.to_checkpoint(wanted, state);
+    if (copy_in(entries, in) && in.publish()) inserted_.push_back({target, text, true});
   }
 
   static std::vector<std::byte> state_after(const Text& text) {
@@ -362,7 +523,11 @@ class Player {
 
   void look_up(Text text, const std::string& name_space) {
     std::vector<std::byte> state;
+    const PrefixMatch match = held(index_).match(text, name_space);
+    const Index before = cache_.bytes_in_use();
     Sequence hit = held(index_).lookup(text, name_space, &state);
+    require(hit.length() == match.length && cache_.bytes_in_use() == before + match.bytes,
+            "a lookup gave other than its match");
     const auto [least, most] = findable(text, name_space);
     const bool may_be_written =
         options_.max_bytes && !(steps_[0].parts.empty() && steps_[1].parts.empty());
@@ -389,6 +554,7 @@ class Player {
         compare(states[1 + i / layers], i % layers, results[i]);
       }
     }
+    pin_.reset();
     require(cache_.bytes_in_use() == 0, "pages were left behind");
     if (!index_) return;
     index_->clear();
@@ -401,13 +567,15 @@ class Player {
   Cache cache_;
   std::optional<PrefixIndex> index_;
   PrefixOptions index_options_;
+  std::optional<PrefixPin> pin_;
+  Inserted pinned_{};
   std::vector<Inserted> inserted_;
   std::array<std::shared_ptr<Known>, 4> sequences_;
   std::array<KnownStep, 2> steps_;
   /// What the next move is about.
   std::shared_ptr<Known>* sequence_ = nullptr;
   KnownStep* step_ = nullptr;
-  std::map<std::pair<Model::State, Index>, Result<float>> seen_;
+  std::map<std::tuple<Model::State, Index, Asked>, Result<float>> seen_;
 };
 
 }  // namespace

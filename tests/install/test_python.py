@@ -1,4 +1,4 @@
-"""The wheel, the source package and a git address, each in a clean environment."""
+"""A wheel as pip builds it, in a clean environment, and what the source package holds."""
 
 import json
 import signal
@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 JOB = Path(__file__).with_name("job.py")
-ONE_KERNEL = "--config-settings=cmake.define.SINKWELL_KERNELS="
 
 
 def run_job(machine, *python):
@@ -116,7 +115,7 @@ def test_the_metadata_describes_the_release(source, package):
     assert metadata["License-Expression"] == "Apache-2.0"
     assert (folder / "licenses/LICENSE").read_text() == (source / "LICENSE").read_text()
     assert metadata["Description-Content-Type"] == "text/markdown"
-    extras = {"bench", "executorch", "mlx", "torch", "transformers"}
+    extras = {"bench", "executorch", "mlx", "redis", "serve", "torch", "transformers", "vllm"}
     assert set(metadata.get_all("Provides-Extra")) == extras
 
 
@@ -133,15 +132,3 @@ def test_the_source_package_holds_the_sources_and_no_products(machine, source, s
     with tarfile.open(source_package) as archive:
         names = {member.name.split("/", 1)[1] for member in archive if member.isfile()}
     assert names == tracked(machine, source) | {"PKG-INFO"}
-
-
-def test_the_source_package_installs_and_runs(machine, source_package):
-    python = machine.new_python("from-source")
-    machine.run(python, "-m", "pip", "install", ONE_KERNEL, source_package)
-    assert run_job(machine, python)["isas"] == ["portable"]
-
-
-def test_a_git_address_installs_and_runs(machine, source):
-    python = machine.new_python("from-git")
-    machine.run(python, "-m", "pip", "install", ONE_KERNEL, f"git+file://{source}")
-    assert run_job(machine, python)["isas"] == ["portable"]

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import sinkwell as sw
+import stored_texts
 from driver import attend, random_qkv
 from interrupts import at_every_line
 from sinkwell._interrupts import locked
@@ -82,6 +83,49 @@ def test_a_file_is_the_old_one_or_the_new(tmp_path):
         assert state.cache.bytes_in_use == 0
 
     assert at_every_line(prepare, act, check, where=("",)) > 10
+
+
+def test_a_span_a_store_and_a_selection_are_committed_or_gone():
+    def act(state):
+        q, k, v = (x[5:10] for x in QKV)
+        with state.cache.step({state.sequence: 5}, spans={state.sequence: [(6, 9)]}) as step:
+            step.store(0, key=k, value=v)
+            sw.attention(step=step, layer=1, query=q, key=k, value=v, select=np.full((5, 1, 1), 5))
+        state.sequence.read(1)
+        state.cache.trim()
+
+    assert at_every_line(started, act, lambda state: goes_on(state.cache, state.sequence)) > 10
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_index_and_its_store_go_on():
+    known, new = stored_texts.text(100), stored_texts.text(100, 0, 1)
+    stored_texts.fill(full := stored_texts.DictStore(), known)
+
+    def prepare():
+        (store := stored_texts.DictStore()).entries = dict(full.entries)
+        engine = stored_texts.Engine([stored_texts.FULL], store)
+        engine.feed(sequence := engine.cache.new_sequence(), new)
+        return engine, store, sequence
+
+    def act(state):
+        index, sequence = state[0].index, state[2]
+        index.match(known)
+        index.prefetch(known[:70]).result()
+        index.pin(known).release()
+        index.insert(sequence, new)
+        index.swap_in(index.swap_out(sequence.fork(), new))
+        index.clear()
+        index.lookup(new)
+
+    def check(state):
+        engine, store, _ = state
+        assert engine.read(new) >= 64
+        assert engine.index.flush()
+        assert stored_texts.Engine([stored_texts.FULL], store).read(new) == 199
+        assert engine.count("errors") == 0
+
+    assert at_every_line(prepare, act, check) > 100
 
 
 def test_an_interrupt_while_a_refusal_is_made_stays_an_interrupt():

@@ -6,7 +6,10 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
+
+from .._interrupts import at_once, locked
 
 _Result = TypeVar("_Result")
 _every: "weakref.WeakSet[Workers]" = weakref.WeakSet()
@@ -21,23 +24,28 @@ class Workers:
         _every.add(self)
 
     def _forget(self) -> None:
-        self._changing = threading.Lock()
+        self.lock = threading.Lock()
         self._queue: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._threads: set[threading.Thread] = set()
         # What has not ended, in order, and the weight of each.
         self.pending: dict[Future[Any], int] = {}
         self.weight = 0
 
+    @locked
     def submit(self, work: Callable[[], _Result], weight: int = 1) -> "Future[_Result]":
         future: Future[_Result] = Future()
-        with self._changing:
-            self._queue.append((future, work))
-            self.pending[future] = weight
-            self.weight += weight
-            if len(self._threads) < self._most:
-                thread = threading.Thread(target=self._serve, name="sinkwell-store", daemon=True)
-                thread.start()
-                self._threads.add(thread)
+        if len(self._threads) < self._most:
+            # It waits for the lock. If Ctrl-C comes first, it finds no work and ends.
+            thread = threading.Thread(target=self._serve, name="sinkwell-store", daemon=True)
+            thread.start()
+            self._threads.add(thread)
+        at_once(
+            [
+                partial(self._queue.append, (future, work)),
+                partial(self.pending.__setitem__, future, weight),
+                partial(setattr, self, "weight", self.weight + weight),
+            ]
+        )
         return future
 
     def _serve(self) -> None:
@@ -45,7 +53,7 @@ class Workers:
             pass
 
     def _run_next(self) -> bool:
-        with self._changing:
+        with self.lock:
             if not self._queue:
                 self._threads.discard(threading.current_thread())
                 return False
@@ -57,7 +65,7 @@ class Workers:
             except BaseException as error:
                 end, outcome = future.set_exception, error
         del work  # so that it holds no page once a waiter goes on
-        with self._changing:
+        with self.lock:
             self.weight -= self.pending.pop(future, 0)
         if end is not None:
             end(outcome)

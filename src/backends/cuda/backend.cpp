@@ -1,3 +1,4 @@
+// The back end of the tests, which link the vendor's part and so can reach into it.
 #include "backends/cuda/backend.h"
 
 #include "backends/cuda/runtime.h"

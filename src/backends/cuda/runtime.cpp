@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <string_view>
 
 #include "backends/cuda/driver.h"
@@ -12,19 +11,6 @@
 
 namespace sinkwell::cuda {
 namespace {
-
-/// In the order of `AttentionKernel`.
-constexpr auto kKernelNames = std::to_array<std::string_view>({"mma", "hopper"});
-
-AttentionKernel named_kernel() {
-  const char* name = std::getenv("SINKWELL_CUDA_KERNEL");
-  if (name == nullptr || *name == 0) return AttentionKernel::mma;
-  const auto* found = std::ranges::find(kKernelNames, name);
-  if (found == kKernelNames.end()) {
-    refuse("SINKWELL_CUDA_KERNEL is '", name, "', but must be mma or hopper.");
-  }
-  return static_cast<AttentionKernel>(found - kKernelNames.begin());
-}
 
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
@@ -48,10 +34,7 @@ class CudaRuntime final : public gpu::Runtime {
   [[nodiscard]] int lanes() const override { return 32; }
   [[nodiscard]] bool has_graphs() const override { return true; }
 
-  void describe(Info& info) const override {
-    info.cuda_kernel = kKernelNames.at(static_cast<std::size_t>(chosen_kernel().load()));
-    info.cuda_kernels.assign(kKernelNames.begin(), kKernelNames.end());
-  }
+  void describe(Info& info) const override { cuda::describe(info); }
 
   [[nodiscard]] int checked_device(std::optional<Index> index) const override {
     int count = 0;
@@ -208,11 +191,6 @@ void require(cudaError_t status, std::string_view doing) {
 
 int most_shared_bytes() {
   return attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, current_device());
-}
-
-std::atomic<AttentionKernel>& chosen_kernel() {
-  static std::atomic<AttentionKernel> chosen = named_kernel();
-  return chosen;
 }
 
 const gpu::Runtime& runtime() {

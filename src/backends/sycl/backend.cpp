@@ -1,3 +1,4 @@
+// The back end of the tests, which link the vendor's part and so can reach into it.
 #include "backends/sycl/backend.h"
 
 #include "backends/gpu/backend.h"

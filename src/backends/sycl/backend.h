@@ -4,7 +4,7 @@
 
 namespace sinkwell::xpu {
 
-/// This needs no SYCL header. A build without the back end has absent.cpp, which refuses all work.
+/// This needs no SYCL header. deferred.cpp defines it, or absent.cpp, which refuses all work.
 const Backend& backend();
 
 }  // namespace sinkwell::xpu

@@ -66,7 +66,7 @@ class Leaving {
 class SyclRuntime final : public gpu::Runtime {
  public:
   [[nodiscard]] std::string_view name() const override { return "xpu"; }
-  void describe(Info& info) const override { info.xpu_kernel = "sycl"; }
+  void describe(Info& info) const override { xpu::describe(info); }
   [[nodiscard]] int lanes() const override { return kSubGroup; }
   [[nodiscard]] bool has_graphs() const override { return false; }
 

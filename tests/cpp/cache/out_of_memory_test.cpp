@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "allocator.h"
+#include "sinkwell/page_transfer.h"
 #include "sinkwell/sinkwell.h"
 
 namespace sinkwell::test {
@@ -25,7 +26,9 @@ std::vector<std::optional<Layer>> layers() {
   const Layer ring{.kv_heads = 2, .head_dim = kDim, .window = 70, .sink_tokens = 3, .rope = Rope{}};
   Layer sharing = ring;
   sharing.shares = 0;
-  return {ring, Layer{.kv_heads = 2, .head_dim = kDim, .storage = Storage::int8}, sharing};
+  const Layer recalling{
+      .kv_heads = 2, .head_dim = kDim, .window = 20, .storage = Storage::int8, .recall = 16};
+  return {ring, recalling, sharing};
 }
 
 const std::vector<float>& inputs() {
@@ -151,6 +154,53 @@ TEST(OutOfMemory, InAStep) {
     step.commit();
   };
   fail_each_allocation(call, 2);
+}
+
+TEST(OutOfMemory, InASpanAStoreAndASelection) {
+  fail_each_allocation([](World& world) {
+    Step step = world.cache.step({{world.a, 20, {{152, 160}}}});
+    const auto stored = ConstTensor::dense(inputs().data(), DType::f32, {20, 2, kDim});
+    const std::array<Index, 3> ids{0, 17, 12};
+    world.out.resize(inputs().size());
+    step.store({.layer = 1, .key = stored, .value = stored});
+    attention({.step = step,
+               .query = stored,
+               .key = stored,
+               .value = stored,
+               .out = Tensor::dense(world.out.data(), DType::f32, {20, 2, kDim}),
+               .select = Integers<3>{ids.data(), true, {20, 1, 3}, {0, 0, 1}},
+               .select_block = 8});
+    step.commit();
+  });
+}
+
+TEST(OutOfMemory, InAReadAndATrim) {
+  fail_each_allocation([](World& world) {
+    world.out = world.a.read(1).keys;
+    world.cache.trim();
+  });
+}
+
+TEST(OutOfMemory, InAPinASwapAndALoad) {
+  fail_each_allocation([](World& world) {
+    const auto text = std::span(world.text).first(150);
+    const PrefixPin pin = world.index.pin(text.first(147));
+    const detail::Transfers transfers(world.index);
+    static_cast<void>(transfers.from_checkpoints(text, ""));
+    const detail::Transfer out = transfers.from_sequence(world.a, text, "");
+    const detail::Wanted wanted{text, "other", out.oldest_query()};
+    detail::Transfer to_sequence = transfers.to_sequence(wanted);
+    detail::Transfer to_checkpoint = transfers.to_checkpoint(wanted, {});
+    for (std::size_t run = 0; run < out.runs().size(); ++run) {
+      Bytes bytes(transfers.bytes_of(out.runs()[run]));
+      static_cast<void>(out.copy_out(run, bytes));
+      for (detail::Transfer* in : {&to_sequence, &to_checkpoint}) {
+        static_cast<void>(in->copy_in(run, bytes));
+      }
+    }
+    to_checkpoint.publish();
+    world.b = to_sequence.take_sequence();
+  });
 }
 
 TEST(OutOfMemory, InAFork) {

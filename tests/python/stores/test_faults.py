@@ -1,12 +1,16 @@
 """A store can only ever cause a miss. `Engine.read` checks the bits."""
 
+import os
 import random
 import threading
 import time
 import warnings
+import zlib
 from contextlib import contextmanager
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import sinkwell as sw
 from driver import python
@@ -42,6 +46,39 @@ def test_a_damaged_page_shortens_the_hit_and_the_next_insert_replaces_it(damage)
         assert engine.count("errors") == 1
         assert engine.index.flush()
         assert store.entries[key] == whole
+        engine.assert_no_leak()
+
+
+FUZZED_LAYERS = [WINDOW, sw.Layer(2, 64, window=20, recall=16, storage=("int4", "fp8"))]
+EDITS = st.tuples(
+    st.integers(0, 99), st.integers(0, 20_000), st.integers(0, 3), st.binary(max_size=40)
+)
+
+
+@settings(
+    max_examples=int(os.environ.get("SINKWELL_TEST_STORE_EDITS", 100)),
+    deadline=None,
+    derandomize=True,
+)
+@given(st.lists(EDITS, max_size=6), st.booleans())
+def test_any_edits_cause_a_miss_at_most_and_with_forged_checksums_no_crash(edits, is_forged):
+    fill(store := DictStore(), tokens := TOKENS[:200], layers=FUZZED_LAYERS, marks=[70])
+    keys = sorted(store.entries)
+    for which, place, kind, data in edits:
+        key = keys[which % len(keys)]
+        entry = store.entries.pop(key, b"")
+        place %= len(entry) + 1
+        rest = [entry[place + len(data) :], entry[place:], b"", None][kind]
+        if rest is not None:
+            entry = entry[:place] + data + rest
+            forged = entry[:-4] + zlib.crc32(entry[:-4]).to_bytes(4, "little")
+            store.entries[key] = forged if is_forged else entry
+    engine = Engine(FUZZED_LAYERS, store)
+    with warnings.catch_warnings(action="ignore"):
+        if is_forged:
+            engine.feed(engine.index.lookup(tokens), tokens)
+        else:
+            engine.read(tokens)
         engine.assert_no_leak()
 
 
@@ -135,7 +172,7 @@ def test_a_filter_that_raises_warnings_fails_no_lookup():
 def hanging(store, method):
     """Yields an event that is set once a call hangs."""
     real, hangs, ends = getattr(store, method), threading.Event(), threading.Event()
-    setattr(store, method, lambda *given: (hangs.set(), ends.wait(60), real(*given))[2])
+    setattr(store, method, lambda *each: (hangs.set(), ends.wait(60), real(*each))[2])
     try:
         yield hangs
     finally:
