@@ -42,8 +42,8 @@ void run_layer(std::string_view call, detail::StepState& step, const Args& args,
                const Checked& checked) {
   const Device device = step.cache().options.device;
   if (device == Device::cpu && args.stream) {
-    refuse<DeviceError>(call, ": the call is on a GPU's stream, but the cache is on the cpu. ",
-                        "Move the tensors, or make the cache there.");
+    refuse<DeviceError>(call, ": the call is on a CUDA stream or a SYCL queue, but the cache is ",
+                        "on the cpu. Move the tensors, or make the cache there.");
   }
   const Launch launch{
       .threads = &args.threads, .poll = &args.poll, .stream = args.stream.value_or(nullptr)};

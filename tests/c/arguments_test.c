@@ -90,7 +90,7 @@ static void bad_fields_of_a_call_are_named(void) {
   REFUSES("out has shape", (probe->args.out.shape[2] = 4, WITH(out.shape[1] = INT64_MAX)));
   probe->args.out.shape[2] = 1;
   REFUSES("count is -1", WITH(threads = -1));
-  FAILS(DEVICE_ERROR, "GPU's stream", WITH(stream = probe));
+  FAILS(DEVICE_ERROR, "CUDA stream", WITH(stream = probe));
   NEAR(finish(probe), 1);
   free_probe(probe);
 }

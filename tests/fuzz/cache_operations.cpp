@@ -259,7 +259,7 @@ class Player {
       const Index last = positions[i] / 3;
       const auto any = static_cast<Index>(states[i] >> 40U) % (last + 1);
       tokens[i].select = {last, any, -1, any / 2, turn % 2 == 0 ? last : any};
-      std::ranges::rotate(tokens[i].select, tokens[i].select.begin() + turn);
+      std::swap(tokens[i].select[0], tokens[i].select[turn]);
     }
     if (!dice_.one_in(8)) return true;
     tokens.back().select.back() = dice_.pick({-2, kMaxLength});

@@ -59,7 +59,9 @@ def test_its_cpp_compiles_against_these_headers_and_runs(release, tmp_path, sour
 @pytest.mark.parametrize("kind", ["python", "native", "shell"])
 def test_the_programs_in_its_docs_run(release, kind):
     """By its own tests of them. What a command prints may have changed since."""
-    tests = f"tests/python/docs/test_{kind}_blocks.py"
+    tests = release / f"tests/python/docs/test_{kind}_blocks.py"
+    # They import a private module, which has moved.
+    tests.write_text(tests.read_text().replace("sinkwell.cli.arguments", "sinkwell.cli.commands"))
     run(sys.executable, "-m", "pytest", "-q", tests, "-k", "not prints_what", cwd=release)
 
 
