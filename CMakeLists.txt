@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(sinkwell VERSION 0.1.0 LANGUAGES CXX)
+project(sinkwell VERSION 0.2.0 LANGUAGES CXX)
 
 option(SINKWELL_OPENMP "Run on OpenMP's threads where the compiler has it" ON)
 option(SINKWELL_CUDA "Build the experimental CUDA back end, which needs nvcc" OFF)

@@ -26,7 +26,7 @@ from ._prefixes.store import Store
 from ._prefixes.swapping import Swapped
 from ._saved import SavedInfo
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",

@@ -12,7 +12,8 @@ from sinkwell._integrations import PREFIX
 
 RELEASED = "4ab46fe"
 ROOT = Path(__file__).parents[2]
-C_PROGRAMS = ["examples/stream.c", "tests/c/arguments_test.c", "tests/c/cache_test.c"]
+# Its arguments_test.c is left out, because that plays a later release, with fields that now exist.
+C_PROGRAMS = ["examples/stream.c", "tests/c/attention_test.c", "tests/c/cache_test.c"]
 
 
 def run(*command, **options):
@@ -41,7 +42,8 @@ def test_c_programs_that_were_linked_against_it_run_with_this_library(release, t
     for source in C_PROGRAMS:
         program = tmp_path / Path(source).stem
         libraries = [f"-L{old}", "-lsinkwell", "-lm", "-pthread"]
-        run("cc", f"-I{release}/include", release / source, "-o", program, *libraries)
+        expected = ["-DEXPECTED_VERSION=before.version", '-DEXPECTED_THREADING="openmp"']
+        run("cc", *expected, f"-I{release}/include", release / source, "-o", program, *libraries)
         outputs = [
             run(program, cwd=tmp_path, env=os.environ | {"LD_LIBRARY_PATH": str(library)})
             for library in (old, new)

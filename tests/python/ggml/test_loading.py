@@ -117,7 +117,7 @@ def test_the_trial_leaves_the_driver_of_a_gpu_alone(changed_ggml):
 def test_a_host_that_differs_is_told_how_and_runs_on(changed_ggml, change, reason):
     devices, (said,) = run("ggml.ggml_backend_load(library)", changed_ggml, CHANGE=change)
     assert devices == ["CPU"]
-    assert said.startswith(f"{REFUSED}sinkwell 0.1.0 cannot work in ggml 1.0.0: ")
+    assert said.startswith(f"{REFUSED}sinkwell 0.2.0 cannot work in ggml 1.0.0: ")
     assert reason in said
 
 

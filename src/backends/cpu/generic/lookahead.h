@@ -31,10 +31,12 @@ class Fetcher {
  private:
   SINKWELL_INLINE void fetch() {
     constexpr int kIntoSecondLevel = 2;
-    const std::byte* run = *next_++;
+    // Past the last run it may be null, to which only an integer may be added.
+    const auto run = reinterpret_cast<std::uintptr_t>(*next_++);
     SINKWELL_UNROLL
     for (Index byte = 0; byte < kRunBytes; byte += kCacheLine) {
-      __builtin_prefetch(run + byte, 0, kIntoSecondLevel);
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(run + byte), 0, kIntoSecondLevel);
     }
   }
 
