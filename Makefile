@@ -158,7 +158,7 @@ build-sycl: .venv/tools .venv/sycl/installed
 	$(BIN)/cmake --build build/sycl --target sinkwell_sycl_tests _core
 
 lint-sycl: .venv/tools .venv/sycl/installed ## Run clang-tidy on what needs its headers
-	@printf '%s\n' $(SYCL_FILES) | xargs -I FILE -P 2 $(TIDY) FILE -- -std=c++20 -w \
+	@printf '%s\n' $(SYCL_FILES) | xargs -I FILE -P 2 $(TIDY) FILE -- -std=c++20 -w '-DSINKWELL_VERSION=""' \
 	  $(addprefix -I,include src src/backends/sycl tests/cpp tests/gpu tests/sycl) \
 	  $(addprefix -isystem ,$(SYCL)/include .venv/googletest/usr/include)
 

@@ -213,13 +213,20 @@ void Checkpoints::shorten(Checkpoint& checkpoint, Index length) noexcept {
 }
 
 void Checkpoints::drop_unpinned() noexcept {
-  for (auto next = all_.begin(); next != all_.end();) {
-    Checkpoint& checkpoint = **next++;
-    if (checkpoint.pins == 0) drop(checkpoint);
+  if (std::ranges::none_of(all_, [](const Checkpoint* each) { return each->pins > 0; }))
+    return clear();
+  // The latest first, since dropping an early one has the nodes above it look further down.
+  for (auto end = all_.end(); end != all_.begin();) {
+    Checkpoint& checkpoint = **std::prev(end);
+    if (checkpoint.pins == 0) {
+      drop(checkpoint);
+    } else {
+      --end;
+    }
   }
 }
 
-Checkpoints::~Checkpoints() {
+void Checkpoints::clear() noexcept {
   while (!all_.empty()) {
     Checkpoint& last = *all_.back();
     if (last.pins > 0) spare(last, -1);

@@ -51,7 +51,7 @@ class Checkpoints {
   Checkpoints& operator=(const Checkpoints&) = delete;
   Checkpoints(Checkpoints&&) = delete;
   Checkpoints& operator=(Checkpoints&&) = delete;
-  ~Checkpoints();
+  ~Checkpoints() { clear(); }
 
   [[nodiscard]] Index count() const { return static_cast<Index>(all_.size()); }
   [[nodiscard]] Index evictions() const { return evictions_; }
@@ -93,6 +93,7 @@ class Checkpoints {
 
  private:
   friend Checkpoint;
+  void clear() noexcept;
   void enlist(Checkpoint& checkpoint);
   void unlink(Checkpoint& checkpoint) noexcept;
   void drop(Checkpoint& checkpoint) noexcept;

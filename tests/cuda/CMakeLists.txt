@@ -39,6 +39,14 @@ target_include_directories(sinkwell_emulated
   PUBLIC emulation PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(sinkwell_emulated PROPERTIES POSITION_INDEPENDENT_CODE ${SINKWELL_PYTHON})
 
+# What only a build for a device has, for clang-tidy.
+add_library(sinkwell_deferred OBJECT EXCLUDE_FROM_ALL ${SINKWELL_CUDA_FOLDER}/deferred.cpp
+  ${SINKWELL_CUDA_FOLDER}/module.cpp ${PROJECT_SOURCE_DIR}/src/backends/gpu/deferred.cpp)
+target_compile_features(sinkwell_deferred PRIVATE cxx_std_20)
+target_compile_definitions(sinkwell_deferred PRIVATE SINKWELL_VERSION="${PROJECT_VERSION}")
+target_include_directories(sinkwell_deferred
+  PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+
 add_executable(sinkwell_emulated_tests EXCLUDE_FROM_ALL ${tests} ${emulated_tests})
 target_link_libraries(sinkwell_emulated_tests PRIVATE sinkwell_emulated sinkwell_cases)
 
