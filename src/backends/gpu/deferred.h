@@ -13,9 +13,9 @@ namespace sinkwell::gpu {
 /// So the library starts on a machine that lacks the vendor's runtime.
 class Deferred final : public Backend {
  public:
-  /// `describe` must not need the module.
-  Deferred(std::string_view device, const char* module, void (*describe)(Info&))
-      : device_(device), module_(module), describe_(describe) {}
+  /// `describer` must not need the module.
+  Deferred(std::string_view device, const char* module, void (*describer)(Info&))
+      : device_(device), module_(module), describe_(describer) {}
 
   [[nodiscard]] std::unique_ptr<PageStore> open_store(const CacheOptions& options,
                                                       ModelLayers layers) const override {
