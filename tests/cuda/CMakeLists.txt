@@ -8,7 +8,8 @@ set_source_files_properties(${tests} ${emulated_tests} PROPERTIES
 
 if(SINKWELL_CUDA)
   add_executable(sinkwell_gpu_tests ${tests} ${SINKWELL_CUDA_FOLDER}/backend.cpp)
-  target_include_directories(sinkwell_gpu_tests PRIVATE ${SINKWELL_CUDA_FOLDER})
+  # Both folders have a driver.h, and the tests mean their own.
+  target_include_directories(sinkwell_gpu_tests PRIVATE ../cpp ${SINKWELL_CUDA_FOLDER})
   target_compile_features(sinkwell_gpu_tests PRIVATE cuda_std_20)
   target_compile_options(sinkwell_gpu_tests PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
   set(architectures ${CMAKE_CUDA_ARCHITECTURES} 90a-real)
