@@ -329,7 +329,7 @@ typedef struct sinkwell_attention_args {
 SINKWELL_API sinkwell_status sinkwell_attention(const sinkwell_attention_args* args);
 
 /* The fields are those of sinkwell_attention_args. */
-typedef struct sinkwell_store_args {
+typedef struct sinkwell_step_store_args {
   uint64_t size;
   int64_t layer;
   sinkwell_const_tensor key;
@@ -340,11 +340,11 @@ typedef struct sinkwell_store_args {
   void (*pool)(void* context, int32_t workers, void (*work)(void* job, int32_t worker), void* job);
   void* pool_context;
   void* stream;
-} sinkwell_store_args;
+} sinkwell_step_store_args;
 
 /* Stores as sinkwell_attention does, and attends nothing. The layer then counts as attended. */
 SINKWELL_API sinkwell_status sinkwell_step_store(sinkwell_step* step,
-                                                 const sinkwell_store_args* args);
+                                                 const sinkwell_step_store_args* args);
 
 /* ---- The process ---- */
 

@@ -44,7 +44,7 @@ struct PrefixStats {
 struct PrefixMatch {
   /// Of the sequence that `lookup` would give, and what that would add to `bytes_in_use`.
   std::int64_t length = 0;
-  std::int64_t bytes = 0;
+  std::int64_t bytes_needed = 0;
 };
 
 /// Keeps a prefix in its index until it is released or destroyed. Its pages count as in use.

@@ -49,7 +49,7 @@ nb::object lookup(PrefixIndex& self, const Text& text, bool with_state) {
 
 nb::tuple match(const PrefixIndex& self, const Text& text) {
   const PrefixMatch found = self.match(text.tokens, text.name_space);
-  return nb::make_tuple(found.length, found.bytes);
+  return nb::make_tuple(found.length, found.bytes_needed);
 }
 
 bool mark(PrefixIndex& self, nb::handle sequence, nb::handle length) {

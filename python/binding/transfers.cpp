@@ -16,7 +16,7 @@
 #include "bindings.h"
 #include "gil.h"
 #include "held_bytes.h"
-#include "sinkwell/page_transfer.h"
+#include "sinkwell/detail/transfers.h"
 #include "text.h"
 
 namespace sinkwell::python {

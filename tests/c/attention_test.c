@@ -213,7 +213,7 @@ static void what_is_stored_can_be_read(void) {
   Probe* probe = new_probe(layer, NULL);
   begin(probe, 9, NULL);
   probe->keys[8] = -4;
-  const sinkwell_store_args args = {
+  const sinkwell_step_store_args args = {
       .size = sizeof args, .key = probe->args.key, .value = probe->args.value};
   OK(sinkwell_step_store(probe->args.step, &args));
   OK(sinkwell_step_commit(probe->args.step));

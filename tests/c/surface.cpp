@@ -91,7 +91,7 @@ FIELDS(LayerRange, F(begin, Int), F(end, Int));
 FIELDS(PrefixOptions, F(interval, MaybeInt), F(max_bytes, MaybeInt), F(stateful, bool));
 FIELDS(PrefixStats, F(lookups, Int), F(hits, Int), F(hit_tokens, Int), F(checkpoints, Int),
        F(evictions, Int), F(bytes, Int), F(idle_bytes, Int));
-FIELDS(PrefixMatch, F(length, Int), F(bytes, Int));
+FIELDS(PrefixMatch, F(length, Int), F(bytes_needed, Int));
 FIELDS(RingOptions, F(max_forward, Int), F(max_length, MaybeInt));
 FIELDS(Ring::AttentionArgs, F(memory, span<std::byte>), F(position, Int), F(query, ConstTensor),
        F(key, MaybeTensor), F(value, MaybeTensor), F(out, Tensor), F(lse, MaybeLse),
@@ -295,7 +295,7 @@ FIELDS(sinkwell_attention_args, F(size, Size), F(step, sinkwell_step*), F(layer,
        F(pool_context, void*), F(stream, void*), F(no_spans, Int), F(select, const Int*),
        F(select_heads, Int), F(select_count, Int), F(select_block, Int));
 FIELDS(sinkwell_span, F(entry, Int), F(begin, Int), F(end, Int));
-FIELDS(sinkwell_store_args, F(size, Size), F(layer, Int), F(key, sinkwell_const_tensor),
+FIELDS(sinkwell_step_store_args, F(size, Size), F(layer, Int), F(key, sinkwell_const_tensor),
        F(value, sinkwell_const_tensor), F(poll, std::int32_t (*)(void*)), F(poll_context, void*),
        F(threads, Int),
        F(pool, void (*)(void*, std::int32_t, void (*)(void*, std::int32_t), void*)),
@@ -348,7 +348,7 @@ void c_functions() {
   has<Status(const sinkwell_attention_args*)>(sinkwell_attention);
   has<Status(sinkwell_cache*, Entries, Int, const sinkwell_span*, Int, sinkwell_step**)>(
       sinkwell_cache_step_with_spans);
-  has<Status(sinkwell_step*, const sinkwell_store_args*)>(sinkwell_step_store);
+  has<Status(sinkwell_step*, const sinkwell_step_store_args*)>(sinkwell_step_store);
   has<Status(const sinkwell_sequence*, Int, Int*, float*, float*, Int, Int*)>(
       sinkwell_sequence_read);
   has<Status(sinkwell_info*)>(sinkwell_get_info);

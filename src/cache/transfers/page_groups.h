@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cache/cache_state.h"
-#include "sinkwell/page_transfer.h"
+#include "sinkwell/detail/transfers.h"
 
 namespace sinkwell::detail {
 

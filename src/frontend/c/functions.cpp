@@ -242,9 +242,9 @@ sinkwell_status sinkwell_attention(const sinkwell_attention_args* args) {
   });
 }
 
-sinkwell_status sinkwell_step_store(sinkwell_step* step, const sinkwell_store_args* args) {
+sinkwell_status sinkwell_step_store(sinkwell_step* step, const sinkwell_step_store_args* args) {
   return status_of([&] {
-    const sinkwell_store_args given = whole("args", args);
+    const sinkwell_step_store_args given = whole("args", args);
     required("step", step)->store(to_store_args(given));
   });
 }

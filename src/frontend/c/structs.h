@@ -175,7 +175,7 @@ std::function<void()> to_poll(const Args& given) {
 }
 
 /// The result refers to `given`.
-inline Step::StoreArgs to_store_args(const sinkwell_store_args& given) {
+inline Step::StoreArgs to_store_args(const sinkwell_step_store_args& given) {
   return {.layer = given.layer,
           .key = to_tensor<ConstTensor>("key: dtype", given.key),
           .value = tensor_unless_zero("value: dtype", given.value),

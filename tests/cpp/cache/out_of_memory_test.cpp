@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "allocator.h"
-#include "sinkwell/page_transfer.h"
+#include "sinkwell/detail/transfers.h"
 #include "sinkwell/sinkwell.h"
 
 namespace sinkwell::test {

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <thread>
 
-#include "sinkwell/page_transfer.h"
+#include "sinkwell/detail/transfers.h"
 #include "texts.h"
 
 namespace sinkwell::test {
@@ -36,9 +36,9 @@ TEST(Pin, MatchForetellsALookupAndAPinOutlastsEvictionAndClear) {
   PrefixIndex index(cache, {.max_bytes = 5 * kPage});
   remember(cache, index, counting(256));
   const PrefixMatch match = index.match(leaving_at(130));
-  EXPECT_EQ(std::tie(match.length, match.bytes), std::tuple(130, 3 * kPage));
+  EXPECT_EQ(std::tie(match.length, match.bytes_needed), std::tuple(130, 3 * kPage));
   PrefixPin pin = index.pin(counting(130));
-  EXPECT_EQ(index.match(leaving_at(130)).bytes, 0);
+  EXPECT_EQ(index.match(leaving_at(130)).bytes_needed, 0);
   remember(cache, index, counting(192, 1000));
   EXPECT_EQ(index.match(counting(256)).length, 192);  // the pinned pages
   EXPECT_EQ(index.match(counting(256, 1000)).length, 128);

@@ -10,8 +10,9 @@
 
 #include "sinkwell/prefix.h"
 
-// Moves the pages of a prefix index to and from plain bytes. The Python package builds its stores
-// on this. It is not part of the interface, and may change with any release.
+// For sinkwell's own Python binding. This is no part of the interface, and may change.
+//
+// It moves the pages of a prefix index to and from plain bytes, for the stores.
 namespace sinkwell::detail {
 
 class PageGroups;
