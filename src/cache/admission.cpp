@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <new>
 #include <variant>
 #include <vector>
 
@@ -97,6 +98,20 @@ Index make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entri
     }
   }
   return vacancy_of(cache) - bytes;
+}
+
+void take_room(const CacheState& cache, Index bytes, std::string_view call, std::string_view remedy,
+               FunctionRef<void()> take) {
+  const Index before = cache.pool.bytes_in_use();
+  try {
+    take();
+  } catch (const std::bad_alloc&) {
+    const Index shortfall = bytes - (cache.pool.bytes_in_use() - before);
+    throw CapacityError(
+        message(call, ": needs ", bytes, " bytes, but ", cache.pool.store().medium(), " ran out ",
+                shortfall, " short. ", remedy, "."),
+        shortfall);
+  }
 }
 
 Index count_of(const StepEntry& entry) {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "cache/cache_state.h"
+#include "core/function_ref.h"
 
 // Whether a cache can take a step. The caller holds the cache's mutex.
 namespace sinkwell::detail {
@@ -22,6 +23,11 @@ bool is_vacant(const CacheState& cache, Index bytes);
 /// that these entries of a step must make for checkpoints. Returns the bytes that are vacant beyond
 /// that, or 0 if no page is kept.
 Index make_room(CacheState& cache, Index bytes, std::span<const StepEntry> entries = {});
+
+/// Runs `take`, which takes pages of `bytes` that `make_room` has left vacant. If the memory for
+/// them runs out, it throws CapacityError in the name of `call`.
+void take_room(const CacheState& cache, Index bytes, std::string_view call, std::string_view remedy,
+               FunctionRef<void()> take);
 
 /// Tokens or tree nodes.
 Index count_of(const StepEntry& entry);

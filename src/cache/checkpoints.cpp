@@ -50,6 +50,14 @@ bool is_covered(const Checkpoint& checkpoint, Index length) {
   return false;
 }
 
+/// In place of any that is there.
+void install(Node& node, std::shared_ptr<Checkpoint> checkpoint) noexcept {
+  if (node.checkpoint) node.checkpoint->node = nullptr;
+  checkpoint->node = &node;
+  const Index oldest = checkpoint->history.oldest_query;
+  TokenTree::set(node, std::move(checkpoint), oldest);
+}
+
 /// Of two checkpoints for the same tokens, the better goes further back, or else stays longer.
 auto worth_of(const KeptHistory& history) {
   std::pair weakest{Page::Rank::spared, Index{0}};
@@ -91,11 +99,8 @@ void Checkpoints::publish(Node& node, std::shared_ptr<Checkpoint> checkpoint) co
   if (node.checkpoint) {
     if (node.checkpoint->pins > 0) return;
     if (!is_stateful_ && worth_of(node.checkpoint->history) > worth_of(checkpoint->history)) return;
-    node.checkpoint->node = nullptr;
   }
-  checkpoint->node = &node;
-  const Index oldest = checkpoint->history.oldest_query;
-  TokenTree::set(node, std::move(checkpoint), oldest);
+  install(node, std::move(checkpoint));
 }
 
 void Checkpoints::touch(Checkpoint& checkpoint, Index length, Index time) noexcept {
@@ -117,9 +122,7 @@ std::shared_ptr<Checkpoint> Checkpoints::pin(Node& node, const Checkpoint& sourc
   std::shared_ptr<Checkpoint> pinned = node.checkpoint;
   if (!pinned || (pinned.get() != &source && pinned->pins == 0)) {
     pinned = keep(source.history, length, source.state);
-    if (node.checkpoint) node.checkpoint->node = nullptr;
-    pinned->node = &node;
-    TokenTree::set(node, pinned, pinned->history.oldest_query);
+    install(node, pinned);
   }
   if (pinned->pins++ == 0) spare(*pinned, 1);
   return pinned;

@@ -61,12 +61,7 @@ class KeptList : public PageLayout {
   /// The bytes that a sequence with these `keys` of it would bring into use.
   [[nodiscard]] Index idle_bytes(Range keys) const {
     Index pages = 0;
-    const Page* next = nullptr;
-    for (Index i = pages_of(keys) - 1; i >= 0; --i) {
-      const bool is_chained = next != nullptr && next->previous != nullptr;
-      next = is_chained ? next->previous : page(cell_at(i, keys));
-      pages += next->sequences == 0 ? 1 : 0;
-    }
+    each_page_of(*this, keys, [&](Index, const Page& own) { pages += own.sequences == 0 ? 1 : 0; });
     return pages * page_bytes_;
   }
 

@@ -17,8 +17,7 @@ class PageLayout {
 
   [[nodiscard]] Index page_bytes() const { return page_bytes_; }
   [[nodiscard]] const Rule& rule() const { return layer_->keeping; }
-  /// Whether keys ever go out of sight.
-  [[nodiscard]] bool forgets() const { return rule().reach() < kMaxLength; }
+  [[nodiscard]] bool forgets() const { return rule().forgets(); }
   /// How many pages hold the sink tokens before `keys.end`, and these other `keys`.
   [[nodiscard]] Index pages_of(Range keys) const {
     return cells_to(keys.end) - pages_before(keys.begin);
@@ -33,6 +32,17 @@ class PageLayout {
   /// How many pages lie between the sink pages and that of `key`.
   [[nodiscard]] Index pages_before(Index key) const {
     return grid_.cell_of(key) - grid_.sink_cells();
+  }
+  /// Visits those pages in `list`, each with its place among them. The last comes first, since a
+  /// kept page leads to the one before it in one hop.
+  template <class List, class Visit>
+  void each_page_of(const List& list, Range keys, const Visit& visit) const {
+    Page* page = nullptr;
+    for (Index i = pages_of(keys) - 1; i >= 0; --i) {
+      const bool is_chained = page != nullptr && page->previous != nullptr;
+      page = is_chained ? page->previous : list.page(cell_at(i, keys));
+      visit(i, *page);
+    }
   }
 
   PagePool* pool_;

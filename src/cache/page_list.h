@@ -20,13 +20,10 @@ class PageList : public PageLayout {
   template <class List>
   PageList(const List& other, Range keys)
       : PageLayout(other), pages_(pages_of(keys)), recycled_(pages_before(keys.begin)) {
-    Page* shared = nullptr;
-    for (Index i = std::ssize(pages_) - 1; i >= 0; --i) {
-      const bool is_chained = shared != nullptr && shared->previous != nullptr;
-      shared = is_chained ? shared->previous : other.page(cell_at(i, keys));
-      pages_[i] = shared->id;
-      pool_->retain(*shared);
-    }
+    each_page_of(other, keys, [this](Index i, Page& shared) {
+      pages_[i] = shared.id;
+      pool_->retain(shared);
+    });
   }
   PageList(const PageList&) = delete;
   PageList(PageList&& other) noexcept = default;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <mutex>
-#include <new>
 #include <string_view>
 #include <utility>
 
@@ -83,18 +82,12 @@ void StepState::open(std::span<const StepEntry> entries) {
 }
 
 void StepState::reserve(Index bytes, Index spare) {
-  const Index before = cache_->pool.bytes_in_use();
   try {
-    for (std::size_t i = 0; i < parts_.size(); ++i) {
-      parts_[i].sequence().reserve(i, parts_[i].tokens(), spare);
-    }
-  } catch (const std::bad_alloc&) {
-    const Index shortfall = bytes - (cache_->pool.bytes_in_use() - before);
-    std::ranges::for_each(parts_, roll_back);
-    throw CapacityError(
-        message("step: needs ", bytes, " bytes, but ", cache_->pool.store().medium(), " ran out ",
-                shortfall, " short. Free a sequence or bring fewer tokens."),
-        shortfall);
+    take_room(*cache_, bytes, "step", "Free a sequence or bring fewer tokens", [&] {
+      for (std::size_t i = 0; i < parts_.size(); ++i) {
+        parts_[i].sequence().reserve(i, parts_[i].tokens(), spare);
+      }
+    });
   } catch (...) {
     std::ranges::for_each(parts_, roll_back);
     throw;

@@ -44,6 +44,8 @@ class Rule {
 
   /// The most keys that a layer's query sees beside the sink tokens, outside a span.
   [[nodiscard]] constexpr Index reach() const { return chunk_ > 0 ? chunk_ : window_; }
+  /// Whether keys ever go out of sight.
+  [[nodiscard]] constexpr bool forgets() const { return reach() < kMaxLength; }
 
   /// The sink tokens that the query at `position` sees.
   [[nodiscard]] constexpr Range sink_keys(Index position) const {

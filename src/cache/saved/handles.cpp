@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <iterator>
 #include <mutex>
-#include <new>
 #include <utility>
 
 #include "cache/admission.h"
@@ -81,15 +80,7 @@ void take_pages(SequenceState& sequence, const Header& header, const Source& sou
     check_room();
     make_room(cache, bytes);
   }
-  const Index before = cache.pool.bytes_in_use();
-  try {
-    sequence.restore(length, oldest);
-  } catch (const std::bad_alloc&) {
-    const Index shortfall = bytes - (cache.pool.bytes_in_use() - before);
-    throw CapacityError(message("load: needs ", bytes, " bytes, but ", cache.pool.store().medium(),
-                                " ran out ", shortfall, " short. Free a sequence."),
-                        shortfall);
-  }
+  take_room(cache, bytes, "load", "Free a sequence", [&] { sequence.restore(length, oldest); });
 }
 
 std::shared_ptr<SequenceState> load_from(const Source& source,

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <new>
 
 #include "cache/admission.h"
 #include "core/refusal.h"
@@ -23,7 +22,7 @@ const KeptHistory* holder_of(const PageGroup& group, Range positions,
     };
     if (std::ranges::all_of(group.lists, has)) return &history;
     // With full attention, all who share a page share the ones before it too.
-    if (!history.lists[group.lists.front()].forgets()) break;
+    if (!group.rule.forgets()) break;
   }
   return nullptr;
 }
@@ -99,17 +98,13 @@ History Sharing::take_pages(std::string_view call) const {
   const Held held(cache_->pool, pages_);
   make_room(*cache_, missing_bytes_);
   History history{.lists = {}, .length = length_, .oldest_query = oldest_query_};
-  try {
+  take_room(*cache_, missing_bytes_, call, "Free a sequence", [&] {
     history.lists.reserve(pages_.size());
     for (std::size_t i = 0; i < pages_.size(); ++i) {
       PageList& list = history.lists.emplace_back(cache_->pool, cache_->layer(cache_->owners[i]));
       list.restore(history.keys(list.rule()), pages_[i]);
     }
-  } catch (const std::bad_alloc&) {
-    throw CapacityError(message(call, ": needs ", missing_bytes_, " bytes, but ",
-                                cache_->pool.store().medium(), " ran out. Free a sequence."),
-                        missing_bytes_);
-  }
+  });
   return history;
 }
 

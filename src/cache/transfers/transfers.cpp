@@ -18,8 +18,7 @@ void list_runs(TransferState& state, Index length, Index oldest_query, Index sin
   state.oldest_query = oldest_query;
   for (Index group = 0; group < std::ssize(*state.groups); ++group) {
     const PageGroup& own = (*state.groups)[group];
-    for (const Range run :
-         own.runs(length, oldest_query, own.rule.reach() < kMaxLength ? 0 : since)) {
+    for (const Range run : own.runs(length, oldest_query, own.rule.forgets() ? 0 : since)) {
       state.runs.push_back({group, run.begin, run.end});
     }
   }

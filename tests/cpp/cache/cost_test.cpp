@@ -159,6 +159,20 @@ TEST_P(Cost, OfCheckpointsAndTheirInsertIsLinearInTheTokens) {
   EXPECT_LT(many[1], kLinear * few[1]);
 }
 
+TEST_P(Cost, OfClearingAroundAPinIsLinearInTheTokens) {
+  const auto work = [&](Index length) {
+    World world(GetParam());
+    Sequence sequence = world.cache.new_sequence();
+    for (Index mark = 5; mark < length; mark += 20) world.index.mark(sequence, mark);
+    world.grow(sequence, length);
+    world.index.insert(sequence, counting(length));
+    const PrefixPin pin = world.index.pin(counting(length));
+    EXPECT_EQ(pin.length(), length);
+    return work_of([&] { world.index.clear(); });
+  };
+  EXPECT_LT(growth(1000, work), kSame * kLinear);
+}
+
 TEST_P(Cost, OfAnEvictionIsTheSameAmongMoreEntriesThatAreMostlyInUse) {
   const auto work = [&](Index entries) {
     World world(GetParam(), 20 * entries);
