@@ -36,6 +36,10 @@ class VersionError(Error, ImportError):
     """A release of a host that sinkwell cannot work with."""
 
 
+class StoreWarning(RuntimeWarning):
+    """A prefix store has failed, which only costs time."""
+
+
 def shown(value: object) -> str:
     """A short repr for a message, even of an integer that is too long to print."""
     with suppress(Exception):

@@ -81,7 +81,7 @@ def fill(store, *texts, layers=(FULL,), marks=(), **options):
 def one_warning(words):
     with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
         yield caught
-    (message,) = (str(each.message) for each in caught if each.category is RuntimeWarning)
+    (message,) = (str(each.message) for each in caught if issubclass(each.category, RuntimeWarning))
     assert words in message
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
+from .._errors import StoreWarning
 from .entries import contents_of
 from .store import Store
 from .workers import Workers
@@ -144,8 +145,8 @@ class Tier:
             with suppress(Warning):  # A filter that raises it must not fail a lookup.
                 warnings.warn(
                     f"{self._store!r} {what}. Prefixes that it cannot give are computed again. "
-                    "Further failures are only counted, in stats().",
-                    RuntimeWarning,
+                    "Its further failures give no warning.",
+                    StoreWarning,
                     stacklevel=1,
                 )
 

@@ -89,12 +89,13 @@ class Conversation:
     def say(self, text: str, stopped: Callable[[], bool]) -> Reply | None:
         """Prints the reply. None if it was stopped before that, which takes the turn back."""
         ids = self._template.turn(text, first=self.length == 0)
-        asked, start = copy.copy(self.cache), time.perf_counter()
+        start = time.perf_counter()
         if self._prefixes and self.length == 0:
             asked = self._prefixes.lookup(ids)
             stored = asked.get_seq_length()
             logits = self._open(self._prefixes, asked, ids, stopped)
         else:
+            asked = copy.copy(self.cache)
             stored, logits = 0, self._feed(asked, ids, stopped)
         if logits is None:
             return None

@@ -2,11 +2,9 @@
 
 import argparse
 import warnings
-from pathlib import Path
 from typing import Any
 
-from ... import _prefixes
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, StoreWarning
 from ..._prefixes.disk_store import DiskStore
 from ..._prefixes.redis_store import RedisStore
 from ..._prefixes.store import Store
@@ -34,10 +32,10 @@ def stores_from_flags(args: argparse.Namespace) -> list[Store]:
 def _show_warnings_as_notes() -> None:
     others = warnings.showwarning
 
-    def show(message: Any, category: Any, filename: str, *rest: Any, **more: Any) -> None:
-        if Path(filename).parent == Path(_prefixes.__file__).parent:
-            note(f"warning: {str(message).partition(' Further failures')[0]}")
+    def show(message: Any, category: Any, *rest: Any, **more: Any) -> None:
+        if category is StoreWarning:
+            note(f"warning: {message}")
         else:
-            others(message, category, filename, *rest, **more)
+            others(message, category, *rest, **more)
 
     warnings.showwarning = show
