@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "arguments.h"
@@ -74,14 +75,14 @@ class Entries {
 
   /// From a mapping of some of the sequences to their spans.
   void add_spans(nb::handle spans) {
+    std::unordered_map<const Sequence*, StepEntry*> entries;
+    for (StepEntry& entry : entries_) entries[&entry.sequence] = &entry;
     for (const auto& [key, own] :
          to_pairs("step: spans", spans,
                   "a dict from sequences to lists of spans, such as {a: [(20, 276)]}")) {
-      const auto* sequence = &to_instance<Sequence>("A key of spans", key, "a Sequence");
-      const auto entry = std::ranges::find(entries_, sequence,
-                                           [](const StepEntry& each) { return &each.sequence; });
-      if (entry == entries_.end()) refuse("step: spans names a sequence that is not in tokens.");
-      entry->spans = to_list(to_token_span, "step: spans", own, "a list of spans");
+      const auto entry = entries.find(&to_instance<Sequence>("A key of spans", key, "a Sequence"));
+      if (entry == entries.end()) refuse("step: spans names a sequence that is not in tokens.");
+      entry->second->spans = to_list(to_token_span, "step: spans", own, "a list of spans");
     }
   }
 

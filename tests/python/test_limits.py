@@ -125,6 +125,21 @@ def save_and_load(layers, metadata=None):
     cache.load(cache.new_sequence().to_bytes(metadata=metadata))
 
 
+def with_spans(cache, sequence, spans):
+    return cache.step({sequence: 2}, spans={sequence: spans})
+
+
+def with_index(call):
+    return with_sequence(
+        lambda cache, sequence, value: call(sw.PrefixIndex(cache), sequence, value)
+    )
+
+
+def stored(layers=1, stores=1, **options):
+    stores = itertools.repeat(sw.MemoryStore(0), stores)
+    sw.PrefixIndex(sw.Cache([LAYER] * layers), stores=stores, **options)
+
+
 def paged_cache(**sizes):
     given = {"num_blocks": 1, "num_heads": 1, "head_size": 1, "block_size": 1} | sizes
     return paged.KVCache(**given, dtype=torch.float16, device="cpu")
@@ -189,6 +204,33 @@ LIMITS = {
     "kv_heads": between(1, 65536, lambda n: attend(sw.Layer(n, 1, storage="int4")), "kv_heads"),
     "query heads": Limit(lambda n: attend(heads=n), "no memory", (65537,), beyond=(2**31, 2**40)),
     **rule("window"), **rule("chunk"), **rule("sink_tokens", 0),
+    "recall": between(1, 65536, lambda n: attend(sw.Layer(1, 8, window=8, recall=n)), "recall"),
+    "ids of select": Limit(
+        lambda n: attend(select=spread(1, 1, n, dtype=np.int64)), "select", (0, 2**20),
+        beyond=(2**20 + 1, 2**31, 2**40)),
+    "borrowed ids of select": Limit(
+        lambda n: lend(select=expanded(1, 1, n, dtype=torch.int32)), "select", (0, 2**20),
+        beyond=(2**20 + 1, 2**31, 2**40)),
+    "rows of select": Limit(
+        lambda shape: attend(select=spread(*shape, dtype=np.int64)), "select",
+        beyond=((2**40, 1, 1), (1, 2**40, 1), (2**40, 1, 0))),
+    "select_block": between(
+        1, 2**40, lambda n: attend(select=np.zeros((1, 1, 1), int), select_block=n), "select_b"),
+    "end of a span": between(
+        1, 2, with_sequence(lambda c, s, n: with_spans(c, s, [(0, n)])), "span"),
+    "spans": Limit(
+        with_sequence(with_spans), "spans",
+        beyond=(itertools.repeat((0, 1)), spread(2**40, 2, dtype=np.int64), [range(2**40)])),
+    "stored key": Limit(
+        with_sequence(lambda c, s, x: step_of(c, s, 1).store(0, key=x, value=ONE)), "key has shape",
+        beyond=HUGE),
+    "layer to read": between(0, 0, with_sequence(lambda c, s, n: s.read(n)), "layer"),
+    "stores": Limit(lambda n: stored(stores=n), "stores has more", (16,), beyond=(17, 2**62)),
+    "layers with stores": Limit(stored, "4096", (4096,), beyond=(4097, 65536)),
+    "timeout of the stores": between(1, 10**6, lambda n: stored(timeout=n), "timeout"),
+    "bytes of a store": between(0, 2**63 - 1, sw.MemoryStore, "max_bytes"),
+    "tokens of a prefetch": numbers(2**24, with_index(lambda i, s, x: i.prefetch(x)), "tokens"),
+    "tokens of a swap": numbers(2**24, with_index(lambda i, s, x: i.swap_out(s, x)), "tokens"),
     "positions of a step": between(
         0, 2**40, with_sequence(lambda c, s, n: c.bytes_needed({s: n})), r"2\^40|token count"),
     "positions of a mask": between(
@@ -305,6 +347,11 @@ LIMITS = {
     "--draft-tokens": between(1, 256, flag("generate hi --draft-tokens"), "--draft-tokens"),
     "--timeout": between(1, 10**6, flag("generate hi --timeout"), "--timeout"),
     "--max-bytes": between(1, 10**18 - 1, flag("plan model --max-bytes"), "--max-bytes"),
+    "--recall": between(1, 65536, flag("generate hi --recall"), "--recall"),
+    "--lengths": between(256, 2**24, flag("needle --lengths"), "--lengths"),
+    "--depths": between(1, 20, flag("needle --depths"), "--depths"),
+    "--texts": between(1, 1000, flag("needle --texts"), "--texts"),
+    "--port": between(0, 65535, flag("serve --port"), "--port"),
     "--undo": between(0, 1000, flag("chat --undo"), "--undo"),
     "--repeats": between(1, 1000, flag("bench --repeats"), "--repeats"),
 }
