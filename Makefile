@@ -229,14 +229,15 @@ test-threads: .venv/tools ## Run the tests of threads under ThreadSanitizer
 	SINKWELL_TEST_SEEDS=10 TSAN_OPTIONS=halt_on_error=1 build/threads/tests/sinkwell_tests \
 	  --gtest_brief=1 --gtest_filter='*Thread*:Parallel*:*Random*:*Saved*:Transfer*:-*InAForkedChild*'
 
-endurance: .venv/installed ## Run a long stream, and many sequences
+endurance: .venv/installed ## Run a long stream, many sequences, and calls at ten times their size
 	$(BIN)/python bench/endurance.py $(ARGS)
+	$(BIN)/python bench/scaling.py
 
 ## Releasing
 .PHONY: wheel test-wheel test-released
 
-wheel: .venv/tools ## Build manylinux wheels and the source package in dist/ (ARGS: uv build's flags)
-	sh tools/build_wheels.sh $(CURDIR)/.venv/wheels $(ARGS)
+wheel: .venv/tools $(if $(filter x86_64,$(shell uname -m)),.venv/sycl/installed) ## Build manylinux wheels and the source package in dist/ (ARGS: uv build's flags)
+	PATH="$$PATH:$(SYCL)/bin" sh tools/build_wheels.sh $(CURDIR)/.venv/wheels $(ARGS)
 
 test-wheel: wheel ## Install each of those, and a git address, in clean environments
 	$(BIN)/pytest -q tests/install/test_dist.py

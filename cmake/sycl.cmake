@@ -13,10 +13,14 @@ find_library(SINKWELL_SYCL_LIBRARY sycl HINTS ${bin}/../lib REQUIRED)
 # Both compilers must use one standard library, and a package of icpx may name its own.
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-libgcc-file-name OUTPUT_VARIABLE libgcc)
 cmake_path(GET libgcc PARENT_PATH gcc_folder)
+foreach(fact IN ITEMS print-sysroot dumpmachine)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -${fact}
+    OUTPUT_VARIABLE ${fact} OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endforeach()
 # Equal bits need every rounding to be where the source puts it.
 set(SINKWELL_SYCL_FLAGS -fsycl -fsycl-device-code-split=per_kernel -fno-sycl-id-queries-fit-in-int -fno-sycl-instrument-device-code
   -std=c++20 -O2 -fPIC -fvisibility=hidden -fp-model=precise -ffp-contract=off -fno-strict-aliasing
-  -no-intel-lib --sysroot=/ --gcc-install-dir=${gcc_folder} --target=${CMAKE_LIBRARY_ARCHITECTURE}
+  -no-intel-lib --sysroot=${print-sysroot}/ --gcc-install-dir=${gcc_folder} --target=${dumpmachine}
   -Qunused-arguments -Wno-overriding-option -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src -I${SINKWELL_SYCL_FOLDER})
 if(SINKWELL_DEVELOP)
   list(APPEND SINKWELL_SYCL_FLAGS -Wall -Wextra -Werror)
@@ -46,5 +50,8 @@ add_library(sinkwell_sycl STATIC)
 set_target_properties(sinkwell_sycl PROPERTIES LINKER_LANGUAGE CXX)
 _sinkwell_add_sycl_sources(sinkwell_sycl ${sources})
 cmake_path(GET SINKWELL_SYCL_LIBRARY PARENT_PATH libraries)
-target_link_libraries(sinkwell_sycl PUBLIC -L${libraries} -Wl,-rpath,${libraries} -lsycl)
+target_link_libraries(sinkwell_sycl PUBLIC -L${libraries} -lsycl)
 _sinkwell_add_gpu_module(sycl sinkwell_sycl)
+set(SINKWELL_SYCL_RUNTIME ${libraries} CACHE STRING "Where the installed back end looks for libsycl")
+set_target_properties(sinkwell-sycl PROPERTIES
+  BUILD_RPATH ${libraries} INSTALL_RPATH ${SINKWELL_SYCL_RUNTIME})

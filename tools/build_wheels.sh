@@ -27,6 +27,10 @@ if command -v nvcc >/dev/null; then
   export CUDAHOSTCXX="$CXX"
   set -- -C cmake.define.SINKWELL_CUDA=ON "$@"
 fi
+if command -v icpx >/dev/null; then
+  # PyPI's runtime, which PyTorch and dpctl bring, lies in the folder lib of the environment.
+  set -- -C cmake.define.SINKWELL_SYCL=ON -C 'cmake.define.SINKWELL_SYCL_RUNTIME=$ORIGIN/../../../../..' "$@"
+fi
 
 rm -rf dist build/wheel/plain
 uv build --quiet --sdist --out-dir dist
@@ -35,7 +39,8 @@ for version in 3.11 3.12; do
   uv build --quiet --wheel --python "$tools/python$version/bin/python" --out-dir build/wheel/plain \
     -C build-dir=build/wheel/build -C wheel.py-api=cp312 "$@"
 done
-# OpenMP stays the system's, or PyTorch's, so that a process has one pool of threads.
+# OpenMP stays the system's, or PyTorch's, so that a process has one pool of threads. SYCL's
+# runtime stays out for the same reason: a process can load only one.
 uv tool run --with patchelf auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \
-  --exclude libgomp.so.1 --wheel-dir dist build/wheel/plain/*.whl
+  --exclude libgomp.so.1 --exclude 'libsycl.so*' --wheel-dir dist build/wheel/plain/*.whl
 ls dist

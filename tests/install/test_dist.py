@@ -1,6 +1,7 @@
 """What `make wheel` has left in dist/, and a git address, each outside the checkout."""
 
 import json
+import platform
 import zipfile
 from pathlib import Path
 
@@ -19,6 +20,15 @@ try:
 except sw.DeviceError as error:
     print(error)
 assert is_loaded()
+"""
+ON_AN_XPU = """
+import dpctl.tensor as dpt
+import sinkwell as sw
+cache = sw.Cache([sw.Layer(1, 64, storage="f16")], device="xpu")
+x = dpt.reshape(dpt.repeat(dpt.arange(9, dtype="float16"), 64), (9, 1, 64))
+with cache.step({cache.new_sequence(): 9}) as step:
+    out = sw.attention(step=step, layer=0, query=0 * x, key=x, value=x)
+print(float(out[-1, 0, 0]))
 """
 
 
@@ -41,6 +51,21 @@ def test_a_wheel_installs_and_runs_without_a_compiler(machine, version, tag):
     assert "pass" in machine.run("sinkwell", "check", **bare).lower()
     if info["cuda_kernel"]:
         assert "cannot be loaded" not in machine.run("python", "-c", ON_A_GPU, **bare)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="Intel's compiler is for x86 alone")
+def test_a_wheel_runs_on_the_sycl_runtime_of_pypi_and_says_when_that_is_missing(machine):
+    wheel, folder = built("*-abi3-*.whl"), machine.home / "sycl"
+    machine.run("uv", "venv", "--python", ROOT / ".venv/wheels/python3.12/bin/python", folder)
+    python = folder / "bin" / "python"
+    machine.run("uv", "pip", "install", "--python", python, wheel)
+    opening = "import sinkwell as sw; sw.Cache([sw.Layer(1, 64)], device='xpu')"
+    assert "cannot be loaded: libsycl" in machine.attempt(python, "-c", opening).stderr
+    runtime = ("dpctl==0.21.1", "intel-sycl-rt==2025.3.*", "intel-opencl-rt==2025.3.*")
+    machine.run("uv", "pip", "install", "--python", python, *runtime)
+    device = {"OCL_ICD_FILENAMES": str(folder / "lib/libintelocl.so")}
+    machine.run(python, "-c", opening, **device)
+    assert machine.run(python, "-c", ON_AN_XPU, **device) == "4.0\n"
 
 
 @pytest.mark.parametrize("tag", ["cp311", "abi3"])
