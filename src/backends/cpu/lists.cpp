@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
-#include <functional>
+#include <cstdint>
 #include <limits>
 #include <numeric>
 
@@ -12,40 +13,72 @@
 namespace sinkwell::cpu {
 namespace {
 
-/// Keeps the best of many blocks in room for twice as many. Of two that score alike the later is
-/// better, and a NaN is the worst score.
+/// Keeps the best of many blocks, in their order, in room for twice as many. Of two that score
+/// alike the later is better, and a NaN is the worst score. No branch depends on a score.
 class Best {
  public:
-  Best(Index count, Scratch::Candidate* room) : count_(count), room_(room) {}
+  Best(Index count, const Scratch& scratch)
+      : count_(count), ranks_(scratch.ranks), blocks_(scratch.ranked) {}
 
+  /// Blocks come in rising order.
   void offer(float score, Index block) {
-    if (std::isnan(score)) score = kWorst;
-    if (score < least_) return;
-    room_[held_++] = {score, block};
+    const Rank rank = rank_of(score);
+    ranks_[held_] = rank;
+    blocks_[held_] = block;
+    held_ += static_cast<Index>(rank >= least_);
     if (held_ == 2 * count_) narrow();
   }
 
-  /// At least `count` have been offered. Returns the end of their ids, which are in order.
+  /// At least `count` have been offered. Returns the end of their ids.
   Index* put(Index* ids) {
     narrow();
-    Index* end = std::transform(room_, room_ + count_, ids, [](auto each) { return each.second; });
-    std::sort(ids, end);
-    return end;
+    return std::copy_n(blocks_, count_, ids);
   }
 
  private:
-  static constexpr float kWorst = -std::numeric_limits<float>::infinity();
+  using Rank = std::int32_t;
+
+  /// An integer with the score's order, in which both zeros are equal.
+  static Rank rank_of(float score) {
+    const auto bits = std::bit_cast<Rank>(std::max(-HUGE_VALF, score));
+    const Rank sign = bits >> 31;
+    return ((bits & std::numeric_limits<Rank>::max()) ^ sign) - sign;
+  }
+
+  [[nodiscard]] Index at_least(Rank rank) const {
+    std::int32_t count = 0;
+    for (Index i = 0; i < held_; ++i) count += static_cast<std::int32_t>(ranks_[i] >= rank);
+    return count;
+  }
 
   void narrow() {
-    std::nth_element(room_, room_ + count_ - 1, room_ + held_, std::greater());
-    held_ = count_;
-    least_ = room_[count_ - 1].first;
+    // By bisection: `reaching` ranks are at least `least_`, and too few are at least `beyond`.
+    Index reaching = held_;
+    for (Rank beyond = rank_of(HUGE_VALF) + 1; reaching > count_ && least_ + 1 < beyond;) {
+      const Rank middle = std::midpoint(least_, beyond);
+      const Index found = at_least(middle);
+      (found >= count_ ? least_ : beyond) = middle;
+      reaching = found >= count_ ? found : reaching;
+    }
+    // Any surplus ties with the last that stays, and the earliest of those go.
+    Index surplus = reaching - count_;
+    Index kept = 0;
+    for (Index i = 0; i < held_; ++i) {
+      const Rank rank = ranks_[i];
+      const Index is_surplus = static_cast<Index>(rank == least_) & static_cast<Index>(surplus > 0);
+      ranks_[kept] = rank;
+      blocks_[kept] = blocks_[i];
+      surplus -= is_surplus;
+      kept += static_cast<Index>(rank >= least_) - is_surplus;
+    }
+    held_ = kept;
   }
 
   Index count_;
-  Scratch::Candidate* room_;
+  Rank* ranks_;
+  Index* blocks_;
   Index held_ = 0;
-  float least_ = kWorst;
+  Rank least_ = rank_of(-HUGE_VALF);
 };
 
 /// Offers the first `blocks` of a sequence, by how well they match one token's queries.
@@ -99,7 +132,7 @@ Index* recall(const Problem& problem, const SequenceView& sequence, Index token,
     std::iota(ids, ids + blocks, Index{0});
     ids += blocks;
   } else {
-    Best best(wanted, scratch.candidates);
+    Best best(wanted, scratch);
     offer_blocks(problem, sequence, token, kv_head, blocks, best);
     ids = best.put(ids);
   }

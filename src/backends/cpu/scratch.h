@@ -56,11 +56,10 @@ struct Scratch {
     total = take<float>(kBlockRows * state_floats(problem));
     biases = take<float>(borrowed == 1 || problem.has_lists() ? kBlockRows * kPageTokens : 0);
     staged = take<float>(borrowed * kStrip * (query_floats(problem) + state_floats(problem)));
-    candidates = take<Candidate>(problem.layer.spec.recall ? 2 * problem.most_ids() : 0);
+    const Index candidates = problem.layer.spec.recall ? 2 * problem.most_ids() : 0;
+    ranks = take<std::int32_t>(candidates);
+    ranked = take<Index>(candidates);
   }
-
-  /// A block that recall may choose: its score, and its number.
-  using Candidate = std::pair<float, Index>;
 
   /// Each page of a span has four panels. A reader may use the first two as one.
   enum Room : std::uint8_t { kKeys, kValues, kConvertedKeys, kConvertedValues };
@@ -77,8 +76,9 @@ struct Scratch {
   float* total;            // [rows, state_floats]
   float* biases;           // [rows, kPageTokens]: a caller's mask, or ALiBi for listed keys
   float* staged;           // a strip of a caller's tokens that cannot be packed from where they lie
-  Candidate* candidates;
-  ListTable lists;  // the call's, which all workers share
+  std::int32_t* ranks;     // of the blocks that recall may yet choose
+  Index* ranked;           // those blocks
+  ListTable lists;         // the call's, which all workers share
 
  private:
   template <class Element>

@@ -178,7 +178,8 @@ class BlockAttention {
       });
     };
     for_each_seen([&](const Seeing& own, Range slots) {
-      tiles().score(reader.keys(0, own.kv_head, slots, lookahead), slots, own.rows, lookahead);
+      tiles().score(reader.keys(0, own.kv_head, slots, lookahead), reader.scales(0), slots,
+                    own.rows, lookahead);
     });
     for (const Seeing& own : seeing) {
       tiles().fold(own.rows, positions.begin, reader.scales(0), states, lookahead);

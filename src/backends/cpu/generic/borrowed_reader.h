@@ -88,6 +88,10 @@ class BorrowedReader {
     return {scratch_.runs, end - scratch_.runs, request.turns + packing};
   }
 
+  Operand listed_keys(Index kv_head, Range slots, Lookahead& lookahead) {
+    return keys(0, kv_head, slots, lookahead);
+  }
+
   [[nodiscard]] static TileScales scales(Index /*index*/) { return {}; }
 
   /// A panel that holds at least `slots`, which lie in one piece.

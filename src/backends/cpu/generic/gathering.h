@@ -5,6 +5,9 @@
 
 namespace sinkwell::cpu::SINKWELL_ISA {
 
+/// For each strip of a tile, where a panel would start that has those keys in that strip.
+using KeyStrips = std::array<const std::byte*, kPageTokens / kStrip>;
+
 /// Copies a tile of listed keys from a cache's pages into one head's part of a page. Sixteen that
 /// lie as a strip there, and come to lie so here, are copied together.
 class Gathering {
@@ -16,17 +19,20 @@ class Gathering {
         grid_(problem.layer.rule),
         has_values_(!problem.layer.spec.values_in_keys) {}
 
-  void copy(std::byte* to) const {
-    const auto copy_strip = [&](const std::byte* head, Index from_strip, Index to_strip) {
-      for_each_part(from_strip, to_strip, [&](Index from, Index at, Index bytes) {
-        for (Index i = 0; i < bytes; i += sizeof(Part))
-          store(to + at + i, load<Part>(head + from + i));
-      });
+  /// Keys that are scored a strip at a time stay in their pages, if they lie as a strip there.
+  KeyStrips copy(std::byte* to) const {
+    KeyStrips keys;
+    keys.fill(to);
+    const bool leaves_keys = request_.by_strips && has_values_;
+    const auto copy_strip = [&](const std::byte* head, Index from, Index at) {
+      for_each_part(from, at, !leaves_keys, [=](Part part) { copy_part(head, to, part); });
+      if (leaves_keys) keys[at] = head + (format_.keys.line(0, from) - format_.keys.line(0, at));
     };
     const auto copy_token = [&](const std::byte* head, Index from_slot, Index to_slot) {
       format_.copy_token(head, from_slot, to, to_slot);
     };
     for_each_piece(request_.tile, copy_strip, copy_token);
+    return keys;
   }
 
   /// Lists the next tile's strips, and returns how many runs that makes, at least one. Parts that
@@ -34,9 +40,16 @@ class Gathering {
   Index list_runs(const std::byte** runs, const std::byte* anything) const {
     const std::byte** end = runs;
     const auto list_strip = [&](const std::byte* head, Index strip, Index /*to_strip*/) {
-      for_each_part(strip, strip, [&](Index from, Index /*at*/, Index bytes) {
-        if (bytes < kRunBytes) return __builtin_prefetch(head + from);
-        end = list_runs_from(head + from, std::min(bytes / kRunBytes, runs + kMostRuns - end), end);
+      for_each_part(strip, strip, true, [&](Part part) {
+        const std::byte* first = head + part.from;
+        if (part.bytes < kRunBytes) {
+          constexpr int kIntoSecondLevel = 2;
+          for (Index i = 0; i < part.count; ++i)
+            __builtin_prefetch(first + i * part.stride, 0, kIntoSecondLevel);
+        } else {
+          end =
+              list_runs_from(first, std::min(part.bytes / kRunBytes, runs + kMostRuns - end), end);
+        }
       });
     };
     for_each_piece(request_.next, list_strip, [](const std::byte*, Index, Index) {});
@@ -45,8 +58,27 @@ class Gathering {
   }
 
  private:
-  /// No wider than a line of 16-bit words.
-  using Part = std::conditional_t<kLanes == kStrip, Halves, Words>;
+  /// Some of a strip's bytes, by their offsets in two heads. Lines that lie apart come many at
+  /// once.
+  struct Part {
+    Index from;
+    Index to;
+    Index bytes;
+    Index count = 1;
+    Index stride = 0;
+  };
+
+  static SINKWELL_INLINE void copy_part(const std::byte* from, std::byte* to, Part part) {
+    from += part.from;
+    to += part.to;
+    for (; part.count > 0; --part.count, from += part.stride, to += part.stride) {
+      Index at = 0;
+      for (; at + Index{sizeof(Words)} <= part.bytes; at += sizeof(Words)) {
+        store(to + at, load<Words>(from + at));
+      }
+      if (at < part.bytes) store(to + at, load<Halves>(from + at));
+    }
+  }
 
   /// Calls `strip(head, from, to)` and `token(head, from, to)`, with a head's part of a page.
   template <class Strip, class Token>
@@ -70,20 +102,20 @@ class Gathering {
     }
   }
 
-  /// Calls `part(from, to, bytes)` with the offsets of each run of a strip's bytes.
   template <class Visit>
-  SINKWELL_INLINE void for_each_part(Index from, Index to, const Visit& part) const {
+  SINKWELL_INLINE void for_each_part(Index from, Index to, bool with_keys,
+                                     const Visit& visit) const {
     const auto notes_of = [&](const Panel& panel, Index first) {
-      for (Index note = 0; note < panel.notes(); ++note) {
-        part(first + Panel::note(note, from * kStrip), first + Panel::note(note, to * kStrip),
-             kStrip * sizeof(float));
-      }
+      if (panel.notes() == 0) return;
+      visit({first + Panel::note(0, from * kStrip), first + Panel::note(0, to * kStrip),
+             kStrip * sizeof(float), panel.notes(), Panel::note(1, 0)});
     };
     const Panel& keys = format_.keys;
     notes_of(keys, 0);
-    const Index groups = kTakesBands ? 1 : keys.groups();
-    for (Index group = 0; group < keys.groups(); group += groups) {
-      part(keys.line(group, from), keys.line(group, to), groups * keys.line_bytes());
+    if (with_keys) {
+      const Index together = kTakesBands ? 1 : keys.groups();
+      visit({keys.line(0, from), keys.line(0, to), together * keys.line_bytes(),
+             keys.groups() / together, keys.group_bytes(0)});
     }
     if (!has_values_) return;
     const Panel& values = format_.values;
@@ -91,8 +123,8 @@ class Gathering {
     notes_of(values, first);
     const Index each = kStrip / rows_per_group(values.storage());
     for (Index strip = 0; strip < values.strips(); strip += kTakesBands ? kBandStrips : 1) {
-      part(first + values.line(from * each, strip), first + values.line(to * each, strip),
-           each * values.group_bytes(strip));
+      visit({first + values.line(from * each, strip), first + values.line(to * each, strip),
+             each * values.group_bytes(strip)});
     }
   }
 

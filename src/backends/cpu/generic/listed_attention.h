@@ -18,7 +18,8 @@ class ListedAttention {
         rows_(rows.of_tokens(kv_head, {token, token + 1})),
         token_(token),
         kv_head_(kv_head),
-        position_(sequence_.position_of(token)) {}
+        position_(sequence_.position_of(token)),
+        by_strips_(problem.layer.spec.recall && problem.layer.spec.streaming) {}
 
   /// `segment` counts those of the list.
   template <class Reader>
@@ -34,8 +35,9 @@ class ListedAttention {
       left -= tile->size();
       next->fill(keys, problem_.layer.rule, left);
       const Range slots{0, tile->size()};
-      Lookahead lookahead = reader.gather({*tile, *next, kv_head_, token_, tiles().turns(rows_)});
-      score(reader.keys(0, kv_head_, slots, lookahead), *tile, lookahead);
+      Lookahead lookahead =
+          reader.gather({*tile, *next, kv_head_, token_, by_strips_, tiles().turns(rows_)});
+      score(reader, *tile, lookahead);
       tiles().fold(rows_, 0, reader.scales(0), states, lookahead);
       tiles().accumulate(reader.values(0, kv_head_, slots, lookahead), slots, rows_, states,
                          lookahead);
@@ -51,10 +53,9 @@ class ListedAttention {
                : position_for_recalled(problem_.layer.spec, position_, key);
   }
 
-  /// A recalled block is a strip, and with streaming positions each has the queries turned for it.
-  void score(const Operand& keys, const ListedTile& tile, Lookahead& lookahead) {
-    const Layer& layer = problem_.layer.spec;
-    const Index each = layer.recall && layer.streaming ? kRecallBlock : kPageTokens;
+  template <class Reader>
+  void score(Reader& reader, const ListedTile& tile, Lookahead& lookahead) {
+    const Index each = by_strips_ ? kRecallBlock : kPageTokens;
     std::array<Index, kPageTokens> positions;
     tile.put_positions(positions);
     for (Index first = 0; first < tile.size(); first += each) {
@@ -62,7 +63,8 @@ class ListedAttention {
       const Index apparent = position_for(positions[first]);
       if (std::exchange(faced_, apparent) != apparent) face(first);
       block_rows_.look_at_listed(rows_, apparent, positions, slots);
-      tiles().score(keys, slots, rows_, lookahead);
+      tiles().score(reader.listed_keys(kv_head_, slots, lookahead), reader.scales(0), slots, rows_,
+                    lookahead);
     }
   }
 
@@ -87,6 +89,8 @@ class ListedAttention {
   Index token_;
   Index kv_head_;
   Index position_;
+  /// A recalled block is a strip, and with streaming positions each has the queries turned for it.
+  bool by_strips_;
   /// Where the packed queries stand.
   Index faced_ = std::numeric_limits<Index>::min();
   std::array<double, kBlockRows> units_{};

@@ -44,6 +44,8 @@ struct ListedRequest {
   const ListedTile& next;
   Index kv_head;
   Index token;
+  /// Whether the block asks for its keys one strip at a time.
+  bool by_strips;
   /// As in `TileRequest`.
   Index turns;
 };

@@ -51,10 +51,15 @@ class PageReader {
   Lookahead gather(const ListedRequest& request) {
     std::byte* tile = scratch_.panel(0, Scratch::kKeys);
     const Gathering gathering(problem_, sequence_, request);
-    gathering.copy(tile);
+    key_strips_ = gathering.copy(tile);
     head_in_scratch_ = -1;
     heads_in_use_[0] = tile;
     return {scratch_.runs, gathering.list_runs(scratch_.runs, tile), request.turns};
+  }
+
+  /// In place of `keys`, after `gather`.
+  Operand listed_keys(Index /*kv_head*/, Range slots, Lookahead& /*lookahead*/) const {
+    return {&problem_.format.keys, key_strips_[slots.begin / kStrip]};
   }
 
   [[nodiscard]] TileScales scales(Index index) const {
@@ -155,6 +160,7 @@ class PageReader {
   VisiblePages visible_;
   /// A head's part of each open page.
   std::array<const std::byte*, kSpanPages> heads_in_use_{};
+  KeyStrips key_strips_;
   Index head_in_scratch_ = -1;
   /// For each slot of the scratch tile, the place that it was copied from.
   std::array<Index, kPageTokens> in_scratch_;

@@ -77,14 +77,13 @@ class TileAttention {
   }
 
   /// Whole strips are scored. A hidden key can only spoil its own score, which is masked.
-  void score(Operand keys, Range piece, Range all, Lookahead& lookahead) const {
+  void score(Operand keys, TileScales scales, Range piece, Range all, Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(all.size());
-    const std::byte* notes = keys.first;
     keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     for_each_group(engine, all, piece, [&](Range rows, Range slots) {
       engine.multiply(times_keys(keys, rows, slots, scores_of(rows.begin)), lookahead);
     });
-    add_outliers(notes, all, piece, scores_of(all.begin), lookahead);
+    add_outliers(scales.keys, all, piece, scores_of(all.begin), lookahead);
   }
 
   void fold(Range rows, Index first_key, TileScales scales, SoftmaxStates states,
