@@ -73,6 +73,13 @@ def test_of_blocks_that_match_alike_the_later_are_read():
     assert read_blocks(layer_of(), q, k * 0, v) == [56, 57, 58, 59]
 
 
+def test_ties_fill_the_places_that_better_blocks_leave():
+    q, k, v = marked()
+    q[:], k[:] = 1, -0.01
+    k[SINKS + 16 : SINKS + 32], k[SINKS + 160 : SINKS + 320] = 0.01, 0
+    assert read_blocks(layer_of(), q, k, v) == [1, 17, 18, 19]
+
+
 def test_recall_is_rounded_up_to_blocks_and_the_block_at_the_edge_is_always_read():
     q, k, v = marked()
     q[:], k[:] = 1, 0
