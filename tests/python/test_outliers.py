@@ -14,6 +14,8 @@ SIZES, _, _, *ROWS = (
     re.split(r"\s*\|\s*", line)[1:-1]
     for line in re.search(r"\| head size .*?\n\n", PAGE, re.DOTALL)[0].strip().splitlines()
 )
+HAS_INT8_DOT = sw.info()["isa"] not in ("portable", "avx2", "avx512", "neon")
+ROWS = [row for row in ROWS if ("without the" if HAS_INT8_DOT else "with the") not in row[0]]
 
 
 def error_with_an_outlier(storage, dim, seed):
@@ -28,7 +30,7 @@ def error_with_an_outlier(storage, dim, seed):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row[0])
 def test_the_error_at_each_head_size_is_near_the_figure_on_the_page(row):
-    names = re.findall(r"\w+", row[0])
+    names = row[0].split("`")[1].split(",")
     for dim, figure in zip(map(int, SIZES[1:]), map(float, row[1:]), strict=True):
         errors = [error_with_an_outlier((names[0], names[-1]), dim, seed) for seed in range(4)]
         assert figure / 2 < max(errors) < figure, dim
