@@ -14,8 +14,8 @@ SIZES, _, _, *ROWS = (
     re.split(r"\s*\|\s*", line)[1:-1]
     for line in re.search(r"\| head size .*?\n\n", PAGE, re.DOTALL)[0].strip().splitlines()
 )
-HAS_INT8_DOT = sw.info()["isa"] not in ("portable", "avx2", "avx512", "neon")
-ROWS = [row for row in ROWS if ("without the" if HAS_INT8_DOT else "with the") not in row[0]]
+ELSEWHERE = "on other" if sw.info()["isa"] in ("avx2", "avx512") else "on `avx2`"
+ROWS = [row for row in ROWS if ELSEWHERE not in row[0]]
 
 
 def error_with_an_outlier(storage, dim, seed):
