@@ -104,7 +104,8 @@ def test_the_wheel_holds_the_package_and_nothing_stale(machine, source, wheel):
         names = set(archive.namelist())
     files = tracked(machine, source)
     assert {n.removeprefix("python/") for n in files if n.startswith("python/sinkwell/")} <= names
-    assert {f"sinkwell/native/{n}" for n in files if n.startswith("include/")} <= names
+    headers = {f"sinkwell/native/{n}" for n in files if n.startswith("include/")}
+    assert headers & names == {name for name in headers if "/detail/" not in name}
     assert not [name for name in names if "stale" in name or name.endswith(".pyc")]
     assert {name.split("/")[0].split("-")[0] for name in names} == {"sinkwell"}
 
