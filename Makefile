@@ -256,8 +256,8 @@ bench-ggml: BENCH_MODEL := bench/ggml_model.py $(addprefix $(LLAMA_CPP)/,build m
 bench-ggml: .venv/installed .venv/ggml $(LLAMA_CPP)/model.gguf ## Time llama.cpp with and without the back end
 	$(BIN)/cmake --build $(LLAMA_CPP)/build --target llama-bench
 	$(BIN)/python bench/ggml_op.py $(LLAMA_CPP)/build
-	$(BIN)/python $(BENCH_MODEL) --depths 128 --tests generation --rounds 12
-	$(BIN)/python $(BENCH_MODEL) --depths 4096
+	$(BIN)/python $(BENCH_MODEL) --depths 0,128 --rounds 30
+	$(BIN)/python $(BENCH_MODEL) --depths 8192
 
 # What the targets above install.
 
