@@ -25,7 +25,7 @@ target_link_libraries(sinkwell_cases PUBLIC sinkwell_driver)
 
 add_library(sinkwell_fuzz_targets OBJECT
   cpp/cpu_backend.cpp cpp/model.cpp
-  fuzz/borrowed_calls.cpp fuzz/cache_operations.cpp fuzz/saved_files.cpp)
+  fuzz/borrowed_calls.cpp fuzz/cache_operations.cpp fuzz/ring_calls.cpp fuzz/saved_files.cpp)
 target_include_directories(sinkwell_fuzz_targets PUBLIC fuzz)
 target_link_libraries(sinkwell_fuzz_targets PUBLIC sinkwell_driver)
 

@@ -3,82 +3,17 @@
 // zero, so an accepted one must give the mean of the values that each query sees.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <iterator>
 #include <list>
 
-#include "caller_tensor.h"
-#include "dice.h"
-#include "driver.h"
+#include "caller_choices.h"
+#include "caller_pool.h"
 #include "targets.h"
 
 namespace sinkwell::test {
 namespace {
 
 constexpr float kUnwritten = -77;
-
-/// Mostly from `least` to `most`, and sometimes just outside that, or far.
-Index number(Dice& dice, Index least, Index most) {
-  if (!dice.one_in(32)) return dice.between(least, std::max(least, most));
-  return dice.pick({least - 1, most + 1, most + 64, -64, Index{1} << 31, (Index{1} << 32) + 1,
-                    kMaxLength - 1, kMaxLength, -kMaxLength, std::numeric_limits<Index>::min(),
-                    std::numeric_limits<Index>::max()});
-}
-
-std::optional<Index> maybe(Dice& dice, Index least, Index most) {
-  return dice.one_in(3) ? std::optional(number(dice, least, most)) : std::nullopt;
-}
-
-Threads in_turn(Dice& dice) {
-  return {.count = dice.pick({1, 2, 7}), .pool = [](int workers, const auto& work) {
-            for (int worker = 0; worker < workers; ++worker) work(worker);
-          }};
-}
-
-/// Keys of zero, or values that tell the slots apart, in any type.
-class Pool {
- public:
-  Pool(Dice& dice, std::array<Index, 3> outer, bool is_zero)
-      : dtype_(static_cast<DType>(dice.pick({0, 1, 2, 3, 4, 6, 7}))),
-        shape_{outer[0], outer[1], outer[2],
-               has_blocks() ? dice.between(1, 2) : dice.pick({1, 3, 16, 17, 32})} {
-    if (has_blocks()) {
-      blocks_.resize(elements() * (dtype_ == DType::q8_0 ? 34 : 18));
-      return;
-    }
-    std::array<int, 4> order{3, 2, 1, 0};
-    for (Index turn = dice.pick({0, 0, 1, 5, 12, 19}); turn > 0; --turn) {
-      std::ranges::prev_permutation(order);
-    }
-    CallerPages& pages = floats_.emplace(dtype_, shape_, order, dice.pick({0, 0, 3}));
-    const Index width = shape_[2] * shape_[3];
-    for (Index slot = 0; slot < slots(); ++slot) {
-      const unsigned bits = encode(dtype_, is_zero ? 0.0F : static_cast<float>(slot % 8));
-      for (Index i = 0; i < width; ++i) pages.set(slot, i, bits);
-    }
-  }
-
-  [[nodiscard]] Index slots() const { return shape_[0] * shape_[1]; }
-  [[nodiscard]] Index channels() const { return shape_[3] * (has_blocks() ? kBlockValues : 1); }
-  [[nodiscard]] std::vector<std::byte> bytes() const {
-    return floats_ ? floats_->bytes() : blocks_;
-  }
-  [[nodiscard]] double at(Index slot) const {
-    return floats_ ? decode(dtype_, floats_->get(slot, 0)) : 0;
-  }
-  borrowed::Pages view() {
-    return floats_ ? floats_->view() : borrowed::Pages::dense(blocks_.data(), dtype_, shape_);
-  }
-
- private:
-  [[nodiscard]] bool has_blocks() const { return dtype_ > DType::boolean; }
-  [[nodiscard]] Index elements() const { return slots() * shape_[2] * shape_[3]; }
-
-  DType dtype_;
-  std::array<Index, 4> shape_;
-  std::optional<CallerPages> floats_;
-  std::vector<std::byte> blocks_;
-};
 
 /// What an entry points to.
 struct Tables {
@@ -101,7 +36,9 @@ class Call {
         query_(rows_ * heads_ * keys_.channels(), 1),
         out_(rows_ * heads_ * values_.channels(), kUnwritten),
         lse_(rows_ * heads_, kUnwritten) {
-    for (Index left = dice.between(0, 3); left > 0; --left) add_entry();
+    const bool selects = dice.one_in(3);
+    // A mask is refused beside a selection.
+    for (Index left = dice.between(0, 3); left > 0; --left) add_entry(selects ? 32 : 3);
     args_ = {
         .entries = entries_,
         .query = ConstTensor::dense(query_.data(), DType::f32, {rows_, heads_, keys_.channels()}),
@@ -114,6 +51,7 @@ class Call {
         .chunk = maybe(dice, 1, 200),
         .ahead = dice.one_in(2) ? 0 : maybe(dice, 0, 70),
         .threads = in_turn(dice)};
+    if (selects) add_selection();
     if (dice.one_in(3)) add_store();
   }
 
@@ -144,10 +82,11 @@ class Call {
  private:
   /// A run that wraps at `size`, with a few of its numbers replaced.
   template <class Number>
-  std::vector<Number> table(Index count, Index size) {
+  std::vector<Number> table(Index count, Index size, Index stride = 1) {
     std::vector<Number> numbers(count);
     for (Index at = dice_.between(0, size); Number& own : numbers) {
-      own = static_cast<Number>(at++ % std::max<Index>(size, 1));
+      own = static_cast<Number>(at % std::max<Index>(size, 1));
+      at += stride;
     }
     for (Index left = count == 0 ? 0 : dice_.between(0, 3); left > 0; --left) {
       const Index at = dice_.between(0, count - 1);
@@ -156,7 +95,7 @@ class Call {
     return numbers;
   }
 
-  void add_entry() {
+  void add_entry(Index entries_per_mask) {
     Tables& tables = tables_.emplace_back();
     borrowed::Entry& entry = entries_.emplace_back();
     Index room = keys_.slots();
@@ -174,7 +113,7 @@ class Call {
     entry.keys = number(dice_, 0, room - std::clamp<Index>(entry.first_key, 0, room));
     entry.query_offset = maybe(dice_, -70, room + 70);
     if (dice_.one_in(4)) entry.first_query = number(dice_, 0, rows_);
-    if (dice_.one_in(3)) add_mask(entry, tables);
+    if (dice_.one_in(entries_per_mask)) add_mask(entry, tables);
   }
 
   void add_mask(borrowed::Entry& entry, Tables& tables) {
@@ -193,6 +132,24 @@ class Call {
     } else {
       entry.mask = tables.mask_view;
     }
+  }
+
+  /// Mostly of blocks that every entry has, and of -1.
+  void add_selection() {
+    args_.select_block = dice_.one_in(2) ? dice_.pick({1, 16, 64}) : number(dice_, 1, 70);
+    Index keys = 1600;
+    for (const borrowed::Entry& entry : entries_) keys = std::clamp<Index>(entry.keys, 0, keys);
+    const Index blocks = keys == 0 ? 0 : (keys - 1) / std::max<Index>(args_.select_block, 1) + 1;
+    std::array shape{rows_, dice_.pick({1, outer_[2]}), dice_.pick({3, 0, 1, 20, 150})};
+    if (dice_.one_in(32)) ++shape[dice_.between(0, 1)];
+    ids_ = table<Index>(shape[0] * shape[1] * shape[2], blocks + 1, dice_.pick({1, 0, 2, 7}));
+    std::ranges::replace(ids_, blocks, -1);
+    args_.select = {ids_.data(), true, shape, {shape[1] * shape[2], shape[2], 1}};
+    if (dice_.one_in(2)) return;
+    narrow_ids_.assign(ids_.begin(), ids_.end());
+    std::ranges::copy(narrow_ids_, ids_.begin());
+    args_.select->data = narrow_ids_.data();
+    args_.select->is_int64 = false;
   }
 
   void add_store() {
@@ -215,6 +172,13 @@ class Call {
            (!args_.chunk || (position >= 0 && position / *args_.chunk == key / *args_.chunk));
   }
 
+  [[nodiscard]] bool is_listed(Index row, Index head, Index key) const {
+    if (!args_.select) return true;
+    const auto [rows, lists, count] = args_.select->shape;
+    const auto list = std::span(ids_).subspan((row * lists + head * lists / heads_) * count, count);
+    return std::ranges::find(list, key / args_.select_block) != list.end();
+  }
+
   static bool passes(const Tables& tables, std::array<Index, 3> place) {
     if (tables.mask.empty()) return true;
     Index at = 0;
@@ -231,6 +195,7 @@ class Call {
     double count = 0;
     for (Index key = 0; key < entry.keys; ++key) {
       if (!sees(position, key) || !passes(tables, {query, head, key})) continue;
+      if (!is_listed(row, head, key)) continue;
       Index slot = entry.first_key + key;
       if (entry.slots) slot = tables.slots.at(slot);
       if (entry.page_table) slot = tables.pages.at(slot / outer_[1]) * outer_[1] + slot % outer_[1];
@@ -255,6 +220,8 @@ class Call {
   std::vector<float> lse_;
   std::list<Tables> tables_;
   std::vector<borrowed::Entry> entries_;
+  std::vector<Index> ids_;
+  std::vector<std::int32_t> narrow_ids_;
   std::vector<Index> new_slots_;
   std::vector<float> new_keys_;
   std::vector<float> new_values_;
@@ -262,40 +229,10 @@ class Call {
   borrowed::AttentionArgs args_;
 };
 
-/// A ring's memory is the caller's too, who may give any position, and may have written over it.
-void call_ring(Dice& dice) {
-  const Layer layer = random_layer(dice);
-  std::optional<Ring> ring;
-  try {
-    ring.emplace(layer, RingOptions{number(dice, 1, 100), maybe(dice, 1, 300)});
-  } catch (const ArgumentError&) {
-    return;
-  }
-  if (ring->bytes() > 1 << 22) return;
-  std::vector<std::byte> memory(ring->bytes() - (dice.one_in(32) ? 1 : 0));
-  for (Index length = 0, left = dice.between(1, 8); left > 0; --left) {
-    if (dice.one_in(4)) {
-      const Index word = number(dice, 0, 200);
-      std::memcpy(&memory[8 * dice.between(0, 3)], &word, sizeof word);
-    }
-    const Index position = dice.one_in(4) ? number(dice, 0, 200) : length;
-    const Tokens tokens = constant_tokens(layer, dice.between(0, 101), 0, 1);
-    const std::vector<std::byte> before = memory;
-    try {
-      attend(*ring, {.memory = memory, .position = position, .threads = in_turn(dice)}, layer,
-             tokens);
-      length = position + std::ssize(tokens);
-    } catch (const Error&) {
-      require(memory == before, "a refused call changed a ring");
-    }
-  }
-}
-
 }  // namespace
 
 void fuzz_borrowed(std::span<const std::uint8_t> input) {
   Dice dice(input);
-  if (dice.one_in(8)) return call_ring(dice);
   Call(dice).make();
 }
 

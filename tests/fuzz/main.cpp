@@ -9,8 +9,10 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace sinkwell::test;
   static const auto kTarget = [] {
-    const std::map<std::string, decltype(&fuzz_cache)> targets{
-        {"cache", fuzz_cache}, {"borrowed", fuzz_borrowed}, {"saved", fuzz_saved}};
+    const std::map<std::string, decltype(&fuzz_cache)> targets{{"cache", fuzz_cache},
+                                                               {"borrowed", fuzz_borrowed},
+                                                               {"ring", fuzz_ring},
+                                                               {"saved", fuzz_saved}};
     const char* name = std::getenv("SINKWELL_FUZZ");
     const auto found = targets.find(name == nullptr ? "" : name);
     require(found != targets.end(), "Set SINKWELL_FUZZ to a target's name.");

@@ -29,6 +29,10 @@ TEST_P(Fuzzed, ACallersTablesAreFollowedOrRefused) {
   for (int round = 0; round < 20; ++round) ASSERT_NO_THROW(fuzz_borrowed(script(200))) << round;
 }
 
+TEST_P(Fuzzed, ARingThatRefusesACallIsUnchanged) {
+  for (int round = 0; round < 3; ++round) ASSERT_NO_THROW(fuzz_ring(script(200))) << round;
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Fuzzed, seeds(30));
 
 }  // namespace

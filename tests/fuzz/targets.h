@@ -9,8 +9,10 @@ namespace sinkwell::test {
 
 /// The input is a script of operations on one cache, legal or not.
 void fuzz_cache(std::span<const std::uint8_t> input);
-/// The input chooses the shapes, lengths and tables of calls on a caller's own memory.
+/// The input chooses the shapes, lengths, tables and selection of a call on a caller's own memory.
 void fuzz_borrowed(std::span<const std::uint8_t> input);
+/// The input chooses the positions of calls on a ring, and damages its header.
+void fuzz_ring(std::span<const std::uint8_t> input);
 /// The input is a saved sequence.
 void fuzz_saved(std::span<const std::uint8_t> input);
 
