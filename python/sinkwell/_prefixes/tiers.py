@@ -51,20 +51,23 @@ class Tiers:
         """The length that a lookup would give, and the bytes that it would bring into use."""
         deadline = monotonic() + self._timeout
         length, size = self._memory.match(text)
+        keys = Keys(self._digest, text)
         for tier in self._tiers:
             if length < len(text) - 1:
-                prefix = tier.ask(partial(self._search, Search.best, tier, text, length), deadline)
-                if prefix:
+                search = partial(self._search, Search.best, tier, text, keys, length)
+                if prefix := tier.ask(search, deadline):
                     length, size = min(prefix.length, len(text) - 1), prefix.bytes
         return length, size
 
     def fetch(self, text: Text) -> None:
         """Has the index hold the longest prefix that any store has."""
         deadline = monotonic() + self._timeout
+        keys = Keys(self._digest, text)
         for place, tier in enumerate(self._tiers):
             if (known := self._memory.match(text)[0]) >= len(text) - 1:
                 return
-            if length := tier.ask(partial(self._search, load_longest, tier, text, known), deadline):
+            search = partial(self._search, load_longest, tier, text, keys, known)
+            if length := tier.ask(search, deadline):
                 tier.counts["store_hits"] += 1
                 # That is a use of its entries, and the stores before this one should have them too.
                 self.write(text.resized(length), self._tiers[: place + 1])
@@ -91,9 +94,8 @@ class Tiers:
         return write(tier, self._transfers, checkpoints, Keys(self._digest, text)) and is_whole
 
     def _search(
-        self, use: Callable[[Search], _Result], tier: Tier, text: Text, known: int
+        self, use: Callable[[Search], _Result], tier: Tier, text: Text, keys: Keys, known: int
     ) -> _Result:
-        keys = Keys(self._digest, text)
         return use(
             Search(tier, self._transfers, text, keys, known=known, stateful=self._is_stateful)
         )

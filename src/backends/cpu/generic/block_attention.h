@@ -137,13 +137,14 @@ class BlockAttention {
     for_each_piece(block_.kv_heads, reader.heads_at_once(), [&](Range heads) {
       request.first_kv_head = heads.begin;
       Lookahead lookahead = reader.open(request);
+      const TileScales scales = reader.scales(0);
       for_each_piece(kAllSlots, reader.slots_at_once(), [&](Range slots) {
         for (Index head = heads.begin; head < heads.end; ++head) {
           Operand keys = reader.keys(0, head, slots, lookahead);
-          tiles().score_whole(keys, slots, rows_.of_heads({head, head + 1}), lookahead);
+          tiles().score_whole(keys, scales, slots, rows_.of_heads({head, head + 1}), lookahead);
         }
       });
-      tiles().fold(rows_.of_heads(heads), first_key, reader.scales(0), states, lookahead);
+      tiles().fold(rows_.of_heads(heads), first_key, scales, states, lookahead);
       for_each_piece(kAllSlots, reader.slots_at_once(), [&](Range slots) {
         for (Index head = heads.begin; head < heads.end; ++head) {
           Operand values = reader.values(0, head, slots, lookahead);

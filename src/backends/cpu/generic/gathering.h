@@ -43,9 +43,7 @@ class Gathering {
       for_each_part(strip, strip, true, [&](Part part) {
         const std::byte* first = head + part.from;
         if (part.bytes < kRunBytes) {
-          constexpr int kIntoSecondLevel = 2;
-          for (Index i = 0; i < part.count; ++i)
-            __builtin_prefetch(first + i * part.stride, 0, kIntoSecondLevel);
+          for (Index i = 0; i < part.count; ++i) fetch_line(first + i * part.stride);
         } else {
           end =
               list_runs_from(first, std::min(part.bytes / kRunBytes, runs + kMostRuns - end), end);

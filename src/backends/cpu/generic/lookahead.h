@@ -9,6 +9,9 @@ SINKWELL_INLINE const std::byte** list_runs_from(const std::byte* first, Index c
   return runs + count;
 }
 
+/// Brings a cache line into the second level. The address need not be valid.
+SINKWELL_INLINE void fetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 /// From how many places at once a processor reads memory fastest.
 enum class Streams : std::uint8_t { one, two };
 
@@ -30,13 +33,12 @@ class Fetcher {
 
  private:
   SINKWELL_INLINE void fetch() {
-    constexpr int kIntoSecondLevel = 2;
     // Past the last run it may be null, to which only an integer may be added.
     const auto run = reinterpret_cast<std::uintptr_t>(*next_++);
     SINKWELL_UNROLL
     for (Index byte = 0; byte < kRunBytes; byte += kCacheLine) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(run + byte), 0, kIntoSecondLevel);
+      fetch_line(reinterpret_cast<const void*>(run + byte));
     }
   }
 

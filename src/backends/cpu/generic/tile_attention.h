@@ -110,14 +110,13 @@ class TileAttention {
     }
   }
 
-  SINKWELL_INLINE void score_whole(Operand& keys, Range piece, Range rows,
+  SINKWELL_INLINE void score_whole(Operand& keys, TileScales scales, Range piece, Range rows,
                                    Lookahead& lookahead) const {
     const Engine& engine = keys_.routines.engine(rows.size());
-    const std::byte* notes = keys.first;
     keys_.make_ready(engine, keys, {0, keys.panel->rows()}, strips_of(piece), room(), lookahead);
     (keys.is_in_place() ? engine.times_keys_in_place : engine.multiply)(
         times_keys(keys, rows, piece, scores_of(rows.begin)), lookahead);
-    add_outliers(notes, rows, piece, scores_of(rows.begin), lookahead);
+    add_outliers(scales.keys, rows, piece, scores_of(rows.begin), lookahead);
   }
 
   SINKWELL_INLINE void accumulate_whole(Operand& values, Range piece, Range rows,
