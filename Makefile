@@ -5,8 +5,9 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # uv compiles no bytecode, so without this every process would compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
-# With ccache, the package and the C++ tests share one compilation of the library.
+# With ccache, the package and the C++ tests share one compilation of the library, as do the wheels.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CMAKE_CUDA_COMPILER_LAUNCHER ?= $(CMAKE_CXX_COMPILER_LAUNCHER)
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 SITE = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 
@@ -204,9 +205,10 @@ FUZZ_SECONDS := 1200
 FUZZ_CXX := clang++
 FUZZ_cache := -max_len=1500 -len_control=0
 FUZZ_borrowed := -max_len=300 -len_control=0
+FUZZ_ring := $(FUZZ_borrowed)
 FUZZ_saved := -max_len=16384 -malloc_limit_mb=64 tests/fuzz/seeds tests/fixtures/format1
 
-fuzz: fuzz-cache fuzz-borrowed fuzz-saved ## Run each fuzzer for FUZZ_SECONDS
+fuzz: fuzz-cache fuzz-borrowed fuzz-ring fuzz-saved ## Run each fuzzer for FUZZ_SECONDS
 
 # A callback for each comparison in the kernels' loops would take most of the time.
 build-fuzzer: .venv/tools
@@ -216,7 +218,7 @@ build-fuzzer: .venv/tools
 	$(BIN)/cmake --build build/fuzz --target sinkwell_fuzzer
 
 # Findings and the grown corpus are left in build/fuzz.
-fuzz-%: build-fuzzer ## Run one fuzzer: cache, borrowed or saved
+fuzz-%: build-fuzzer ## Run one fuzzer: cache, borrowed, ring or saved
 	mkdir -p build/fuzz/$*
 	SINKWELL_FUZZ=$* build/fuzz/tests/sinkwell_fuzzer build/fuzz/$* $(FUZZ_$*) -timeout=60 \
 	  -max_total_time=$(FUZZ_SECONDS) -print_final_stats=1 -artifact_prefix=build/fuzz/$*-

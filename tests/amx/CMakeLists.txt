@@ -14,33 +14,31 @@ target_link_libraries(sinkwell_tile_cases PRIVATE sinkwell_tile_model sinkwell_d
 add_library(sinkwell_digest_main OBJECT digest.cpp ../cpp/cpu_backend.cpp)
 target_link_libraries(sinkwell_digest_main PRIVATE sinkwell_driver)
 
-# `avx512` differs from the real kernel in the tiles alone. `avx2` also has narrower vectors, so that
-# any machine runs it.
-foreach(vectors IN ITEMS avx512 avx2)
-  set(kernel sinkwell_amx_on_${vectors})
-  add_library(${kernel} OBJECT ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/amx.cpp permission.cpp)
-  target_include_directories(${kernel} PRIVATE
-    ${vectors} model ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
-  target_compile_definitions(${kernel} PRIVATE SINKWELL_ON_AVX2=$<STREQUAL:${vectors},avx2>)
-  target_compile_features(${kernel} PRIVATE cxx_std_20)
-  target_compile_options(${kernel} PRIVATE -ffp-contract=off)
+# `avx512` differs from the real kernel in the tiles alone. `avx2` also has narrower vectors, for a
+# machine that cannot run the other.
+file(STRINGS /proc/cpuinfo has_bf16 REGEX " avx512_bf16" LIMIT_COUNT 1)
+set(vectors $<IF:$<BOOL:${has_bf16}>,avx512,avx2>)
+add_library(sinkwell_amx_model OBJECT ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/amx.cpp permission.cpp)
+target_include_directories(sinkwell_amx_model PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/${vectors}
+  model ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(sinkwell_amx_model PRIVATE cxx_std_20)
+target_compile_options(sinkwell_amx_model PRIVATE -ffp-contract=off)
 
-  add_executable(${kernel}_tests)
-  target_link_libraries(${kernel}_tests PRIVATE
-    ${kernel} sinkwell_tile_model sinkwell_tile_cases ${cpu_test_objects})
-  add_test(NAME amx_model_${vectors} COMMAND ${kernel}_tests --gtest_brief=1)
-  set_tests_properties(amx_model_${vectors} PROPERTIES
-    ENVIRONMENT "SINKWELL_ISA=amx;OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 TIMEOUT 900)
+add_executable(sinkwell_amx_model_tests)
+target_link_libraries(sinkwell_amx_model_tests PRIVATE
+  sinkwell_amx_model sinkwell_tile_model sinkwell_tile_cases ${cpu_test_objects})
+add_test(NAME amx_model COMMAND sinkwell_amx_model_tests --gtest_brief=1)
+set_tests_properties(amx_model PROPERTIES
+  ENVIRONMENT "SINKWELL_ISA=amx;OMP_WAIT_POLICY=passive" SKIP_RETURN_CODE 77 TIMEOUT 900)
 
-  add_executable(${kernel}_digest)
-  target_link_libraries(${kernel}_digest PRIVATE
-    ${kernel} sinkwell_tile_model sinkwell_digest_main sinkwell_driver)
-endforeach()
+add_executable(sinkwell_amx_model_digest)
+target_link_libraries(sinkwell_amx_model_digest PRIVATE
+  sinkwell_amx_model sinkwell_tile_model sinkwell_digest_main sinkwell_driver)
 
 add_executable(sinkwell_digest)
 target_link_libraries(sinkwell_digest PRIVATE sinkwell_digest_main sinkwell_driver)
 add_test(NAME amx_has_the_bits_of_its_model COMMAND ${CMAKE_COMMAND}
-  -DHARDWARE=$<TARGET_FILE:sinkwell_digest> -DMODEL=$<TARGET_FILE:sinkwell_amx_on_avx512_digest>
+  -DHARDWARE=$<TARGET_FILE:sinkwell_digest> -DMODEL=$<TARGET_FILE:sinkwell_amx_model_digest>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/same_digests.cmake)
 set_tests_properties(amx_has_the_bits_of_its_model PROPERTIES
   SKIP_REGULAR_EXPRESSION "this machine runs only")
@@ -48,7 +46,7 @@ set_tests_properties(amx_has_the_bits_of_its_model PROPERTIES
 # What is chosen, and what is said, when the system refuses the tiles or they multiply wrongly.
 function(add_fallback_test name expected)
   add_test(NAME amx_${name} COMMAND ${CMAKE_COMMAND} -E env --unset=SINKWELL_ISA ${ARGN}
-    $<TARGET_FILE:sinkwell_amx_on_avx2_digest>)
+    $<TARGET_FILE:sinkwell_amx_model_digest>)
   set_tests_properties(amx_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
 endfunction()
 set(fault "the amx kernel disagrees with avx[a-z0-9]+ on a small problem on this machine")
