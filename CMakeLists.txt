@@ -10,7 +10,6 @@ if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Build libsinkwell.so in place of libsinkwell.a" OFF)
   option(SINKWELL_PYTHON "Build the Python binding" OFF)
   option(SINKWELL_EXTRAS "With Python, also build the benchmark and the back end for ggml" ON)
-  option(SINKWELL_PRECOMPILE "Precompile the standard headers: faster, but not for ccache" OFF)
   option(SINKWELL_DEVELOP "Build the tests and examples; warnings are errors" OFF)
 endif()
 if(BUILD_SHARED_LIBS AND (SINKWELL_PYTHON OR SINKWELL_DEVELOP))
@@ -52,7 +51,6 @@ add_library(sinkwell
   src/backends/cpu/summaries.cpp
   src/backends/cpu/system_allocator.cpp
   src/backends/cpu/table_rotation.cpp
-  src/backends/cpu/tile_permission.cpp
   src/backends/slab_allocator.cpp
   src/backends/slab_store.cpp
   src/cache/admission.cpp
@@ -109,6 +107,8 @@ add_library(sinkwell
   src/frontend/selection_checks.cpp
   src/frontend/tensor_checks.cpp)
 add_library(sinkwell::sinkwell ALIAS sinkwell)
+include(cmake/unity.cmake)
+_sinkwell_join_folders(sinkwell)
 include(cmake/kernels.cmake)
 target_compile_features(sinkwell PUBLIC cxx_std_20)
 target_include_directories(sinkwell
@@ -124,11 +124,6 @@ if(BUILD_SHARED_LIBS)
   _sinkwell_version_shared(sinkwell)
 endif()
 set(sinkwell_INTEGRATIONS_DIR ${PROJECT_SOURCE_DIR}/integrations CACHE INTERNAL "As in the package")
-
-if(SINKWELL_PRECOMPILE)
-  target_precompile_headers(sinkwell PRIVATE
-    <algorithm> <cmath> <functional> <map> <memory> <mutex> <optional> <span> <sstream> <vector>)
-endif()
 
 find_package(Threads REQUIRED)
 target_link_libraries(sinkwell PRIVATE Threads::Threads)

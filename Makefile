@@ -18,10 +18,15 @@ CPP_FILES = $(shell find include src python tests bench examples integrations \
 SYCL_FILES = $(wildcard src/backends/sycl/*.cpp tests/sycl/*.cpp)
 DEVELOP := SINKWELL_DEVELOP=ON CMAKE_PREFIX_PATH=$(CURDIR)/.venv/googletest/usr
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING $(addprefix -D,$(DEVELOP))
+# For builds that share nothing through ccache. Each folder's headers are then read only once.
+JOINED := -DCMAKE_UNITY_BUILD=ON
 CTEST = $(BIN)/ctest --output-on-failure --parallel 2 --test-dir
 # clang-tidy comes without omp.h. It borrows GCC's, less an argument that only GCC understands.
-TIDY = $(BIN)/clang-tidy --quiet '--extra-arg=-D__malloc__(...)=__malloc__' \
-  --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+TIDY_FLAGS = -quiet '-extra-arg=-D__malloc__(...)=__malloc__' \
+  -extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+TIDY = $(BIN)/clang-tidy $(TIDY_FLAGS)
+# Takes a build's folder, and a pattern for those of its files that are to be checked.
+TIDY_BUILD = $(BIN)/run-clang-tidy.py $(TIDY_FLAGS) -p
 # Tracking scopes would put each of the kernels' vectors in memory, at several times the cost.
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS \
   -fno-sanitize-address-use-after-scope
@@ -76,10 +81,6 @@ test-transformers-range: .venv/installed ## Test the oldest and the newest (FULL
 	sh tools/test_transformers_range.sh $(CURDIR)/.venv/transformers \
 	  $(if $(FULL),tests/python/transformers,$(RANGE_QUICK:%=tests/python/transformers/test_%.py))
 
-# $(call tidy,BUILD,FILES)
-tidy = printf '%s\n' $(filter %.cpp,$(2)) | \
-  xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(TIDY) -p build/$(1)
-
 lint: .venv/installed .venv/ggml ## Check format, types and includes, and run clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/ruff format --check
@@ -87,8 +88,8 @@ lint: .venv/installed .venv/ggml ## Check format, types and includes, and run cl
 	$(BIN)/mypy
 	$(BIN)/python tools/check_includes.py
 	$(CONFIGURE) -B build/lint -DSINKWELL_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python \
-	  -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
-	@$(call tidy,lint,$(filter-out tests/install/% tests/python/% $(SYCL_FILES),$(CPP_FILES)))
+	  $(JOINED) -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -Dexecutorch_ROOT="$(SITE)/executorch"
+	$(TIDY_BUILD) build/lint '^(?!.*/site-packages/).*\.(cpp|cxx)$$'
 	@$(TIDY) $(filter tests/python/%,$(CPP_FILES)) -- -std=c++20 \
 	  $(addprefix -isystem $(LLAMA_CPP)/source/ggml/,include src)
 
@@ -96,14 +97,14 @@ lint: .venv/installed .venv/ggml ## Check format, types and includes, and run cl
 build-sanitized: .venv/tools
 	$(CONFIGURE) -B build/sanitized -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE)' -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' \
-	  -DSINKWELL_PRECOMPILE=ON
+	  $(JOINED)
 	$(BIN)/cmake --build build/sanitized
 
 test-sanitized: build-sanitized ## Run the C++ tests under ASan and UBSan
 	GTEST_FILTER='-$(LONG)' SINKWELL_TEST_SEEDS=10 $(CTEST) build/sanitized
 
 build-arm: .venv/tools
-	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake -DSINKWELL_PRECOMPILE=ON
+	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64-on-qemu.cmake $(JOINED)
 	$(BIN)/cmake --build build/arm --target sinkwell_tests
 
 # qemu 7.2 itself aborts when a forked child starts a thread.
@@ -196,10 +197,10 @@ test-install: .venv/tools ## Try every way to install, in clean environments
 	  { echo "test-install: $$tool is not on PATH. See docs/guide/installing.md."; exit 1; }; done
 	$(BIN)/pytest -q tests/install --ignore tests/install/test_dist.py $(ARGS)
 
-analyse: TIDY += '--config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
+analyse: TIDY_FLAGS += '-config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
 analyse: .venv/tools ## Run clang-tidy's static analysis at full depth
 	$(CONFIGURE) -B build/analyse -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	@$(call tidy,analyse,$(filter src/%,$(CPP_FILES)))
+	$(TIDY_BUILD) build/analyse '/src/.*\.cpp$$'
 
 FUZZ_SECONDS := 1200
 FUZZ_CXX := clang++
@@ -213,7 +214,7 @@ fuzz: fuzz-cache fuzz-borrowed fuzz-ring fuzz-saved ## Run each fuzzer for FUZZ_
 # A callback for each comparison in the kernels' loops would take most of the time.
 build-fuzzer: .venv/tools
 	$(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_BUILD_TYPE=None \
-	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' -DSINKWELL_PRECOMPILE=ON \
+	  -DSINKWELL_OPENMP=OFF -DSINKWELL_KERNELS='$(SANITIZED_KERNELS)' $(JOINED) \
 	  -DCMAKE_CXX_FLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp'
 	$(BIN)/cmake --build build/fuzz --target sinkwell_fuzzer
 
@@ -226,7 +227,7 @@ fuzz-%: build-fuzzer ## Run one fuzzer: cache, borrowed, ring or saved
 # ThreadSanitizer cannot see inside OpenMP, nor follow a forked child that starts threads.
 test-threads: .venv/tools ## Run the tests of threads under ThreadSanitizer
 	$(CONFIGURE) -B build/threads -DCMAKE_BUILD_TYPE=None -DSINKWELL_OPENMP=OFF \
-	  -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread' -DSINKWELL_KERNELS= -DSINKWELL_PRECOMPILE=ON
+	  -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=thread' -DSINKWELL_KERNELS= $(JOINED)
 	$(BIN)/cmake --build build/threads --target sinkwell_tests
 	SINKWELL_TEST_SEEDS=10 TSAN_OPTIONS=halt_on_error=1 build/threads/tests/sinkwell_tests \
 	  --gtest_brief=1 --gtest_filter='*Thread*:Parallel*:*Random*:*Saved*:Transfer*:-*InAForkedChild*'
@@ -271,7 +272,7 @@ $(BIN)/pip:
 	rm -f .venv/installed
 	$(BIN)/pip install --quiet uv
 	$(INSTALL) --reinstall-package sinkwell '.[transformers]' -C cmake.define.SINKWELL_KERNELS=native \
-	  -C cmake.define.SINKWELL_PRECOMPILE=ON -C cmake.define.SINKWELL_EXTRAS=OFF
+	  -C cmake.define.CMAKE_UNITY_BUILD=ON -C cmake.define.SINKWELL_EXTRAS=OFF
 	touch $@
 
 # ccache shares only what one name of the compiler has built, and CMake's own choice is c++.

@@ -23,6 +23,7 @@ foreach(name IN LISTS SINKWELL_KERNELS)
   endif()
 endforeach()
 
+target_sources(sinkwell PRIVATE src/backends/cpu/tile_permission.cpp)
 foreach(name IN ITEMS portable ${optional_kernels})
   set(source ${PROJECT_SOURCE_DIR}/src/backends/cpu/isa/${name}.cpp)
   if(NOT name STREQUAL portable AND NOT name IN_LIST SINKWELL_KERNELS)

@@ -63,6 +63,7 @@ set_source_files_properties(cpp/cache/saved_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SINKWELL_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(sinkwell_cpu_cases PUBLIC sinkwell_fuzz_targets)
 set(cpu_test_objects sinkwell_cpu_cases sinkwell_cases sinkwell_fuzz_targets)
+_sinkwell_join_folders(${cpu_test_objects} sinkwell_driver)
 add_executable(sinkwell_tests)
 target_link_libraries(sinkwell_tests PRIVATE ${cpu_test_objects})
 add_subdirectory(c)

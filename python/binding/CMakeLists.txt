@@ -9,6 +9,7 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS
   arguments.cpp attention.cpp borrowed.cpp cache.cpp dlpack.cpp errors.cpp held_tensor.cpp layer.cpp
   module.cpp packed.cpp prefix.cpp replay.cpp ring.cpp saved.cpp sizing.cpp torch.cpp
   torch_allocator.cpp torch_tensor.cpp transfers.cpp with_step.cpp ${flash})
+_sinkwell_join_folders(_core)
 target_include_directories(_core PRIVATE .)
 # nanobind optimises for size, but these run in every layer of every token.
 set_source_files_properties(dlpack.cpp torch_tensor.cpp ${flash} PROPERTIES COMPILE_OPTIONS -O2)

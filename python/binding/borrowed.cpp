@@ -88,8 +88,8 @@ std::vector<borrowed::NewTokens> to_new_tokens(const nb::list& items, Holdings& 
   return tokens;
 }
 
-void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tokens,
-           nb::handle gpu) {
+void store_borrowed(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tokens,
+                    nb::handle gpu) {
   Holdings held;
   const std::vector<borrowed::NewTokens> tokens = to_new_tokens(new_tokens, held);
   const borrowed::StoreArgs args{
@@ -101,10 +101,10 @@ void store(nb::handle key_pages, nb::handle value_pages, const nb::list& new_tok
   borrowed::store(args);
 }
 
-void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages,
-            nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
-            nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
-            nb::handle softcap, nb::handle sinks, nb::handle gpu, nb::handle selection) {
+void attend_borrowed(const nb::list& entry_fields, nb::handle query, nb::handle key_pages,
+                     nb::handle value_pages, const nb::list& new_tokens, const nb::tuple& rule,
+                     nb::handle value_query, nb::handle out, nb::handle lse, nb::handle scale,
+                     nb::handle softcap, nb::handle sinks, nb::handle gpu, nb::handle selection) {
   std::vector<borrowed::Entry> entries;
   for (const nb::handle fields : entry_fields) entries.push_back(numbers_of_entry(fields));
   borrowed::AttentionArgs args{.entries = entries,
@@ -136,7 +136,7 @@ void attend(const nb::list& entry_fields, nb::handle query, nb::handle key_pages
   borrowed::attention(args);
 }
 
-void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle gpu) {
+void merge_borrowed(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle gpu) {
   Holdings held;
   std::vector<borrowed::Part> parts;
   for (const nb::handle pair : pairs) {
@@ -156,10 +156,10 @@ void merge(const nb::list& pairs, nb::handle out, nb::handle lse, nb::handle gpu
 
 void bind_borrowed(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("attend_borrowed", attend, any, any, any, any, any, any, any, any, any, any, any, any,
-             any, any);
-  module.def("store_borrowed", store, any, any, any, any);
-  module.def("merge_borrowed", merge, any, any, any, any);
+  module.def("attend_borrowed", attend_borrowed, any, any, any, any, any, any, any, any, any, any,
+             any, any, any, any);
+  module.def("store_borrowed", store_borrowed, any, any, any, any);
+  module.def("merge_borrowed", merge_borrowed, any, any, any, any);
 }
 
 }  // namespace sinkwell::python

@@ -41,8 +41,8 @@ struct PackedLayer {
   Layer spec;
 };
 
-void store(const PackedLayer& layer, nb::handle blocks, nb::handle key, nb::handle value,
-           nb::handle slots) {
+void store_packed(const PackedLayer& layer, nb::handle blocks, nb::handle key, nb::handle value,
+                  nb::handle slots) {
   const TorchTensor memory = on_host("store: blocks", blocks);
   const TorchTensor keys = on_host("store: key", key);
   const TorchTensor values = on_host("store: value", value);
@@ -55,9 +55,9 @@ void store(const PackedLayer& layer, nb::handle blocks, nb::handle key, nb::hand
   packed::store(layer.spec, own, new_keys, new_values, numbers);
 }
 
-void attend(const PackedLayer& layer, nb::handle blocks, nb::handle query, nb::handle out,
-            nb::handle offsets, nb::handle lengths, nb::handle table, bool causal, double scale,
-            nb::handle softcap, nb::handle sinks, nb::handle alibi_slopes) {
+void attend_packed(const PackedLayer& layer, nb::handle blocks, nb::handle query, nb::handle out,
+                   nb::handle offsets, nb::handle lengths, nb::handle table, bool causal,
+                   double scale, nb::handle softcap, nb::handle sinks, nb::handle alibi_slopes) {
   const std::optional<double> cap = unless_none(to_number, "attention: softcap", softcap);
   const TorchTensor memory = on_host("attention: blocks", blocks);
   const TorchTensor queries = on_host("attention: query", query);
@@ -93,8 +93,9 @@ void bind_packed(nb::module_& module) {
            [](PackedLayer* self, nb::handle layer) { new (self) PackedLayer{to_layer(layer)}; })
       .def_prop_ro("token_bytes",
                    [](const PackedLayer& self) { return packed::token_bytes(self.spec); })
-      .def("store", store, any, any, any, any)
-      .def("attend", attend, any, any, any, any, any, any, nb::arg(), nb::arg(), any, any, any);
+      .def("store", store_packed, any, any, any, any)
+      .def("attend", attend_packed, any, any, any, any, any, any, nb::arg(), nb::arg(), any, any,
+           any);
 }
 
 }  // namespace sinkwell::python

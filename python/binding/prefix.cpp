@@ -26,7 +26,7 @@ Text resized(const Text& self, std::size_t length) {
   return text;
 }
 
-nb::tuple to_bytes(const Text& self) {
+nb::tuple text_to_bytes(const Text& self) {
   return nb::make_tuple(nb::bytes(self.name_space.data(), self.name_space.size()),
                         nb::bytes(self.tokens.data(), std::span(self.tokens).size_bytes()));
 }
@@ -98,7 +98,7 @@ void bind_prefix(nb::module_& module) {
       .def("__init__", make_text, nb::arg("tokens").none(), nb::arg("namespace").none())
       .def("__len__", [](const Text& self) { return self.tokens.size(); })
       .def("resized", resized)
-      .def("to_bytes", to_bytes);
+      .def("to_bytes", text_to_bytes);
   nb::class_<PrefixIndex>(module, "Checkpoints")
       .def("__init__", make_index, nb::arg("cache").none(), nb::arg("interval").none(),
            nb::arg("max_bytes").none(), nb::arg("stateful").none())

@@ -18,9 +18,9 @@ void make_ring(Ring* ring, nb::handle layer, nb::handle max_forward, nb::handle 
                                     unless_none(to_integer, "max_length", max_length)});
 }
 
-void attend(const Ring& ring, const Bytes& memory, std::int64_t position, nb::handle query,
-            nb::handle key, nb::handle value, nb::handle out, nb::handle scale, nb::handle softcap,
-            nb::handle sinks) {
+void attend_in_ring(const Ring& ring, const Bytes& memory, std::int64_t position, nb::handle query,
+                    nb::handle key, nb::handle value, nb::handle out, nb::handle scale,
+                    nb::handle softcap, nb::handle sinks) {
   const HeldTensor queries("attention: query", query);
   const HeldTensor keys("attention: key", key);
   const HeldTensor values("attention: value", value);
@@ -47,7 +47,8 @@ void bind_ring(nb::module_& module) {
   nb::class_<Ring>(module, "Ring")
       .def("__init__", make_ring, any, any, any)
       .def_prop_ro("bytes", &Ring::bytes)
-      .def("attend", attend, nb::arg().noconvert(), nb::arg(), any, any, any, any, any, any, any);
+      .def("attend", attend_in_ring, nb::arg().noconvert(), nb::arg(), any, any, any, any, any, any,
+           any);
 }
 
 }  // namespace sinkwell::python

@@ -26,9 +26,10 @@ endif()
 set(device barriers fibers instructions shared_memory tensor_core threads warpgroups)
 list(TRANSFORM device REPLACE .+ [[emulation/\0.cpp]])
 set(kernels ${SINKWELL_CUDA_SOURCES} ${SINKWELL_HOPPER_SOURCES})
-add_library(sinkwell_emulated OBJECT EXCLUDE_FROM_ALL
-  ${SINKWELL_GPU_SOURCES} ${SINKWELL_CUDA_FOLDER}/backend.cpp ${kernels} ${device}
-  emulation/contexts.cpp emulation/runtime.cpp)
+add_library(sinkwell_emulated OBJECT EXCLUDE_FROM_ALL ${SINKWELL_GPU_SOURCES})
+_sinkwell_join_folders(sinkwell_emulated)
+target_sources(sinkwell_emulated PRIVATE
+  ${SINKWELL_CUDA_FOLDER}/backend.cpp ${kernels} ${device} emulation/contexts.cpp emulation/runtime.cpp)
 list(FILTER kernels INCLUDE REGEX [[\.cu$]])
 set_source_files_properties(${kernels} instructions_test.cu PROPERTIES LANGUAGE CXX)
 # The emulation makes its own checks, and a sanitizer cannot follow its jumps between stacks.

@@ -74,6 +74,8 @@ Index HostStore::page_bytes(const Layer& layer) const {
   return PageFormat(layer, PanelOrder::strips).bytes;
 }
 
+// Only the choice of a kernel can throw, and it has succeeded once a page holds a token.
+// NOLINTBEGIN(bugprone-exception-escape)
 void HostStore::copy_tokens(const Layer& layer, PageId from, PageId to,
                             Index tokens) const noexcept {
   const PageFormat format = chosen_format(layer);
@@ -94,6 +96,14 @@ void HostStore::copy_token(const Layer& layer, PageId from, Index from_slot, Pag
   }
 }
 
+void HostStore::summarise(const CheckedLayer& layer, PageId page, Range positions) const noexcept {
+  if (!layer.spec.recall) return;
+  const StandardFloatMode mode;
+  summarise_page(layer, chosen_format(layer.spec), address_of(page), {0, layer.spec.kv_heads},
+                 positions);
+}
+// NOLINTEND(bugprone-exception-escape)
+
 void HostStore::export_tokens(const Layer& layer, PageId page, Range slots,
                               const TokenRows& to) const {
   require_healthy();
@@ -104,13 +114,6 @@ void HostStore::import_tokens(const Layer& layer, const TokenRows& from, PageId 
                               Range slots) const {
   require_healthy();
   rows_to_page(layer, from, address_of(page), slots);
-}
-
-void HostStore::summarise(const CheckedLayer& layer, PageId page, Range positions) const noexcept {
-  if (!layer.spec.recall) return;
-  const StandardFloatMode mode;
-  summarise_page(layer, chosen_format(layer.spec), address_of(page), {0, layer.spec.kv_heads},
-                 positions);
 }
 
 }  // namespace sinkwell::cpu

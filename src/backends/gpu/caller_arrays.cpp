@@ -52,7 +52,7 @@ void take_arrays(const SequenceArrays& arrays, Problem& problem) {
   problem.descale_new = problem.key.dtype != problem.keys.dtype;
 }
 
-Outlook outlook_of(const SequenceArrays& arrays) {
+Outlook widest_outlook(const SequenceArrays& arrays) {
   const Lengths& lengths = arrays.lengths;
   // With offsets, every sequence but the longest is taken to bring a token.
   const Index queries = lengths.cu_seqlens_q.data == nullptr
@@ -103,7 +103,7 @@ void attend_arrays(const Runtime& runtime, const Batch& batch, const Launch& lau
   check_lengths(site, arrays.lengths);
   Checks checks{caller_problem(site, batch), arrays.lengths};
   take_arrays(arrays, checks.problem);
-  run(site, checks, outlook_of(arrays), launch);
+  run(site, checks, widest_outlook(arrays), launch);
 }
 
 void store_in_device_slots(const Runtime& runtime, const SlotStore& store, const Launch& launch) {

@@ -12,7 +12,7 @@ using Layers = std::vector<std::optional<Layer>>;
 using Ranges = std::vector<LayerRange>;
 
 // 64 tokens x (16 + 16) channels x 2 bytes.
-constexpr Index kPage = 4096;
+constexpr Index kSmallPage = 4096;
 
 Layer plain(std::optional<Index> window = std::nullopt, Index sink_tokens = 0) {
   return {.kv_heads = 1, .head_dim = 16, .window = window, .sink_tokens = sink_tokens};
@@ -48,21 +48,22 @@ Index advance(Cache& cache, std::span<Sequence> sequences, Index tokens) {
 
 TEST(Sizing, CountsEachKindOfLayer) {
   const Usage usage{.context = 1000};
-  EXPECT_EQ(peak_bytes({plain()}, usage), 16 * kPage);
-  EXPECT_EQ(peak_bytes({plain(), std::nullopt, sharing(0)}, usage, 1), 16 * kPage);
+  EXPECT_EQ(peak_bytes({plain()}, usage), 16 * kSmallPage);
+  EXPECT_EQ(peak_bytes({plain(), std::nullopt, sharing(0)}, usage, 1), 16 * kSmallPage);
   // A sink page, and 128 + 65 tokens, which lie in 4 pages however they fall.
-  EXPECT_EQ(peak_bytes({plain(128, 4)}, usage, 65), 5 * kPage);
-  EXPECT_EQ(peak_bytes({plain(128, 4)}, {.context = 1000, .rewind = 1}, 65), 6 * kPage);
-  EXPECT_EQ(peak_bytes({plain(128, 4)}, {.context = kMaxLength, .sequences = 3}, 65), 18 * kPage);
+  EXPECT_EQ(peak_bytes({plain(128, 4)}, usage, 65), 5 * kSmallPage);
+  EXPECT_EQ(peak_bytes({plain(128, 4)}, {.context = 1000, .rewind = 1}, 65), 6 * kSmallPage);
+  EXPECT_EQ(peak_bytes({plain(128, 4)}, {.context = kMaxLength, .sequences = 3}, 65),
+            18 * kSmallPage);
 }
 
 TEST(Sizing, TheLongestForwardIsTheLastThatFits) {
   const Usage usage{.context = 1000};
-  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 5 * kPage), 65);
-  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 5 * kPage - 1), 1);
-  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 3 * kPage), 0);
-  EXPECT_EQ(longest_forward({plain()}, usage, 16 * kPage), 1000);
-  EXPECT_EQ(longest_forward({plain()}, usage, 15 * kPage), 0);
+  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 5 * kSmallPage), 65);
+  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 5 * kSmallPage - 1), 1);
+  EXPECT_EQ(longest_forward({plain(128, 4)}, usage, 3 * kSmallPage), 0);
+  EXPECT_EQ(longest_forward({plain()}, usage, 16 * kSmallPage), 1000);
+  EXPECT_EQ(longest_forward({plain()}, usage, 15 * kSmallPage), 0);
 }
 
 TEST(Sizing, RefusesWhatCannotBeCounted) {
@@ -109,13 +110,14 @@ TEST_P(RandomSizing, ThePeakIsReachedToWithinAPage) {
     advance(cache, sequences, 1);
   }
   EXPECT_LE(most, peak_bytes({layer}, usage, forward));
-  EXPECT_GE(most, peak_bytes({layer}, usage, forward) - kPage);
+  EXPECT_GE(most, peak_bytes({layer}, usage, forward) - kSmallPage);
 }
 
 TEST_P(RandomSizing, AWholePromptFitsInChunksUpToACachesLongestForward) {
   Dice dice(GetParam());
   const Layer layer = random_kind(dice);
-  Cache cache({layer}, {.rewind = dice.pick({0, 50}), .max_bytes = dice.between(7, 12) * kPage});
+  Cache cache({layer},
+              {.rewind = dice.pick({0, 50}), .max_bytes = dice.between(7, 12) * kSmallPage});
   std::array sequences{cache.new_sequence()};
   advance(cache, sequences, dice.between(0, 300));
   const Sequence other = dice.one_in(2) ? sequences[0].fork() : cache.new_sequence();
@@ -135,12 +137,12 @@ TEST_P(RandomSizing, AWholePromptFitsInChunksUpToACachesLongestForward) {
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomSizing, seeds(60));
 
 TEST(Sizing, ACachesLongestForwardHeedsMaxForwardAndTheWholePrompt) {
-  Cache ring({plain(128, 4)}, {.max_forward = 100, .max_bytes = 5 * kPage});
+  Cache ring({plain(128, 4)}, {.max_forward = 100, .max_bytes = 5 * kSmallPage});
   Sequence windowed = ring.new_sequence();
   EXPECT_EQ(ring.longest_forward({{windowed, 30}}), 30);
   EXPECT_EQ(ring.longest_forward({{windowed, 260}}), 100);
   EXPECT_EQ(ring.longest_forward({{windowed, 100000}}), 65);
-  Cache full({plain()}, {.max_bytes = 5 * kPage});
+  Cache full({plain()}, {.max_bytes = 5 * kSmallPage});
   Sequence growing = full.new_sequence();
   EXPECT_EQ(full.longest_forward({{growing, 320}}), 320);
   EXPECT_EQ(full.longest_forward({{growing, 321}}), 0);

@@ -15,18 +15,20 @@ namespace sinkwell::test {
 namespace {
 
 // 64 tokens x 2 heads x (16 + 16) channels x 4 bytes.
-constexpr Index kPage = 16384;
+constexpr Index kF32Page = 16384;
 
-Layer full(Index heads = 2) { return {.kv_heads = heads, .head_dim = 16, .storage = Storage::f32}; }
+Layer in_f32(Index heads = 2) {
+  return {.kv_heads = heads, .head_dim = 16, .storage = Storage::f32};
+}
 
 /// The mean of all the sequence's positions and the next, if `probe_tokens` are all that it holds.
 float next_mean(Cache& cache, Sequence& sequence) {
-  return feed(cache, sequence, probe_tokens(full(), sequence.length(), 1))[0].out[0];
+  return feed(cache, sequence, probe_tokens(in_f32(), sequence.length(), 1))[0].out[0];
 }
 
 Sequence probed(Cache& cache, Index tokens) {
   Sequence sequence = cache.new_sequence();
-  feed(cache, sequence, probe_tokens(full(), 0, tokens));
+  feed(cache, sequence, probe_tokens(in_f32(), 0, tokens));
   return sequence;
 }
 
@@ -71,7 +73,7 @@ class HostsAllocator : public testing::Test {
 };
 
 TEST_F(HostsAllocator, TrimReturnsAllButThePagesOfSequencesStepsAndTheIndex) {
-  Cache cache = cache_of({full()});
+  Cache cache = cache_of({in_f32()});
   PrefixIndex index(cache);
   std::vector<Index> text(129);
   std::iota(text.begin(), text.end(), 0);
@@ -85,11 +87,11 @@ TEST_F(HostsAllocator, TrimReturnsAllButThePagesOfSequencesStepsAndTheIndex) {
   Step step = cache.step({{stepping, 10}});
   twin.free();  // Only an abort needs the page that the two shared.
   gone.free();
-  EXPECT_EQ(lent, (2 + 5 + 2 + 3) * kPage);
+  EXPECT_EQ(lent, (2 + 5 + 2 + 3) * kF32Page);
   cache.trim();
-  EXPECT_EQ(lent, (2 + 2 + 3) * kPage);
+  EXPECT_EQ(lent, (2 + 2 + 3) * kF32Page);
 
-  EXPECT_FLOAT_EQ(attend(step, 0, probe_tokens(full(), 60, 10)).back().out[0], 34.5);
+  EXPECT_FLOAT_EQ(attend(step, 0, probe_tokens(in_f32(), 60, 10)).back().out[0], 34.5);
   step.abort();
   EXPECT_FLOAT_EQ(next_mean(cache, stepping), 30);
   EXPECT_FLOAT_EQ(next_mean(cache, live), 50);
@@ -98,7 +100,7 @@ TEST_F(HostsAllocator, TrimReturnsAllButThePagesOfSequencesStepsAndTheIndex) {
 }
 
 TEST_F(HostsAllocator, ASteadyRingAsksForNothing) {
-  Layer ring = full();
+  Layer ring = in_f32();
   ring.window = 100;
   Cache cache = cache_of({ring});
   Sequence sequence = cache.new_sequence();
@@ -110,22 +112,22 @@ TEST_F(HostsAllocator, ASteadyRingAsksForNothing) {
 
 TEST_F(HostsAllocator, ASequenceKeepsItsPagesAfterTheCacheHasGone) {
   Sequence sequence = [&] {
-    Cache cache = cache_of({full()});
+    Cache cache = cache_of({in_f32()});
     return probed(cache, 1);
   }();
-  EXPECT_EQ(lent, kPage);
+  EXPECT_EQ(lent, kF32Page);
 }
 
 TEST_F(HostsAllocator, LendsNoMoreThanMaxBytesToPagesOfTwoSizes) {
-  Layer ring = full();
+  Layer ring = in_f32();
   ring.window = 1;
-  room = 12 * kPage;
-  Cache cache = cache_of({ring, full(4)}, {.max_bytes = room});
+  room = 12 * kF32Page;
+  Cache cache = cache_of({ring, in_f32(4)}, {.max_bytes = room});
   Sequence sequence = cache.new_sequence();
   const auto grow = [&](Index tokens) {
     Step step = cache.step({{sequence, tokens}});
     attend(step, 0, probe_tokens(ring, sequence.length(), tokens));
-    const Results results = attend(step, 1, probe_tokens(full(4), sequence.length(), tokens));
+    const Results results = attend(step, 1, probe_tokens(in_f32(4), sequence.length(), tokens));
     step.commit();
     return results.back().out[0];
   };
@@ -136,19 +138,19 @@ TEST_F(HostsAllocator, LendsNoMoreThanMaxBytesToPagesOfTwoSizes) {
 }
 
 TEST_F(HostsAllocator, AFailureChangesNothing) {
-  Cache cache = cache_of({full()});
+  Cache cache = cache_of({in_f32()});
   Sequence sequence = probed(cache, 100);
   const Sequence fork = sequence.fork();
   const std::vector<std::byte> saved = sequence.to_bytes();
   const auto expect_refusal = [&]<class Refusal>(const Refusal& /*kind*/, std::string_view words) {
     EXPECT_TRUE(refuses<Refusal>(words, [&] { return cache.step({{sequence, 100}}); }));
     EXPECT_TRUE(refuses<Refusal>(words, [&] { return cache.load(saved); }));
-    EXPECT_EQ(cache.bytes_in_use(), 2 * kPage);
+    EXPECT_EQ(cache.bytes_in_use(), 2 * kF32Page);
     EXPECT_EQ(sequence.to_bytes(), saved);
     cache.trim();
-    EXPECT_EQ(lent, 2 * kPage);
+    EXPECT_EQ(lent, 2 * kF32Page);
   };
-  room = 3 * kPage;
+  room = 3 * kF32Page;
   expect_refusal(CapacityError("", 0), "memory ran out");
   when_full = []() -> void* { throw std::bad_alloc(); };
   expect_refusal(CapacityError("", 0), "memory ran out");
@@ -162,7 +164,7 @@ TEST_F(HostsAllocator, AFailureChangesNothing) {
 }
 
 TEST_F(HostsAllocator, AnExceptionFromDeallocateIsIgnored) {
-  Cache cache = cache_of({full()});
+  Cache cache = cache_of({in_f32()});
   probed(cache, 100);
   throws_at_deallocate = true;
   cache.trim();
@@ -172,7 +174,7 @@ TEST_F(HostsAllocator, AnExceptionFromDeallocateIsIgnored) {
 TEST_F(HostsAllocator, NeedsBothFunctions) {
   const PageAllocator half{.allocate = [](Index, Index) { return nullptr; }, .deallocate = {}};
   EXPECT_TRUE(refuses<ArgumentError>("has no deallocate",
-                                     [&] { return Cache({full()}, {.allocator = &half}); }));
+                                     [&] { return Cache({in_f32()}, {.allocator = &half}); }));
 }
 
 TEST(Trim, KeepsTheBitsOfPagesThatLieBetweenFreeOnes) {
@@ -195,7 +197,7 @@ TEST(Trim, KeepsTheBitsOfPagesThatLieBetweenFreeOnes) {
 }
 
 TEST(Threads, TrimAndNewPagesLeaveAttentionOnAnotherThreadAlone) {
-  Cache cache({full()});
+  Cache cache({in_f32()});
   Sequence sequence = probed(cache, 100);
   std::thread other([&] {
     Sequence growing = cache.new_sequence();
