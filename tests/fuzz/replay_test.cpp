@@ -26,7 +26,7 @@ TEST_P(Fuzzed, ACacheTakesExactlyTheLegalCallsAndKeepsItsBits) {
 }
 
 TEST_P(Fuzzed, ACallersTablesAreFollowedOrRefused) {
-  for (int round = 0; round < 20; ++round) ASSERT_NO_THROW(fuzz_borrowed(script(200))) << round;
+  for (int round = 0; round < 100; ++round) ASSERT_NO_THROW(fuzz_borrowed(script(200))) << round;
 }
 
 TEST_P(Fuzzed, ARingThatRefusesACallIsUnchanged) {
