@@ -200,7 +200,7 @@ test-install: .venv/tools ## Try every way to install, in clean environments
 analyse: TIDY_FLAGS += '-config={Checks: "-*,clang-analyzer-*", WarningsAsErrors: "*"}'
 analyse: .venv/tools ## Run clang-tidy's static analysis at full depth
 	$(CONFIGURE) -B build/analyse -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
-	$(TIDY_BUILD) build/analyse '/src/.*\.cpp$$'
+	$(TIDY_BUILD) build/analyse '^$(CURDIR)/src/.*\.cpp$$'
 
 FUZZ_SECONDS := 1200
 FUZZ_CXX := clang++
