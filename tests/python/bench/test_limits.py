@@ -10,7 +10,7 @@ import torch
 
 import sinkwell as sw
 from driver import python
-from sinkwell.bench import _native, bandwidth, machine
+from sinkwell.bench import _native, bandwidth, machine, memory
 from sinkwell.bench.bandwidth import READ
 from sinkwell.bench.machine import Machine, factor_bytes, limit
 from sinkwell.bench.storage import NAMES, Storage
@@ -93,6 +93,11 @@ def test_every_read_pattern_reads_every_word_once():
     sums = {str(p): p.loop.run(words, p.distance, 2) for p in bandwidth.patterns()}
     assert len(sums) == 80
     assert sums == dict.fromkeys(sums, int(words.sum()))
+
+
+def test_the_bandwidth_is_probed_on_a_kernel_that_does_not_know_huge_pages(monkeypatch):
+    monkeypatch.setitem(memory.ADVICE, "huge", 12345)
+    assert bandwidth.read_probe(1, 1).read()[READ] > 0
 
 
 @pytest.fixture
