@@ -3,6 +3,7 @@ import gc
 import signal
 
 import pytest
+import torch
 
 import sinkwell as sw
 import thrift  # noqa: F401
@@ -18,6 +19,12 @@ def pytest_collection_finish():
 def _ctrl_c_interrupts():
     """A process that was started in the background would ignore it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    """The commands seed it from the system, so without this a test's numbers would vary."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(autouse=True)
