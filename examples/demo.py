@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+import sinkwell
 from sinkwell.transformers import SinkwellCache
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -12,11 +13,13 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 10_000
 KEPT = 1024
 PIECE = 512
+# The model's own type is bfloat16, which is slow on a processor without instructions for it.
+DTYPE = torch.bfloat16 if sinkwell.info()["isa"] in ("avx512bf16", "amx") else torch.float32
 
 
 def read(model: Any, cache: SinkwellCache, ids: torch.Tensor, piece: slice) -> torch.Tensor:
     """Feeds a piece of the text, and gives the loss of the token after each of its own."""
-    logits = model(ids[None, :-1][:, piece], cache=cache).logits[0]
+    logits = model(ids[None, :-1][:, piece], cache=cache).logits[0].float()
     return torch.nn.functional.cross_entropy(logits, ids[1:][piece], reduction="none")
 
 
@@ -27,7 +30,7 @@ def print_row(heading: str, cells: list[str]) -> None:
 @torch.inference_mode()
 def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=DTYPE)
     text = "\n".join(topics.values())
     ids = tokenizer(text, truncation=True, max_length=TOKENS, return_tensors="pt").input_ids[0]
     print(f"{MODEL} has a context of {model.config.max_position_embeddings:,} tokens.")
