@@ -5,16 +5,8 @@ set(optional_kernels ${x86_kernels} ${arm_kernels})
 set(SINKWELL_KERNELS "${optional_kernels}" CACHE STRING "The kernels to build beside `portable`")
 
 if(SINKWELL_KERNELS STREQUAL native)
-  # The last of these whose feature the building machine has.
-  file(STRINGS /proc/cpuinfo features REGEX "^(flags|Features)" LIMIT_COUNT 1)
-  set(features_needed avx2 avx512vl avx512_bf16 asimd)
-  set(native_kernels avx2 avx512 avx512bf16 neon)
-  set(SINKWELL_KERNELS "")
-  foreach(feature kernel IN ZIP_LISTS features_needed native_kernels)
-    if("${features} " MATCHES " ${feature} ")
-      set(SINKWELL_KERNELS ${kernel})
-    endif()
-  endforeach()
+  include(${CMAKE_CURRENT_LIST_DIR}/native_kernel.cmake)
+  _sinkwell_native_kernel(/proc/cpuinfo SINKWELL_KERNELS)
 endif()
 
 foreach(name IN LISTS SINKWELL_KERNELS)

@@ -1,0 +1,17 @@
+# Sets `result` to one kernel that the library would choose on the processor in `cpuinfo`, if any.
+function(_sinkwell_native_kernel cpuinfo result)
+  file(STRINGS ${cpuinfo} features REGEX "^(flags|Features)" LIMIT_COUNT 1)
+  file(STRINGS ${cpuinfo} is_amd REGEX "^vendor_id.*AuthenticAMD" LIMIT_COUNT 1)
+  # The library passes over avx512bf16 on other makers' processors, where it is slower.
+  if(is_amd AND "${features} " MATCHES " avx512_bf16 ")
+    set(${result} avx512bf16 PARENT_SCOPE)
+  elseif("${features} " MATCHES " avx512vl ")
+    set(${result} avx512 PARENT_SCOPE)
+  elseif("${features} " MATCHES " avx2 ")
+    set(${result} avx2 PARENT_SCOPE)
+  elseif("${features} " MATCHES " asimd ")
+    set(${result} neon PARENT_SCOPE)
+  else()
+    set(${result} "" PARENT_SCOPE)
+  endif()
+endfunction()
