@@ -121,7 +121,6 @@ def test_in_a_span_a_later_key_can_be_listed():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float8_e4m3fn])
 def test_over_scattered_pages_only_those_of_listed_keys_need_exist(dtype):
-    torch.manual_seed(0)
     keys, values = torch.randn(2, 200, 8, 2, 40).to(dtype)
     query, ids = torch.randn(1, 6, 40), torch.randperm(1600)[:1100].view(1, 1, -1)
     table = torch.cat([torch.randperm(200), torch.full([5], -1)])
